@@ -1,0 +1,110 @@
+"""Write the manifests from which the shipped networks are trained.
+
+Usage: python recipes/prepare_data.py DATA WORK
+"""
+
+import csv
+import sys
+from pathlib import Path
+
+import cv2
+import nibabel
+import numpy as np
+from scipy import ndimage
+
+# The share of batches that a row gets, relative to one volume with lesion labels.
+LUNG_ONLY_WEIGHT = 0.6
+SCREENING_WEIGHT = 0.4
+MEDSEG_WEIGHT = 4.5
+KAGGLE_WEIGHT = 1.3
+# Pictures carry no spacing, so they are scaled to a typical width across both lungs.
+BOTH_LUNGS_MM = 265.0
+EFFUSION = 3
+
+Row = dict[str, object]
+
+
+def labelled_rows(data: Path) -> list[Row]:
+    rows = []
+    with (data / "labelled/manifest.csv").open(newline="") as file:
+        for given in csv.DictReader(file):
+            row: Row = {name: given[name] for name in ("case", "patient", "fold")}
+            row |= {k: data / "labelled" / given[k] for k in ("ct", "lung", "lesion") if given[k]}
+            rows.append(row | {"source": given["case"].split("_")[0], "weight": 1})
+    return rows
+
+
+def volume_rows(data: Path) -> list[Row]:
+    """Radiotherapy and screening scans are taken to have no pneumonia."""
+    rows = [
+        row if "lesion" in row else row | {"lesion": "none", "weight": LUNG_ONLY_WEIGHT}
+        for row in labelled_rows(data)
+    ]
+    for fold, path in enumerate(sorted((data / "unlabelled").glob("lidc_*"))):
+        rows.append(unlabelled_row(path, "lidc") | {"fold": fold, "lesion": "none"})
+    # The only scan with bowel and pelvis.
+    return [*rows, unlabelled_row(data / "unlabelled/nsclc_neck_to_thigh.nii.gz", "nsclc")]
+
+
+def unlabelled_row(path: Path, source: str) -> Row:
+    name = path.name.removesuffix(".nii.gz")
+    return {"case": name, "patient": name, "source": source, "ct": path, "weight": SCREENING_WEIGHT}
+
+
+def estimated_hu(grey: np.ndarray, lung: np.ndarray) -> np.ndarray:
+    """A windowed picture's HU, from its air and the soft tissue around the lungs."""
+    around = ndimage.binary_dilation(lung, iterations=12) & ~ndimage.binary_dilation(
+        lung, iterations=3
+    )
+    tissue = np.median(grey[around & (grey > 150)])
+    darkest_lung = np.percentile(grey[lung], 0.5)
+    outside = grey[~lung & (grey > 20) & (grey <= darkest_lung + 3)]
+    air = np.bincount(outside).argmax() if outside.size > 1500 else darkest_lung - 8
+    return 20 + (grey - tissue) * 1020 / (tissue - air)
+
+
+def picture_rows(folder: Path, work: Path, total_weight: float) -> list[Row]:
+    pictures = sorted((folder / "image").iterdir())
+    rows = []
+    for picture in pictures:
+        grey = cv2.imread(str(picture), cv2.IMREAD_GRAYSCALE)
+        lung = cv2.imread(str(folder / "lung" / f"{picture.stem}.png"), cv2.IMREAD_GRAYSCALE) > 0
+        planes = {"ct": 6.0 * grey - 1024, "lung": lung}
+        if (folder / "lesion").is_dir():
+            kinds = cv2.imread(str(folder / "lesion" / picture.name), cv2.IMREAD_GRAYSCALE)
+            lesion = (kinds > 0) & (kinds != EFFUSION)
+            lung = (lung | lesion) & (kinds != EFFUSION)
+            planes = {"ct": estimated_hu(grey, lung), "lung": lung, "lesion": lesion}
+        pixel_mm = np.clip(BOTH_LUNGS_MM / np.ptp(np.flatnonzero(lung.any(axis=0))), 1.0, 1.9)
+        name = f"{folder.name}_{picture.stem}"
+        row: Row = {"case": name, "patient": folder.name, "source": folder.name}
+        for column, plane in planes.items():
+            row[column] = path = work / "slices" / f"{name}_{column}.nii.gz"
+            voxels = plane.T[:, :, None].clip(-1024, 3000).astype(np.int16)
+            nibabel.Nifti1Image(voxels, np.diag([-pixel_mm, -pixel_mm, 5, 1])).to_filename(path)
+        rows.append(row | {"weight": round(total_weight / len(pictures), 5)})
+    return rows
+
+
+def write_manifest(path: Path, rows: list[Row]) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def main(data: Path, work: Path) -> None:
+    (work / "slices").mkdir(parents=True, exist_ok=True)
+    pictures = picture_rows(data / "slices/medseg", work, MEDSEG_WEIGHT)
+    pictures += picture_rows(data / "slices/kaggle-lungs", work, KAGGLE_WEIGHT)
+    write_manifest(work / "segmentation.csv", volume_rows(data) + pictures)
+    write_manifest(work / "labelled.csv", labelled_rows(data))
+    lobes: list[Row] = [
+        {"case": path.name[:7], "patient": path.name[:7], "fold": index % 4, "lobes": path}
+        for index, path in enumerate(sorted((data / "lobes").glob("*.nii.gz")))
+    ]
+    write_manifest(work / "lobes.csv", lobes)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve())

@@ -1,0 +1,145 @@
+"""One scan, start to finish."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from pneumoct.checks import segmentation as plausibility
+from pneumoct.checks.acquisition import acquisition_notes, is_child
+from pneumoct.checks.scan import check_orientation, require_air_and_tissue, require_real_voxels
+from pneumoct.checks.signs import Signs
+from pneumoct.io.reading import as_ct, read_mask
+from pneumoct.measure import severity
+from pneumoct.measure.aeration import BOTH_LUNGS, Aeration, measure_aeration
+from pneumoct.measure.gaussian import FIT_FROM_HU
+from pneumoct.measure.severity import LobeOpacity, Opacity, Severity
+from pneumoct.notes import Code, Note
+from pneumoct.segment.pipeline import Segmentation, segment
+from pneumoct.version import __version__
+from pneumoct.volume.images import CTVolume, LabelMap
+
+FORMAT = "pneumoct-result"
+FORMAT_VERSION = 1
+NOTICE = "Research use only. Not a medical device."
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """Everything measured on one scan."""
+
+    ct: CTVolume
+    segmentation: Segmentation
+    severity: Severity
+    lungs: Opacity
+    lobes: dict[str, LobeOpacity]
+    aeration: Aeration
+    notes: tuple[Note, ...]
+
+    @property
+    def masks(self) -> dict[str, LabelMap]:
+        """The lungs, lobes and lesions on the input's own grid."""
+        names = ("lungs", "lobes", "lesions")
+        return {name: self.ct.to_input_grid(getattr(self.segmentation, name)) for name in names}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of result.json."""
+        wave = ("wave_th_percent", "wave_f_percent")
+        lobes = {
+            key: asdict(lobe)
+            | {name: getattr(self.aeration.lobes[key], name) for name in wave}
+            | {"wave_method": self.aeration.lobes[key].method}
+            for key, lobe in self.lobes.items()
+        }
+        return {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "notice": NOTICE,
+            "severity": asdict(self.severity),
+            "lungs": asdict(self.lungs),
+            "lobes": lobes,
+            "aeration": self.aeration.to_dict(),
+            "notes": [
+                {"code": n.code.value, "level": n.level, "message": n.message} for n in self.notes
+            ],
+            "provenance": self._provenance(),
+        }
+
+    def _provenance(self) -> dict[str, Any]:
+        facts, grid = self.ct.acquisition, self.ct.input_grid.true
+        return {
+            "version": __version__,
+            "models": self.segmentation.models,
+            "settings": {
+                "score_floor_percent": severity.FLOOR_PERCENT,
+                "consolidation_from_hu": severity.CONSOLIDATION_FROM_HU,
+                "smoothing_mm": severity.SMOOTHING_MM,
+                "lobes": "estimated_from_shape" if "lobes" in self.segmentation.models else "user",
+            },
+            "series_number": facts.series_number,
+            "series_description": facts.description,
+            "scanner": facts.scanner,
+            "kernel": facts.kernel,
+            "kvp": facts.kvp,
+            "slice_thickness_mm": self.ct.slice_thickness_mm,
+            "size": list(grid.shape[::-1]),
+            "spacing_mm": list(grid.spacing_mm[::-1]),
+            "axes": grid.axis_codes,
+        }
+
+
+def analyze(ct: Any, *, lungs: Any = None, lobes: Any = None, lesions: Any = None) -> Analysis:
+    """Segment and measure a chest CT.
+
+    `ct` is a `CTVolume` or anything that `read_ct` takes. Each mask, if given, replaces the
+    network's, and is a `LabelMap`, a path, or a SimpleITK or nibabel image on the scan's grid.
+    """
+    ct = as_ct(ct)
+    given = {"lungs": lungs, "lobes": lobes, "lesions": lesions}
+    masks = {name: read_mask(mask) for name, mask in given.items() if mask is not None}
+    require_air_and_tissue(ct)
+    found = segment(ct, **masks)
+    require_real_voxels(ct, found.lungs)
+
+    signs = Signs.of(ct.hu, found.lungs, ct.geometry.spacing_mm)
+    child, clear_lung_hu = is_child(ct, signs), _clear_lung_hu(ct, found)
+    doubts = plausibility.coverage_notes(found.lungs, signs)
+    doubts += check_orientation(
+        ct, signs, whole=all(n.code != Code.LUNGS_INCOMPLETE for n in doubts)
+    )
+    if lungs is None and lobes is None:
+        volume_ml = np.count_nonzero(found.lungs) * ct.geometry.voxel_ml
+        doubts += plausibility.failure_notes(signs, volume_ml, clear_lung_hu, child=child)
+    withheld = next((n.message for n in doubts if n.code in plausibility.WITHHOLDING), None)
+
+    both, by_lobe = severity.measure_opacity(
+        ct.hu, found.lobes, found.lesions, ct.geometry, scored=not withheld
+    )
+    aeration = measure_aeration(ct.hu, found.lungs, found.lobes, ct.geometry)
+    doubts += plausibility.shape_notes(by_lobe, child=child)
+    doubts += acquisition_notes(ct, signs, clear_lung_hu) + _aeration_notes(aeration)
+    notes = sorted((*doubts, *ct.notes, *found.notes), key=lambda note: note.level == "info")
+    return Analysis(
+        ct, found, severity.total_severity(by_lobe, withheld), both, by_lobe, aeration, tuple(notes)
+    )
+
+
+def _clear_lung_hu(ct: CTVolume, found: Segmentation) -> float:
+    """The median outside the opacities, or -inf where those leave too little to judge."""
+    sample = np.s_[::2, ::2, ::2]
+    lungs = found.lungs[sample] > 0
+    clear = ct.hu[sample][lungs & (found.lesions[sample] == 0)]
+    return float(np.median(clear)) if len(clear) > 0.2 * np.count_nonzero(lungs) else -np.inf
+
+
+def _aeration_notes(aeration: Aeration) -> list[Note]:
+    peak = aeration.regions[BOTH_LUNGS].peak
+    if peak is None or peak.centre_hu >= FIT_FROM_HU:
+        return []
+    message = (
+        f"The lungs' density peaks at {peak.centre_hu:.0f} HU, as in emphysema or very deep "
+        "inspiration. WAVE.f counts that peak as aerated lung; WAVE.th leaves most of it out."
+    )
+    return [Note(Code.LOW_AERATION_PEAK, message)]

@@ -1,0 +1,1 @@
+"""Whether a scan and its segmentation can be trusted: refusals and notes."""

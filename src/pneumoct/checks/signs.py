@@ -1,0 +1,135 @@
+"""Coarse anatomical signs, read from a thinned copy of the scan and its lungs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import ndimage
+
+from pneumoct.volume.anatomy import Side
+from pneumoct.volume.geometry import Array
+
+_SAMPLE_MM = (8.0, 3.0, 3.0)
+_TISSUE_HU = -300
+_AIR_HU = -700
+_BONE_HU = 130
+_IN_PLANE = ndimage.generate_binary_structure(2, 1)[None]
+_PLANES_APART = np.pad(_IN_PLANE, ((1, 1), (0, 0), (0, 0)))
+
+
+@dataclass(frozen=True, eq=False)
+class Signs:
+    """Only the slices that hold lung are kept."""
+
+    hu: Array
+    sides: Array
+    spacing_mm: Array
+
+    @classmethod
+    def of(cls, hu: Array, lungs: Array, spacing_mm: tuple[float, ...]) -> Signs:
+        strides = np.maximum(np.rint(np.divide(_SAMPLE_MM, spacing_mm)), 1).astype(int)
+        kept = np.flatnonzero(lungs.any(axis=(1, 2)))[:: strides[0]]
+        if not lungs[kept, :: strides[1], :: strides[2]].any():
+            strides[1:] = 1
+        hu, lungs = (volume[kept, :: strides[1], :: strides[2]] for volume in (hu, lungs))
+        return cls(hu.astype(np.float32), lungs, strides * spacing_mm)
+
+    @cached_property
+    def lungs(self) -> Array:
+        return self.sides > 0
+
+    @cached_property
+    def outside(self) -> Array:
+        """The air around the patient, and a border of one pixel beyond the image."""
+        air = np.pad(
+            (self.hu < _AIR_HU) & ~self.lungs, ((0, 0), (1, 1), (1, 1)), constant_values=True
+        )
+        parts, _ = ndimage.label(air, _PLANES_APART)
+        return parts == parts[:, :1, :1]
+
+    @cached_property
+    def mediastinum(self) -> Array:
+        """What lies between the lungs, row by row."""
+        past_right = np.logical_or.accumulate(self.sides == Side.RIGHT, axis=2)
+        before_left = np.logical_or.accumulate(self.sides[..., ::-1] == Side.LEFT, axis=2)
+        return past_right & before_left[..., ::-1] & ~self.lungs
+
+    @cached_property
+    def off_midline(self) -> Array:
+        """Each column's distance from the middle of both lungs or, with one lung, of the body."""
+        columns = np.arange(self.hu.shape[2])
+        if all((self.sides == side.value).any() for side in Side):
+            return np.abs(columns - columns[self.lungs.any(axis=(0, 1))][[0, -1]].mean())
+        body = ((self.hu > _TISSUE_HU) | self.lungs).sum(axis=(0, 1))
+        return np.abs(columns - np.average(columns, weights=body))
+
+    @property
+    def exposed_share(self) -> float:
+        """The share of the lungs' outline that borders on no chest wall."""
+        outline = self.lungs & ~ndimage.binary_erosion(self.lungs, _IN_PLANE)
+        exposed = ndimage.binary_dilation(self.outside, _IN_PLANE)[:, 1:-1, 1:-1]
+        return _share(exposed, outline)
+
+    @property
+    def soft_wall_share(self) -> float:
+        """The share of the lungs' surroundings that has the density of a chest wall."""
+        near, far = (ndimage.binary_dilation(self.lungs, _IN_PLANE, iterations=n) for n in (1, 4))
+        return _share(np.abs(self.hu) < -_TISSUE_HU, far & ~near)
+
+    @property
+    def missed_air_ratio(self) -> float:
+        """Large pockets of air in the upper chest that are not in the mask, over the lungs."""
+        enclosed = (self.hu < _AIR_HU) & ~self.lungs & ~self.outside[:, 1:-1, 1:-1]
+        # Opening drops the airways; the lowest slices are left out for their bowel gas.
+        pockets = ndimage.binary_opening(enclosed, _IN_PLANE, iterations=3)[len(enclosed) // 4 :]
+        return float(pockets.sum() / max(self.lungs.sum(), 1))
+
+    @property
+    def taper(self) -> float:
+        """The logarithm of how much wider the chest is at the lungs' base than at their apex."""
+        reach = (self.lungs.any(axis=1) * self.off_midline).max(axis=1)
+        quarter = max(1, len(reach) // 4)
+        return float(np.log((reach[:quarter].mean() + 1) / (reach[-quarter:].mean() + 1)))
+
+    @property
+    def spine_backward(self) -> float:
+        """How far the spine lies behind the lungs' centre, as a share of their depth."""
+        bone = (self.hu > _BONE_HU) & (self.off_midline * self.spacing_mm[2] < 25)
+        # The spine runs the whole way; the sternum and an enhanced heart do not.
+        levels = [part.mean(axis=(0, 2)) for part in np.array_split(bone, min(6, len(bone)))]
+        rows = ndimage.gaussian_filter1d(np.array(levels), 12 / self.spacing_mm[1]).min(axis=0) ** 2
+        if not rows.any():
+            return 0.0
+        depth = np.count_nonzero(self.lungs.any(axis=(0, 2)))
+        return float((np.average(np.arange(len(rows)), weights=rows) - self.centre_row) / depth)
+
+    @property
+    def heart_leftward(self) -> float:
+        """How much more right lung than left there is beside the heart, as a share of both."""
+        count = len(self.sides)
+        beside = self.sides[count // 4 : count * 3 // 5 + 1, : int(self.centre_row)]
+        right, left = (np.count_nonzero(beside == side.value) for side in Side)
+        return (right - left) / max(right + left, 1)
+
+    @property
+    def width_mm(self) -> float:
+        return float(2 * self.off_midline[self.lungs.any(axis=(0, 1))].max() * self.spacing_mm[2])
+
+    @cached_property
+    def centre_row(self) -> float:
+        return float(np.average(np.arange(self.hu.shape[1]), weights=self.lungs.sum(axis=(0, 2))))
+
+    @property
+    def blood_hu(self) -> float | None:
+        """The upper quartile of the heart and great vessels."""
+        count = len(self.hu)
+        box = (slice(count // 4, count * 3 // 4), slice(int(self.centre_row)))
+        core = ndimage.binary_erosion(self.mediastinum, _IN_PLANE, iterations=2)[box]
+        values = ndimage.uniform_filter(self.hu[box], (1, 3, 3))[core]
+        return float(np.percentile(values, 75)) if len(values) > 50 else None
+
+
+def _share(part: Array, whole: Array) -> float:
+    return float((part & whole).sum() / max(whole.sum(), 1))

@@ -1,0 +1,83 @@
+"""pneumoct analyze"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from pneumoct.cli import options
+from pneumoct.cli.terminal import figure, say, show_notes, show_table, tell
+
+if TYPE_CHECKING:
+    from pneumoct.analysis import Analysis
+
+_MASKS = "Your own masks, on the scan's grid"
+
+
+def analyze(
+    scan: options.Scan,
+    output: options.Output,
+    lungs: Annotated[
+        Path | None, Option(help="Binary, or numbered by side or lobe.", rich_help_panel=_MASKS)
+    ] = None,
+    lobes: Annotated[
+        Path | None,
+        Option(help="Numbered as lungmask or TotalSegmentator does.", rich_help_panel=_MASKS),
+    ] = None,
+    lesions: Annotated[
+        Path | None,
+        Option(help="Binary, or 1 ground glass and 2 consolidation.", rich_help_panel=_MASKS),
+    ] = None,
+    series: options.Series = None,
+    orientation: options.Orientation = None,
+    hu_offset: options.HuOffset = None,
+    window: options.Window = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Measure one chest CT: masks, severity score, aeration and a report."""
+    from pneumoct import analysis
+    from pneumoct.io.reading import read_ct
+    from pneumoct.report.result_folder import result_folder, write_result
+
+    result_folder(output, overwrite=overwrite).check()
+    tell("Reading the scan")
+    ct = read_ct(scan, series=series, orientation=orientation, hu_offset=hu_offset, window=window)
+    tell("Segmenting and measuring")
+    result = analysis.analyze(ct, lungs=lungs, lobes=lobes, lesions=lesions)
+    write_result(result, output, overwrite=overwrite)
+    show_analysis(result, output)
+
+
+def show_analysis(result: Analysis, output: Path) -> None:
+    from pneumoct.analysis import NOTICE
+    from pneumoct.report.result_folder import REPORT
+    from pneumoct.report.scan_page import READING_ORDER
+
+    score = result.severity.score
+    say(
+        f"Severity score: {'withheld' if score is None else f'{score} / {result.severity.maximum}'}",
+        style="bold",
+    )
+    regions = [
+        (lobe.title_text, result.lobes[lobe.key].score, result.lobes[lobe.key])
+        for lobe in READING_ORDER
+    ]
+    show_table(
+        ("Lobe", "Points", "ml", "Opacity %", "Ground glass %", "Consolidation %", "HU"),
+        (
+            (
+                name,
+                points,
+                figure(region.volume_ml, 0),
+                figure(region.opacity_percent),
+                figure(region.ground_glass_percent),
+                figure(region.consolidation_percent),
+                figure(region.mean_hu, 0),
+            )
+            for name, points, region in (*regions, ("Both lungs", score, result.lungs))
+        ),
+    )
+    show_notes(result.notes)
+    say(f"Report: {output / REPORT}\n{NOTICE}")

@@ -1,0 +1,42 @@
+"""The `pneumoct` command. Exit status: 0 done, 1 refused or failed, 2 wrong usage."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from pneumoct.cli import analyze, demo, evaluate, inspect, train
+from pneumoct.cli.terminal import say, tell
+from pneumoct.errors import PneumoctError
+from pneumoct.version import __version__
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (demo.demo, inspect.inspect, analyze.analyze, evaluate.evaluate):
+    app.command()(command)
+app.add_typer(train.app, name="train")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"pneumoct {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Lungs, lobes, opacities and severity from a chest CT. Research use only."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="pneumoct")
+    except (PneumoctError, OSError) as error:
+        tell(f"Error: {error}", style="red")
+        sys.exit(1)
+    except MemoryError:
+        tell("Error: there is not enough memory for this input.", style="red")
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""The bundled sample chest, and the opacities that are painted into it."""

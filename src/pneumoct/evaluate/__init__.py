@@ -1,0 +1,1 @@
+"""Patient-wise splits and the scoring of models."""

@@ -1,0 +1,113 @@
+"""The rows of a manifest of labelled scans, split into folds by patient."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pneumoct.errors import InputError
+from pneumoct.io.reading import read_mask
+from pneumoct.io.table import Table, read_table
+from pneumoct.segment.user_masks import as_lobes
+from pneumoct.volume.geometry import Array, Geometry, reorient
+from pneumoct.volume.images import CTVolume
+
+DEFAULT_FOLDS = 4
+# In a lesion cell: the scan is known to have none. An empty cell means "not labelled".
+NO_LESIONS = "none"
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row. A case without a fold is only ever trained on."""
+
+    name: str
+    patient: str
+    source: str
+    fold: int | None
+    weight: float
+    ct: Path | None
+    lung: Path | None
+    lesion: Path | None
+    lesion_free: bool
+    lobes: Path | None
+
+    def masks_on(self, ct: CTVolume) -> tuple[Array | None, Array | None]:
+        """The lung and lesion labels, or None where there is no label."""
+        lung, lesion = (
+            None if path is None else ct.aligned(read_mask(path), f"{self.name}: {path.name}") > 0
+            for path in (self.lung, self.lesion)
+        )
+        return lung, np.zeros(ct.hu.shape, bool) if self.lesion_free else lesion
+
+    def lobe_labels(self) -> tuple[Array, Geometry]:
+        """The lobes in the canonical orientation."""
+        mask = read_mask(self.lobes)
+        if not mask.oriented:
+            raise InputError(f"{self.name}: the lobe mask's header gives no orientation.")
+        geometry = mask.geometry.to_canonical()
+        labels = np.ascontiguousarray(reorient(mask.labels, mask.geometry, geometry))
+        return as_lobes(labels, f"{self.name}: the lobe mask"), geometry
+
+
+def read_cases(manifest: Path, *, needs: str) -> list[Case]:
+    """The cases of a manifest in which every row has a patient and a path under `needs`."""
+    table = read_table(manifest, ("patient", needs))
+    table.texts(needs, required=True)
+    patients = [name.casefold() for name in table.texts("patient", required=True)]
+    folds = _folds(table, patients)
+    paths = {name: table.paths(name) for name in ("ct", "lung", "lobes")}
+    lesions = table.paths("lesion", keyword=NO_LESIONS)
+    weights = np.nan_to_num(table.numbers("weight"), nan=1.0)
+    owners: dict[Path, str] = {}
+    for row, path in enumerate(paths[needs]):
+        if path is None:
+            raise table.error(row, f"the '{needs}' cell names no file.")
+        if weights[row] <= 0:
+            raise table.error(row, "a weight must be above 0.")
+        if owners.setdefault(path.resolve(), patients[row]) != patients[row]:
+            raise table.error(row, f"{path.name} is listed under two patients.")
+    names, sources, lesion_cells = (table.texts(name) for name in ("case", "source", "lesion"))
+    return [
+        Case(
+            name=names[row] or f"line {table.lines[row]}",
+            patient=patients[row],
+            source=sources[row] or "all",
+            fold=folds[row],
+            weight=float(weights[row]),
+            ct=paths["ct"][row],
+            lung=paths["lung"][row],
+            lesion=lesions[row],
+            lesion_free=lesion_cells[row].casefold() == NO_LESIONS,
+            lobes=paths["lobes"][row],
+        )
+        for row in range(len(table))
+    ]
+
+
+def split(cases: list[Case], fold: int) -> tuple[list[Case], list[Case]]:
+    """The cases outside a fold, and those in it."""
+    inside = [case for case in cases if case.fold == fold]
+    if not inside:
+        present = sorted({case.fold for case in cases if case.fold is not None})
+        raise InputError(f"No case is in fold {fold}. The manifest's folds are {present}.")
+    return [case for case in cases if case.fold != fold], inside
+
+
+def _folds(table: Table, patients: list[str]) -> list[int | None]:
+    if "fold" not in table.headings:
+        shuffled = sorted(set(patients), key=lambda name: hashlib.sha256(name.encode()).digest())
+        dealt = {name: index % DEFAULT_FOLDS for index, name in enumerate(shuffled)}
+        return [dealt[name] for name in patients]
+    folds: list[int | None] = []
+    by_patient: dict[str, int | None] = {}
+    for row, number in enumerate(table.numbers("fold")):
+        if number % 1 > 0:
+            raise table.error(row, f"the fold must be a whole number, not {number:g}.")
+        folds.append(None if np.isnan(number) else int(number))
+        if by_patient.setdefault(patients[row], folds[row]) != folds[row]:
+            raise table.error(row, "this patient is in another fold too. Give each patient one.")
+    return folds

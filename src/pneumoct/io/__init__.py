@@ -1,0 +1,1 @@
+"""File formats: DICOM series, volume files, tables and output folders."""

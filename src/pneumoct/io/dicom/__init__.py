@@ -1,0 +1,1 @@
+"""DICOM input: finding files, reading headers, assembling and choosing a series."""

@@ -1,0 +1,103 @@
+"""Which of several stacks is measured, and why."""
+
+from dataclasses import dataclass
+
+from pneumoct.errors import InputError
+from pneumoct.io.dicom import protocol
+from pneumoct.io.dicom.passes import grouped
+from pneumoct.io.dicom.stacks import Stack
+
+# A field this long and wide can hold an adult's lungs.
+_WHOLE_LUNGS_MM = 240.0
+_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The stack to measure, and a verdict on every stack by its key."""
+
+    stack: Stack
+    verdicts: dict[str, str]
+
+
+def choose(stacks: list[Stack], wanted: str | int | None, name: str) -> Choice:
+    pool = stacks if wanted is None else _matching(stacks, str(wanted).strip(), name)
+    usable = [stack for stack in pool if not stack.problem]
+    if not usable:
+        reasons = [f"{stack.summary}: {stack.problem}" for stack in pool]
+        raise InputError(f"{name} holds no CT series that can be measured:{_listed(reasons)}")
+    if len(studies := grouped(usable, lambda stack: (stack.patient, stack.study))) > 1:
+        found = [
+            f"patient {patient}, study {study}: {'; '.join(s.summary for s in its[:_LISTED])}"
+            for (patient, study), its in studies.items()
+        ]
+        raise InputError(
+            f"{name} holds several patients or studies:{_listed(found)}\n"
+            "Pick one with --series, or measure them all with `pneumoct batch`."
+        )
+    merits = _merits(usable)
+    best = max(usable, key=lambda s: (*merits[s].values(), -round(_thickness_mm(s), 2)))
+    verdicts = {}
+    for stack in stacks:
+        if stack is best:
+            met = [merit for merit, has in merits[best].items() if has]
+            lone = "chosen with --series" if wanted is not None else "the only usable series"
+            verdicts[stack.key] = f"best by the rule: {', '.join(met)}" if usable[1:] else lone
+        elif stack in merits:
+            lacks = (f"not {m}" for m, has in merits[best].items() if has and not merits[stack][m])
+            verdicts[stack.key] = next(lacks, "as good, but thicker or later")
+        else:
+            verdicts[stack.key] = stack.problem or "not the one asked for"
+    return Choice(best, verdicts)
+
+
+def _merits(stacks: list[Stack]) -> dict[Stack, dict[str, bool]]:
+    """What each stack has in its favour, most important first."""
+    chests = [
+        s for s in stacks if protocol.may_be_chest(s.acquisition.description, s.first.body_part)
+    ]
+    rivals = [stack for stack in chests if stack.plane == "axial"] or stacks
+    # A child's lungs are smaller, so the largest field on offer always counts as whole.
+    length_mm = min(_WHOLE_LUNGS_MM, 0.9 * max(stack.length_mm for stack in rivals))
+    width_mm = min(_WHOLE_LUNGS_MM, 0.9 * max(map(_width_mm, rivals)))
+    return {
+        stack: {
+            "of the chest": stack in chests,
+            "axial": stack.plane == "axial",
+            "covering whole lungs": stack.length_mm >= length_mm and _width_mm(stack) >= width_mm,
+            "in inspiration": not protocol.is_expiration(stack.acquisition.description),
+            "unenhanced": not stack.acquisition.contrast,
+            f"{protocol.THIN_SLICE_MM:g} mm or thinner": round(_thickness_mm(stack), 2)
+            <= protocol.THIN_SLICE_MM,
+            "with a sharp kernel": protocol.is_sharp(stack.acquisition.kernel),
+            "an original reconstruction": "DERIVED" not in stack.first.image_type,
+        }
+        for stack in stacks
+    }
+
+
+def _matching(stacks: list[Stack], wanted: str, name: str) -> list[Stack]:
+    matches = [stack for stack in stacks if stack.key == wanted] or [
+        stack
+        for stack in stacks
+        if wanted
+        in (stack.key.split(".")[0], stack.first.series_uid, stack.acquisition.description)
+    ]
+    if not wanted or not matches:
+        raise InputError(
+            f"{name} has no series {wanted}. It has:{_listed([s.summary for s in stacks])}"
+        )
+    return matches
+
+
+def _thickness_mm(stack: Stack) -> float:
+    return max(stack.acquisition.slice_thickness_mm or 0, stack.step_mm or 0)
+
+
+def _width_mm(stack: Stack) -> float:
+    return stack.first.size[1] * (stack.first.spacing_mm or (0, 0))[1]
+
+
+def _listed(lines: list[str]) -> str:
+    more = [f"and {len(lines) - _LISTED} more"] if len(lines) > _LISTED else []
+    return "".join(f"\n  {line}" for line in lines[:_LISTED] + more)

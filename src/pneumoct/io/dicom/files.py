@@ -1,0 +1,112 @@
+"""The files of a folder tree or zip archive. Archives are read in place, never unpacked."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import BinaryIO, cast
+
+from pneumoct import limits
+from pneumoct.errors import InputError, LimitError
+
+# A member this small cannot be a bomb, however well it packs.
+_HARMLESS_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class FileSet:
+    """Files by their path, with forward slashes, inside `root`."""
+
+    root: Path
+    names: list[str]
+    archive: zipfile.ZipFile | None = None
+
+    def open(self, name: str) -> BinaryIO:
+        if self.archive:
+            return cast(BinaryIO, self.archive.open(name))
+        return (self.root / name).open("rb")
+
+
+@contextmanager
+def open_files(path: Path) -> Iterator[FileSet]:
+    if path.is_dir():
+        yield FileSet(path, list_folder(path))
+    elif not path.is_file():
+        raise InputError(f"{path.name} is neither a file nor a folder.")
+    elif path.name.upper() == "DICOMDIR":
+        yield FileSet(path.parent, list_folder(path.parent))
+    elif path.suffix.lower() == ".zip":
+        with _open_archive(path) as archive:
+            yield FileSet(path, _list_archive(path, archive), archive)
+    else:
+        yield FileSet(path.parent, [path.name])
+
+
+def list_folder(root: Path) -> list[str]:
+    def unreadable(error: OSError) -> None:
+        raise InputError(f"The folder {error.filename} cannot be read: {error.strerror}.")
+
+    names: list[str] = []
+    visited = set()
+    for folder, subfolders, files in os.walk(root, onerror=unreadable, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        inside = Path(folder).relative_to(root)
+        if len(inside.parts) > limits.MAXIMUM_FOLDER_DEPTH:
+            raise LimitError(
+                f"{root} nests folders past the limit of {limits.MAXIMUM_FOLDER_DEPTH}."
+            )
+        subfolders[:] = sorted(name for name in subfolders if not _is_clutter(name))
+        _check_count(root, len(names) + len(files) + len(visited))
+        for name in files:
+            path = Path(folder, name)
+            # Pipes would block; a broken link is kept, to be reported as a lost slice.
+            if not _is_clutter(name) and (path.is_file() or not path.exists()):
+                names.append((inside / name).as_posix())
+    return sorted(names)
+
+
+def _open_archive(path: Path) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(path)
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
+        raise InputError(f"{path.name} is not a readable zip archive: {error}") from error
+
+
+def _list_archive(path: Path, archive: zipfile.ZipFile) -> list[str]:
+    members = [member for member in archive.infolist() if not member.is_dir()]
+    _check_count(path, len(members))
+    for member in members:
+        as_path = PureWindowsPath(member.filename)
+        if as_path.anchor or ".." in as_path.parts:
+            raise InputError(f"{path.name} holds a path outside its own folder: {member.filename}")
+        if member.flag_bits & 1:
+            raise InputError(f"{path.name} is protected by a password. Unpack it first.")
+    unpacked = sum(member.file_size for member in members)
+    allowed = max(_HARMLESS_BYTES, limits.MAXIMUM_ARCHIVE_RATIO * path.stat().st_size)
+    if unpacked > min(allowed, limits.MAXIMUM_ARCHIVE_BYTES):
+        raise LimitError(
+            f"{path.name} would unpack to {unpacked / 2**20:,.0f} MB. The limits are "
+            f"{limits.MAXIMUM_ARCHIVE_BYTES >> 30} GB and {limits.MAXIMUM_ARCHIVE_RATIO} times "
+            "the archive's size."
+        )
+    names = {member.filename for member in members}
+    return sorted(n for n in names if not any(map(_is_clutter, PurePosixPath(n).parts)))
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _check_count(path: Path, count: int) -> None:
+    if count > limits.MAXIMUM_FILES:
+        raise LimitError(
+            f"{path} holds more than the limit of {limits.MAXIMUM_FILES:,} files. "
+            "Give the folder of one study."
+        )

@@ -1,0 +1,103 @@
+"""Telling apart, within one series, copies of a slice and separate passes through the body."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from itertools import combinations, pairwise
+from pathlib import PurePosixPath
+from typing import TypeVar
+
+import numpy as np
+
+from pneumoct.io.dicom.headers import Frame
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+Fingerprint = Callable[[Frame], Hashable]
+
+SAME_POSITION_MM = 0.02
+_MINIMUM_PASS_SLICES = 5
+_MAXIMUM_PASSES = 32
+# Blocks of one pass may share a slice or two where they meet.
+_SEAM_SHARE = 0.05
+
+_PASS_MARKS: tuple[Callable[[Frame], Hashable], ...] = (
+    lambda frame: frame.acquisition.slice_thickness_mm,
+    lambda frame: frame.acquisition_number,
+    lambda frame: frame.phase,
+    lambda frame: frame.acquisition.contrast,
+    lambda frame: frame.image_type,
+)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Frames in order along their normal. `tangled` if passes could not be separated."""
+
+    frames: list[Frame]
+    copies: int = 0
+    tangled: bool = False
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def split_passes(
+    frames: list[Frame], height: dict[Frame, float], pixels: Fingerprint
+) -> list[Pass]:
+    frames = sorted(frames, key=lambda f: (height[f], f.instance_number or 0, f.file, f.index))
+    spots = _spots(frames, height)
+    distinct = [
+        [same[0] for same in grouped(spot, pixels).values()] if spot[1:] else spot for spot in spots
+    ]
+    contested = sum(len(spot) > 1 for spot in distinct)
+    # Copies go first, unless passes are there too: those can have a blank slice in common.
+    kept = frames if contested else [spot[0] for spot in distinct]
+    candidates = [list(grouped(kept, mark).values()) for mark in _PASS_MARKS]
+    if contested:
+        candidates.append(list(grouped(kept, lambda f: PurePosixPath(f.file).parent).values()))
+        candidates.append(list(grouped(kept, lambda frame: frame.file).values()))
+    candidates.append(_sweeps(kept, height))
+    for parts in candidates:
+        if _cover_same_range(parts, height):
+            return [found for part in parts for found in split_passes(part, height, pixels)]
+    tangled = contested > max(1, _SEAM_SHARE * len(spots))
+    return [Pass([spot[0] for spot in spots], len(frames) - len(spots), tangled)]
+
+
+def _spots(frames: list[Frame], height: dict[Frame, float]) -> list[list[Frame]]:
+    spots = [[frames[0]]]
+    for previous, frame in pairwise(frames):
+        if height[frame] - height[previous] > SAME_POSITION_MM:
+            spots.append([])
+        spots[-1].append(frame)
+    return spots
+
+
+def _sweeps(frames: list[Frame], height: dict[Frame, float]) -> list[list[Frame]]:
+    """Runs that move one way when the frames are taken in the order of their numbers."""
+    ordered = sorted(frames, key=lambda frame: (frame.instance_number or 0, frame.index))
+    sweeps, direction = [[ordered[0]]], 0
+    for previous, frame in pairwise(ordered):
+        step = height[frame] - height[previous]
+        heading = int(np.sign(step)) if abs(step) > SAME_POSITION_MM else 0
+        if not heading or heading == -direction:
+            sweeps.append([])
+            heading = 0
+        direction = heading
+        sweeps[-1].append(frame)
+    return sweeps
+
+
+def _cover_same_range(parts: list[list[Frame]], height: dict[Frame, float]) -> bool:
+    if not 1 < len(parts) <= _MAXIMUM_PASSES or min(map(len, parts)) < _MINIMUM_PASS_SLICES:
+        return False
+    ranges = [(min(height[f] for f in part), max(height[f] for f in part)) for part in parts]
+    return any(
+        min(a_top, b_top) - max(a_low, b_low) > 0.5 * min(a_top - a_low, b_top - b_low)
+        for (a_low, a_top), (b_low, b_top) in combinations(ranges, 2)
+    )

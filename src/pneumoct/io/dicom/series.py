@@ -1,0 +1,184 @@
+"""From a folder or archive of DICOM files to one regular volume."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from pneumoct.errors import InputError
+from pneumoct.io.dicom.choice import Choice, choose
+from pneumoct.io.dicom.files import FileSet, open_files
+from pneumoct.io.dicom.headers import Survey, survey, without_identities
+from pneumoct.io.dicom.pixels import rescaled_planes
+from pneumoct.io.dicom.stacks import Stack, assemble
+from pneumoct.io.hounsfield import AIR_HU, PADDING_BELOW_HU
+from pneumoct.io.stored import StoredVolume, check_size
+from pneumoct.notes import Code, Note
+from pneumoct.volume.geometry import Array, Geometry
+
+# Positions are stored as short decimals. A slice this near its place on the grid is on it.
+_ON_GRID_STEPS = 0.1
+_ON_GRID_MM = 0.06
+_NAMED_FILES = 5
+
+
+@contextmanager
+def open_series(path: Path, wanted: str | int | None) -> Iterator[StoredVolume]:
+    with open_files(path) as files:
+        found, stacks = find_stacks(files, path)
+        yield plan_volume(files, found, stacks, choose(stacks, wanted, str(path)))
+
+
+def find_stacks(files: FileSet, path: Path) -> tuple[Survey, list[Stack]]:
+    found = survey(files)
+    if not found.frames:
+        damage = f" Damaged: {_named(found.damaged)}." if found.damaged else ""
+        raise InputError(
+            f"{path} holds no readable DICOM image.{damage} Give a DICOM folder or zip, "
+            "or a .nii, .nii.gz, .nrrd, .mha or .mhd file."
+        )
+    return found, assemble(found.frames, files)
+
+
+def plan_volume(files: FileSet, found: Survey, stacks: list[Stack], choice: Choice) -> StoredVolume:
+    """The grid for the chosen stack, with everything that had to be mended to get it."""
+    stack = choice.stack
+    name = f"Series {stack.key}"
+    notes = _file_notes(found, stack) + _stack_notes(stacks, choice)
+    heights = stack.heights_mm - stack.heights_mm[0]
+    step_mm = stack.step_mm or 1.0
+    tolerance_mm = max(_ON_GRID_MM, _ON_GRID_STEPS * step_mm)
+    even = np.abs(heights - np.linspace(0, heights[-1], len(heights))).max() <= tolerance_mm
+    count = len(heights) if even else _slice_count(heights, step_mm)
+    check_size(name, (count, *stack.first.size))
+    geometry = _geometry(stack, count, name)
+    if even:
+        return StoredVolume(
+            name,
+            geometry,
+            lambda: rescaled_planes(files, stack.frames),
+            None,
+            stack.acquisition,
+            tuple(notes),
+        )
+    grid_mm = np.linspace(0, heights[-1], count)
+    gaps_mm = np.diff(heights)
+    message = (
+        f"Slices are missing or unevenly spaced (up to {gaps_mm.max():.1f} mm apart, usually "
+        f"{step_mm:.3g} mm). The {len(heights)} slices were interpolated at their true positions "
+        f"to {count} even ones, on which the masks lie."
+    )
+    # The slices on both banks of a gap are marked too, so that lung which ends in it counts.
+    banks = [np.searchsorted(heights, grid_mm + side * step_mm / 2) - 1 for side in (-1, 1)]
+    bridged_mm = gaps_mm[np.clip(banks, 0, len(gaps_mm) - 1)].max(axis=0)
+    return StoredVolume(
+        name,
+        geometry,
+        lambda: _interpolated(rescaled_planes(files, stack.frames), heights, grid_mm, tolerance_mm),
+        None,
+        stack.acquisition,
+        (*notes, Note(Code.SLICES_INTERPOLATED, message)),
+        bridged_mm,
+    )
+
+
+def _slice_count(heights: Array, step_mm: float) -> int:
+    # The mean of the ordinary steps, since each single one carries the header's rounding.
+    gaps_mm = np.diff(heights)
+    return round(heights[-1] / gaps_mm[np.abs(gaps_mm / step_mm - 1) < 0.25].mean()) + 1
+
+
+def _geometry(stack: Stack, count: int, name: str) -> Geometry:
+    """The slice step runs from the first position to the last, so gantry tilt is kept as shear."""
+    positions = np.array([frame.position_mm for frame in stack.frames])
+    along_row, along_column = np.reshape(np.array(stack.first.cosines), (2, 3))
+    # PixelSpacing gives the distance between rows first (DICOM PS3.3, 10.7.1.3).
+    between_rows_mm, between_columns_mm = np.array(stack.first.spacing_mm)
+    span = positions[-1] - positions[0]
+    shares = (stack.heights_mm - stack.heights_mm[0]) / stack.length_mm
+    astray_mm = np.linalg.norm(positions - positions[0] - shares[:, None] * span, axis=1)
+    if astray_mm.max() > max(between_rows_mm, between_columns_mm):
+        raise InputError(
+            f"{name} is not one straight stack: {stack.frames[astray_mm.argmax()].file} lies "
+            f"{astray_mm.max():.1f} mm to the side. Export the original axial series."
+        )
+    steps = (
+        span / (count - 1),
+        between_rows_mm * along_column / np.linalg.norm(along_column),
+        between_columns_mm * along_row / np.linalg.norm(along_row),
+    )
+    return Geometry.from_steps((count, *stack.first.size), np.array(steps), positions[0])
+
+
+def _interpolated(
+    planes: Iterator[Array], heights: Array, grid_mm: Array, tolerance_mm: float
+) -> Iterator[Array]:
+    index, below, above = 0, next(planes), next(planes)
+    for height in grid_mm:
+        while height > heights[index + 1] and index + 2 < len(heights):
+            index, below, above = index + 1, above, next(planes)
+        from_below, to_above = height - heights[index], heights[index + 1] - height
+        if min(from_below, to_above) <= tolerance_mm:
+            yield below if from_below < to_above else above
+        else:
+            share = from_below / (from_below + to_above)
+            low, high = (np.where(p < PADDING_BELOW_HU, AIR_HU, p) for p in (below, above))
+            yield np.rint(low * (1 - share) + high * share)
+
+
+def _file_notes(found: Survey, stack: Stack) -> list[Note]:
+    """Refuse an unreadable file that may be one of the stack's slices, and note the others."""
+    paths = [PurePosixPath(frame.file) for frame in stack.frames]
+    folders, endings = {path.parent for path in paths}, {_ending(path) for path in paths}
+    suspects = found.damaged | {
+        name: fault
+        for name, fault in found.foreign.items()
+        if _ending(PurePosixPath(name)) in endings - {"word"} | {".dcm"}
+        or (fault == "it is empty" and _ending(PurePosixPath(name)) in endings)
+    }
+    suspects = {n: fault for n, fault in suspects.items() if not n.upper().endswith("DICOMDIR")}
+    if lost := {n: fault for n, fault in suspects.items() if PurePosixPath(n).parent in folders}:
+        raise InputError(
+            f"Series {stack.key} may have lost slices: {_named(lost)}. Copy the files again, or "
+            "delete them to go on without."
+        )
+    if not suspects:
+        return []
+    base_names = {PurePosixPath(name).name: fault for name, fault in suspects.items()}
+    identities = {word for frame in found.frames for word in frame.identities}
+    named = without_identities(_named(base_names), identities)
+    return [Note(Code.UNREADABLE_FILES, f"Files in other folders could not be read: {named}.")]
+
+
+def _ending(path: PurePosixPath) -> str:
+    if path.suffix[1:].isalpha():
+        return path.suffix.lower()
+    return "numbered" if any(c.isdigit() for c in path.name) else "word"
+
+
+def _stack_notes(stacks: list[Stack], choice: Choice) -> list[Note]:
+    stack, notes = choice.stack, []
+    if sum(len(other.frames) for other in stacks) > len(stack.frames) + stack.left_out:
+        message = (
+            f"Of {len(stacks)} series, {stack.summary} was used ({choice.verdicts[stack.key]})."
+        )
+        notes.append(Note(Code.SERIES_CHOSEN, message))
+    if stack.left_out:
+        message = (
+            f"{stack.left_out} localizer or other image(s) filed under this series were left out."
+        )
+        notes.append(Note(Code.LOCALIZER_DROPPED, message))
+    if stack.copies:
+        message = f"{stack.copies} duplicate slice(s) were dropped."
+        notes.append(Note(Code.DUPLICATES_DROPPED, message))
+    if any(frame.lossy for frame in stack.frames):
+        message = "The images were compressed with loss, which alters densities and texture."
+        notes.append(Note(Code.LOSSY_COMPRESSION, message))
+    return notes
+
+
+def _named(faults: dict[str, str]) -> str:
+    shown = [f"{name} ({fault})" for name, fault in list(faults.items())[:_NAMED_FILES]]
+    more = f" and {len(faults) - len(shown)} more" if len(faults) > len(shown) else ""
+    return ", ".join(shown) + more

@@ -1,0 +1,151 @@
+"""Writing a set of files so that it appears whole or not at all, and harms no other file.
+
+One JSON file of the set is its record: it holds the digest of each of the others, and so tells
+an untouched earlier output, which may be replaced, from a user's own or edited file.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pneumoct.errors import OutputError
+
+_STAGING = ".pneumoct-partial-"
+# Writing takes seconds, so a staging folder this old was left by a run that was killed.
+_ABANDONED_SECONDS = 600
+
+
+def json_text(document: Any) -> str:
+    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    path: Path
+    record: str
+    names: Collection[str]
+    overwrite: bool = False
+
+    def check(self) -> list[str]:
+        """Refuse to replace anything but an earlier output, and list what would be replaced."""
+        with _as_output_error(self.path):
+            nearest = next(
+                folder for folder in (self.path, *self.path.absolute().parents) if folder.exists()
+            )
+            if not nearest.is_dir():
+                raise OutputError(f"{nearest} is a file. Give a folder for the output.")
+            if not os.access(nearest, os.W_OK):
+                raise OutputError(f"{nearest} is not writable. Give another output folder.")
+            recorded = self._recorded()
+            present = [
+                name
+                for name in dict.fromkeys(
+                    (self.record, *self.names, *(name for name, _ in recorded))
+                )
+                if os.path.lexists(self.path / name)
+            ]
+            ours = [
+                name
+                for name in present
+                if (self.path / name).is_file()
+                and (name, file_sha256(self.path / name)) in recorded
+            ]
+            foreign = [n for n in present if n not in ours and n in (self.record, *self.names)]
+            if foreign and (not self.overwrite or any((self.path / n).is_dir() for n in foreign)):
+                raise OutputError(
+                    f"{self.path} holds {', '.join(foreign)}, which pneumoct did not write or which "
+                    "has been edited since. Give another folder, or pass --overwrite."
+                )
+            return [name for name in present if name in ours or name in foreign]
+
+    def publish(self, document: dict[str, Any], write: Callable[[Path], None]) -> None:
+        """Have `write` fill an empty folder, then put its files in place with their record."""
+        earlier = self.check()
+        folder = self.path.resolve()
+        with _as_output_error(self.path):
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            whole = _can_swap(folder, earlier)
+            with _staging(folder.parent if whole else folder) as staging:
+                (new := staging / "new").mkdir()
+                write(new)
+                digests = {path.name: file_sha256(path) for path in sorted(new.iterdir())}
+                (new / self.record).write_text(json_text(document | {"files": digests}), "utf-8")
+                for path in new.iterdir():
+                    _flush(path)
+                if whole and _can_swap(folder, earlier):
+                    if folder.exists():
+                        shutil.copymode(folder, new)
+                        folder.rename(staging / "old")
+                    new.rename(folder)
+                    return
+                # The record leaves first and arrives last, so it never vouches for a part.
+                (staging / "old").mkdir()
+                for name in earlier:
+                    (folder / name).rename(staging / "old" / name)
+                for name in (*digests, self.record):
+                    (new / name).rename(folder / name)
+
+    def _recorded(self) -> set[tuple[str, str]]:
+        """Names and digests from the record, and from those of runs that were cut short."""
+        recorded = set()
+        for path in (self.path / self.record, *self.path.glob(f"{_STAGING}*/*/{self.record}")):
+            try:
+                document = json.loads(path.read_bytes())
+                if document["format"].startswith("pneumoct-"):
+                    files = document["files"] | {self.record: file_sha256(path)}
+                    recorded |= {(n, digest) for n, digest in files.items() if n == Path(n).name}
+            except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+                continue
+        return recorded
+
+
+def _can_swap(folder: Path, earlier: list[str]) -> bool:
+    """Whether the folder itself can be exchanged, which no kill can leave half done."""
+    if not folder.exists():
+        return True
+    return (
+        set(os.listdir(folder)) <= set(earlier)
+        and not os.path.ismount(folder)
+        and folder != Path.cwd()
+        and os.access(folder.parent, os.W_OK)
+    )
+
+
+@contextmanager
+def _staging(parent: Path) -> Iterator[Path]:
+    for other in parent.glob(f"{_STAGING}*"):
+        started = other.name.removeprefix(_STAGING).split("-")[0]
+        if started.isdecimal() and time.time() - int(started) > _ABANDONED_SECONDS:
+            shutil.rmtree(other, ignore_errors=True)
+    staging = parent / f"{_STAGING}{int(time.time())}-{uuid.uuid4().hex[:8]}"
+    staging.mkdir()
+    try:
+        yield staging
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _as_output_error(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"{path} cannot be written: {error.strerror or error}.") from error

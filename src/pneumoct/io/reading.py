@@ -1,0 +1,177 @@
+"""Reading a CT or a mask from wherever the user has it."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pneumoct.errors import InputError
+from pneumoct.io import itk, nifti
+from pneumoct.io.hounsfield import read_hounsfield, refuse_other_scales
+from pneumoct.io.stored import StoredVolume
+from pneumoct.notes import Code, Note
+from pneumoct.volume.geometry import Array, Geometry, reorient
+from pneumoct.volume.images import CTVolume, InputGrid, LabelMap
+
+_DIRECTIONS = {"L": (1, 0, 0), "R": (-1, 0, 0), "P": (0, 1, 0), "A": (0, -1, 0)}
+_DIRECTIONS |= {"S": (0, 0, 1), "I": (0, 0, -1)}
+_TILT_NOTED_DEGREES = 0.5
+
+
+def read_ct(
+    source: Any,
+    *,
+    series: str | int | None = None,
+    orientation: str | None = None,
+    hu_offset: float | None = None,
+    window: tuple[float, float] | None = None,
+) -> CTVolume:
+    """Read a DICOM folder, zip or file, a volume file, or a SimpleITK or nibabel image.
+
+    `series` picks a DICOM series by the key that `pneumoct inspect` shows. `orientation`
+    overrules the header with the direction of each file axis, such as "LPS". `hu_offset` is
+    added to every value. `window` is the (level, width) of a scan stored as 0 to 255.
+    """
+    slope, offset, stated = _stated_intensity(hu_offset, window)
+    with opened(source, series) as stored:
+        grid = _input_grid(stored, orientation)
+        hu, unknown, repairs = read_hounsfield(stored, slope=slope, offset=offset)
+    refuse_other_scales(hu, grid.true, stored.name)
+    notes = [*stored.notes, *repairs, *stated]
+    if orientation:
+        message = f"The axes were taken to point {orientation.upper()}, as stated by the user."
+        notes.append(Note(Code.ORIENTATION_STATED, message))
+    if (tilt := math.degrees(math.asin(grid.true.shear))) > _TILT_NOTED_DEGREES:
+        message = f"The slices are tilted by {tilt:.1f} degrees. Volumes allow for the tilt."
+        notes.append(Note(Code.GANTRY_TILT, message))
+    geometry = grid.true.to_canonical()
+    return CTVolume(
+        reorient(hu, grid.true, geometry),
+        geometry,
+        grid,
+        stored.acquisition,
+        tuple(notes),
+        None if unknown is None else reorient(unknown, grid.true, geometry),
+        None if stored.bridged_mm is None else _by_voxel(stored.bridged_mm, grid.true),
+    )
+
+
+def as_ct(source: Any) -> CTVolume:
+    return source if isinstance(source, CTVolume) else read_ct(source)
+
+
+def read_mask(source: Any) -> LabelMap:
+    """Read labels from a volume file, or from a SimpleITK or nibabel image."""
+    if isinstance(source, LabelMap):
+        return source
+    if isinstance(source, str | os.PathLike) and not is_volume_file(_existing(source)):
+        raise InputError(f"{Path(source).name}: a mask must be a NIfTI, NRRD or MetaImage file.")
+    with opened(source) as stored:
+        labels = np.empty(stored.geometry.shape, np.uint8)
+        for index, plane in enumerate(stored.planes()):
+            whole = np.rint(plane) if plane.dtype.kind == "f" else plane
+            # Writers that scale labels to fill an integer type leave them slightly off.
+            fractional = whole is not plane and not (np.abs(plane - whole) < 0.02).all()
+            if fractional or whole.min() < 0 or whole.max() > 65535:
+                raise InputError(
+                    f"{stored.name} is not a label map: it must hold whole numbers from 0 to 65535."
+                )
+            if whole.max() > 255:
+                labels = labels.astype(np.uint16, copy=False)
+            labels[index] = whole
+    return LabelMap(labels, stored.geometry, oriented=stored.unoriented is None)
+
+
+def is_volume_file(path: Path) -> bool:
+    return path.is_file() and path.name.lower().endswith(nifti.SUFFIXES + itk.SUFFIXES)
+
+
+@contextmanager
+def opened(source: Any, series: str | int | None = None) -> Iterator[StoredVolume]:
+    """The headers of a source, whose voxels can be read while the context lasts."""
+    is_path = isinstance(source, str | os.PathLike)
+    if is_path and not is_volume_file(path := _existing(source)):
+        from pneumoct.io.dicom.series import open_series
+
+        with open_series(path, series) as stored:
+            yield stored
+    elif series is not None:
+        raise InputError("--series applies to DICOM input only.")
+    elif is_path:
+        is_nifti = path.name.lower().endswith(nifti.SUFFIXES)
+        yield nifti.open_nifti(path) if is_nifti else itk.open_itk(path)
+    elif hasattr(source, "GetDirection"):
+        yield itk.from_simpleitk(source)
+    elif hasattr(source, "dataobj") and source.affine is not None:
+        yield nifti.from_nibabel(source)
+    else:
+        raise InputError(
+            f"This {type(source).__name__} has no geometry. "
+            "Give a path, or a SimpleITK or nibabel image with its affine."
+        )
+
+
+def _by_voxel(by_slice: Array, geometry: Geometry) -> Array:
+    spread = np.broadcast_to(by_slice[:, None, None], geometry.shape)
+    return reorient(spread, geometry, geometry.to_canonical())
+
+
+def _existing(source: str | os.PathLike[str]) -> Path:
+    if not os.path.exists(source):
+        raise InputError(f"{source} does not exist.")
+    return Path(source)
+
+
+def _input_grid(stored: StoredVolume, orientation: str | None) -> InputGrid:
+    header = stored.geometry
+    if orientation is None:
+        if stored.unoriented:
+            raise InputError(
+                f"{stored.name} cannot be told from its mirror image: {stored.unoriented}. State "
+                "where its three axes point with --orientation, for example --orientation LPS."
+            )
+        return InputGrid(header, header)
+    directions = np.array([_DIRECTIONS.get(letter, (0, 0, 0)) for letter in orientation.upper()])
+    if len(directions) != 3 or not np.abs(directions).sum(axis=0).all():
+        raise InputError(
+            f"The orientation {orientation!r} needs one letter each of L or R, P or A, and S or I."
+        )
+    # Turning the whole grid keeps its tilt, and so its voxel volume.
+    claimed = np.array([_DIRECTIONS[letter] for letter in header.axis_codes])
+    true = Geometry.from_steps(
+        header.shape, header.steps_mm @ claimed.T @ directions, header.origin_mm
+    )
+    if stored.unoriented:
+        return InputGrid(true, true)
+    return InputGrid(header, true, confirmed=orientation.upper() == header.axis_codes)
+
+
+def _stated_intensity(
+    hu_offset: float | None, window: tuple[float, float] | None
+) -> tuple[float, float, list[Note]]:
+    if hu_offset is not None and window is not None:
+        raise InputError("Give --hu-offset or --window, not both.")
+    if window is not None:
+        level, width = window
+        if not (math.isfinite(level) and 0 < width < math.inf):
+            raise InputError(f"The window needs a level and a positive width, not {window}.")
+        message = (
+            f"HU were rebuilt from a window of level {level:g} and width {width:g}. "
+            "Densities outside it are lost."
+        )
+        return width / 255, level - width / 2, [Note(Code.INTENSITY_STATED, message)]
+    if hu_offset:
+        if not math.isfinite(hu_offset):
+            raise InputError(f"The HU offset must be a number, not {hu_offset}.")
+        return (
+            1,
+            hu_offset,
+            [Note(Code.INTENSITY_STATED, f"{hu_offset:g} was added to every value.")],
+        )
+    return 1, 0, []

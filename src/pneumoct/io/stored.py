@@ -1,0 +1,73 @@
+"""What every reader returns: a grid that has been checked, and voxels yet to be read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pneumoct import limits
+from pneumoct.errors import InputError, LimitError
+from pneumoct.notes import Note
+from pneumoct.volume.geometry import Array, Geometry
+from pneumoct.volume.images import Acquisition
+
+# Gantries tilt by 30 degrees at most, which is a cosine of 0.5 between two axes.
+_MAXIMUM_SHEAR = 0.6
+
+
+@dataclass(frozen=True, eq=False)
+class StoredVolume:
+    """A volume in its file's own axis order, slowest axis first.
+
+    `unoriented` says why the header's orientation cannot be used, if it cannot.
+    """
+
+    name: str
+    geometry: Geometry
+    planes: Callable[[], Iterator[Array]]
+    unoriented: str | None = None
+    acquisition: Acquisition = field(default_factory=Acquisition)
+    notes: tuple[Note, ...] = ()
+    bridged_mm: Array | None = None
+
+    def __post_init__(self) -> None:
+        check_size(self.name, self.geometry.shape)
+        _check_geometry(self.name, self.geometry)
+
+
+def check_size(name: str, shape: tuple[int, ...]) -> None:
+    size = " x ".join(map(str, shape[::-1]))
+    if min(shape) < 1:
+        raise InputError(f"{name} claims a size of {size} voxels. Its header is damaged.")
+    if (
+        math.prod(shape) > limits.MAXIMUM_VOXELS
+        or max(shape) > limits.MAXIMUM_SLICES
+        or sorted(shape)[1] > limits.MAXIMUM_PIXELS_PER_SIDE
+    ):
+        raise LimitError(
+            f"{name} claims {size} voxels. The limits are {limits.MAXIMUM_VOXELS:,} voxels, "
+            f"{limits.MAXIMUM_SLICES:,} slices and {limits.MAXIMUM_PIXELS_PER_SIDE:,} pixels a "
+            "side. If the header is right, crop the scan to the chest."
+        )
+
+
+def _check_geometry(name: str, geometry: Geometry) -> None:
+    if not (np.abs(geometry.affine) < 1e9).all():
+        raise InputError(f"{name} has a position or spacing that is no usable number.")
+    smallest, largest = limits.VOXEL_SIZE_RANGE_MM
+    spacing = np.array(geometry.spacing_mm)
+    if (
+        spacing.min() < smallest
+        or spacing.max() > largest
+        or (spacing * geometry.shape).max() > limits.MAXIMUM_EXTENT_MM
+    ):
+        found = " x ".join(f"{mm:.4g}" for mm in spacing[::-1])
+        raise LimitError(
+            f"{name} claims voxels of {found} mm. The limits are {smallest:g} to {largest:g} mm a "
+            f"voxel and {limits.MAXIMUM_EXTENT_MM:g} mm a scan. Check the header's spacing and units."
+        )
+    if geometry.shear > _MAXIMUM_SHEAR or geometry.voxel_ml * 1000 < 0.5 * spacing.prod():
+        raise InputError(f"{name} has axes that are far from square. Its header is damaged.")

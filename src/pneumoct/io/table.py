@@ -1,0 +1,234 @@
+"""Manifests and feature tables, as spreadsheets and people save them."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import os
+import re
+import unicodedata
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from pneumoct import limits
+from pneumoct.errors import InputError, LimitError
+from pneumoct.io.demographics import parse_age_years, parse_sex
+
+_SEPARATORS = ",;\t|"
+_TITLE_ROWS = 50
+_ALIASES = {"patient_id": "patient", "patientid": "patient", "gender": "sex", "age_years": "age"}
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?", "unknown"}
+_ONE_GROUP = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = {
+    mark: re.compile(rf"[+-]?\d{{1,3}}([{group} ']\d{{3}})+([{mark}]\d*)?")
+    for mark, group in (".,", ",.")
+}
+
+Lines = Iterable[tuple[int, list[str]]]
+
+
+def column_key(heading: str) -> str:
+    """The name by which a column is found, whatever its case and spacing."""
+    key = re.sub(r"[\s_-]+", "_", heading.strip().casefold())
+    return _ALIASES.get(key, key)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of text by key. An absent column reads as empty cells."""
+
+    path: Path
+    headings: dict[str, str]
+    cells: dict[str, list[str]]
+    lines: list[int]
+    separator: str | None
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def error(self, row: int, problem: str) -> InputError:
+        return InputError(f"{self.path.name}, line {self.lines[row]}: {problem}")
+
+    def texts(self, column: str, *, required: bool = False) -> list[str]:
+        values = self.cells.get(column, [""] * len(self))
+        if required and "" in values:
+            raise self.error(values.index(""), f"the '{column}' cell is empty.")
+        return values
+
+    def optional_texts(self, column: str) -> list[str]:
+        """As `texts`, with the usual spellings of a missing value made empty."""
+        return ["" if text.casefold() in _MISSING else text for text in self.texts(column)]
+
+    def paths(self, column: str, *, keyword: str | None = None) -> list[Path | None]:
+        """Existing paths, relative to the table. A cell that is empty or `keyword` gives None."""
+        paths: list[Path | None] = []
+        for row, text in enumerate(self.optional_texts(column)):
+            given = text and text.casefold() != keyword
+            paths.append(self.path.parent / text.replace("\\", "/") if given else None)
+            if (path := paths[-1]) and not os.path.exists(path):
+                raise self.error(row, f"{text} does not exist. Paths are relative to the table.")
+        return paths
+
+    def numbers(self, column: str) -> list[float]:
+        """Numbers with either decimal mark; NaN where a value is missing."""
+        texts = [text.replace("\u2212", "-") for text in self.optional_texts(column)]
+        mark = self._decimal_mark(column, texts)
+        numbers = []
+        for row, text in enumerate(texts):
+            plain = re.sub(rf"[^\d{mark}+-]", "", text) if _GROUPED[mark].fullmatch(text) else text
+            try:
+                number = float(plain.replace(mark, ".")) if text else math.nan
+            except ValueError:
+                number = math.inf
+            if math.isinf(number):
+                raise self.error(row, f"'{text}' in column '{self.headings[column]}' is no number.")
+            numbers.append(number)
+        return numbers
+
+    def ages_years(self) -> list[float | None]:
+        return self._parsed("age", parse_age_years, "an age such as 48 or 048Y")
+
+    def sexes(self) -> list[str | None]:
+        return self._parsed("sex", parse_sex, "F, M, female, male or other")
+
+    def _parsed(self, column: str, parse: Any, expected: str) -> list[Any]:
+        texts = self.optional_texts(column)
+        values = [parse(text) for text in texts]
+        for row, text in enumerate(texts):
+            if text and values[row] is None:
+                raise self.error(row, f"'{text}' in column '{column}' is not {expected}.")
+        return values
+
+    def _decimal_mark(self, column: str, texts: list[str]) -> str:
+        """A value such as 1,234 is read as the rest of its column, or else of the table, is."""
+        unclear = [row for row, text in enumerate(texts) if _ONE_GROUP.fullmatch(text)]
+        marks = _clear_marks(texts)
+        if not unclear or len(marks) == 1:
+            return "," if "," in marks else "."
+        has_comma = any("," in texts[row] for row in unclear)
+        if not marks and not has_comma and self.separator != ";":
+            return "."
+        if len(marks := marks or _clear_marks(t for c in self.cells.values() for t in c)) == 1:
+            return marks.pop()
+        raise self.error(
+            unclear[0],
+            f"'{texts[unclear[0]]}' in column '{self.headings[column]}' could have a decimal mark "
+            "or a thousands mark. Save the table as .xlsx, or with commas and decimal points.",
+        )
+
+
+def read_table(path: Path, required: Sequence[str]) -> Table:
+    """Read a CSV, TSV or .xlsx table whose header row has the `required` columns."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Give a table (.csv, .tsv or .xlsx).")
+    _check_bytes(path, path.stat().st_size)
+    seen: list[str] = []
+    try:
+        for separator, lines in _readings(path):
+            filled = ((number, cells) for number, raw in lines if any(cells := _cleaned(raw)))
+            for _, cells in islice(filled, _TITLE_ROWS):
+                if set(required) <= {column_key(cell) for cell in cells}:
+                    return _table(path, cells, filled, separator)
+                seen = max(seen, cells, key=len)
+    except csv.Error as error:
+        raise InputError(f"{path.name} is not a well-formed table: {error}.") from error
+    missing = [name for name in required if name not in map(column_key, seen)]
+    raise InputError(
+        f"{path.name} has no column named {' or '.join(map(repr, missing))}. "
+        f"Its header seems to be: {', '.join(seen)[:200] or 'empty'}."
+    )
+
+
+def _table(path: Path, header: list[str], lines: Lines, separator: str | None) -> Table:
+    rows = list(islice(lines, limits.MAXIMUM_TABLE_ROWS + 1))
+    if len(rows) > limits.MAXIMUM_TABLE_ROWS or len(header) > limits.MAXIMUM_TABLE_COLUMNS:
+        raise LimitError(
+            f"{path.name} is past the limit of {limits.MAXIMUM_TABLE_ROWS:,} rows "
+            f"and {limits.MAXIMUM_TABLE_COLUMNS:,} columns."
+        )
+    _check_bytes(path, len(rows) * len(header))
+    rows = [(number, cells) for number, cells in rows if cells != header]
+    if not rows:
+        raise InputError(f"{path.name} has a header but no rows.")
+    for number, cells in rows:
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{path.name}, line {number}: more cells than columns. "
+                "Put quotes around any value that holds the separator."
+            )
+    headings: dict[str, str] = {}
+    columns = {}
+    for index, heading in enumerate(header):
+        if (key := column_key(heading)) in headings:
+            raise InputError(f"{path.name} has two columns named '{heading}'. Rename one.")
+        if key:
+            headings[key] = heading
+            columns[key] = [cells[index] if index < len(cells) else "" for _, cells in rows]
+    return Table(path, headings, columns, [number for number, _ in rows], separator)
+
+
+def _readings(path: Path) -> Iterator[tuple[str | None, Lines]]:
+    """The file's rows under each separator, or in each sheet."""
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        yield from ((None, sheet) for sheet in _sheets(path))
+        return
+    from charset_normalizer import from_path
+
+    text = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    if text is None or "\0" in str(text):
+        raise InputError(f"{path.name} is not a text table. Save it as CSV UTF-8 or as .xlsx.")
+    for separator in _SEPARATORS:
+        file = io.StringIO(str(text), newline="")
+        reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+        yield separator, ((reader.line_num, cells) for cells in reader)
+
+
+def _sheets(path: Path) -> list[Lines]:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_bytes(path, sum(member.file_size for member in archive.infolist()))
+        with path.open("rb") as file:
+            sheets: list[Lines] = []
+            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                # The stored extent is often wrong, and can claim a million empty rows.
+                sheet.reset_dimensions()
+                rows = enumerate(sheet.iter_rows(), 1)
+                sheets.append([(n, [_shown(cell) for cell in row]) for n, row in rows if row])
+            return sheets
+    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError) as error:
+        raise InputError(f"{path.name} is not a readable .xlsx workbook: {error}") from error
+
+
+def _shown(cell: Any) -> str:
+    """A cell as Excel shows it: the id 007 is often the number 7 in the format 000."""
+    value = cell.value
+    if isinstance(value, int | float) and value == int(value):
+        padded = re.fullmatch("0+", cell.number_format or "")
+        return str(int(value)).zfill(len(padded[0]) if padded else 0)
+    return "" if value is None else str(value)
+
+
+def _cleaned(cells: list[str]) -> list[str]:
+    return [
+        unicodedata.normalize("NFC", re.sub("[\xa0\u202f]", " ", c)).strip(" \t\r\n\u200b\ufeff")
+        for c in cells
+    ]
+
+
+def _clear_marks(texts: Iterable[str]) -> set[str]:
+    """The decimal marks of those numbers that leave no doubt."""
+    decimal = re.compile(r"[+-]?[\d.,' ]*([.,])\d+([eE][+-]?\d+)?")
+    found = (decimal.fullmatch(text) for text in texts if not _ONE_GROUP.fullmatch(text))
+    return {m[1] if m[0].count(m[1]) == 1 else ".,".replace(m[1], "") for m in found if m}
+
+
+def _check_bytes(path: Path, size: int) -> None:
+    if size > limits.MAXIMUM_TABLE_BYTES:
+        raise LimitError(f"{path.name} is past the limit of {limits.MAXIMUM_TABLE_BYTES >> 20} MB.")

@@ -1,0 +1,16 @@
+"""The largest input that is accepted. Each limit is checked before memory is spent on it."""
+
+MAXIMUM_VOXELS = 2**31
+MAXIMUM_SLICES = 20_000
+MAXIMUM_PIXELS_PER_SIDE = 4096
+MAXIMUM_FILES = 100_000
+MAXIMUM_FOLDER_DEPTH = 32
+MAXIMUM_ARCHIVE_BYTES = 16 * 2**30
+# CT images deflate to between a half and a tenth.
+MAXIMUM_ARCHIVE_RATIO = 200
+VOXEL_SIZE_RANGE_MM = (0.05, 20.0)
+MAXIMUM_EXTENT_MM = 3000.0
+
+MAXIMUM_TABLE_BYTES = 256 * 2**20
+MAXIMUM_TABLE_ROWS = 200_000
+MAXIMUM_TABLE_COLUMNS = 10_000

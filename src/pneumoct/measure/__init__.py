@@ -1,0 +1,1 @@
+"""Measurements: pure functions of volumes and masks."""

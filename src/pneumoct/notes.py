@@ -1,0 +1,60 @@
+"""Repairs and doubts that travel with a result. The codes are stable; docs/notes.md lists them."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    SERIES_CHOSEN = "series_chosen"
+    LOCALIZER_DROPPED = "localizer_dropped"
+    DUPLICATES_DROPPED = "duplicates_dropped"
+    SLICES_INTERPOLATED = "slices_interpolated"
+    UNREADABLE_FILES = "unreadable_files"
+    GANTRY_TILT = "gantry_tilt"
+    PADDING_REPLACED = "padding_replaced"
+    LOSSY_COMPRESSION = "lossy_compression"
+    ORIENTATION_STATED = "orientation_stated"
+    INTENSITY_STATED = "intensity_stated"
+    CONTRAST = "contrast"
+    THICK_SLICES = "thick_slices"
+    EXPIRATION = "expiration"
+    CHILD = "child"
+    USER_MASK = "user_mask"
+    LESIONS_OUTSIDE_LUNGS = "lesions_outside_lungs"
+    LOBES_ESTIMATED = "lobes_estimated"
+    LOBES_COMPLETED = "lobes_completed"
+    LOBE_MISSING = "lobe_missing"
+    ONE_LUNG = "one_lung"
+    LUNGS_CLIPPED = "lungs_clipped"
+    LUNGS_INCOMPLETE = "lungs_incomplete"
+    LUNG_VOLUME_UNUSUAL = "lung_volume_unusual"
+    LUNGS_ASYMMETRIC = "lungs_asymmetric"
+    LOBE_SHARE_UNUSUAL = "lobe_share_unusual"
+    SEGMENTATION_IMPLAUSIBLE = "segmentation_implausible"
+    HEART_ON_RIGHT = "heart_on_right"
+    ORIENTATION_DOUBTFUL = "orientation_doubtful"
+    LOW_AERATION_PEAK = "low_aeration_peak"
+    SIMULATED = "simulated"
+
+
+# These record what was done. Every other code is a reason to look at the images.
+_ROUTINE = {
+    Code.SERIES_CHOSEN,
+    Code.LOCALIZER_DROPPED,
+    Code.DUPLICATES_DROPPED,
+    Code.GANTRY_TILT,
+    Code.PADDING_REPLACED,
+    Code.ORIENTATION_STATED,
+    Code.USER_MASK,
+    Code.LOBES_ESTIMATED,
+}
+
+
+@dataclass(frozen=True)
+class Note:
+    code: Code
+    message: str
+
+    @property
+    def level(self) -> str:
+        return "info" if self.code in _ROUTINE else "warning"

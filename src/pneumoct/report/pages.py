@@ -1,0 +1,38 @@
+"""Rendering the HTML templates. Everything that is put into them is escaped."""
+
+import base64
+from typing import Any
+
+import cv2
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from pneumoct.analysis import NOTICE
+from pneumoct.version import __version__
+from pneumoct.volume.geometry import Array
+
+_JPEG_QUALITY = 82
+
+
+def number(value: float | None, digits: int = 1) -> str:
+    return "\u2013" if value is None else f"{value:,.{digits}f}".replace("-", "\u2212")
+
+
+def render(template: str, **values: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = number
+    return environment.get_template(template).render(notice=NOTICE, version=__version__, **values)
+
+
+def data_url(picture: Array, *, lossless: bool = False) -> str:
+    """A grey or RGB picture, ready to be embedded."""
+    kind, options = ("png", []) if lossless else ("jpeg", [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
+    _, encoded = cv2.imencode(
+        f".{kind}", picture[..., ::-1] if picture.ndim == 3 else picture, options
+    )
+    return f"data:image/{kind};base64,{base64.b64encode(encoded.tobytes()).decode()}"

@@ -1,0 +1,1 @@
+"""Lungs, lesions and lobes at inference time."""

@@ -1,0 +1,22 @@
+"""Lungs and lesions from the slice network."""
+
+import cv2
+import numpy as np
+
+from pneumoct.segment.slices import CERTAIN_LOGIT, Predictor, main_pieces, predict_logits
+from pneumoct.segment.working_grid import WorkingGrid
+from pneumoct.volume.geometry import Array
+
+
+def find_lungs_and_lesions(
+    network: Predictor, grid: WorkingGrid, working_hu: Array
+) -> tuple[Array, Array]:
+    """Two binary masks on the scan's grid; the lesions lie inside the lungs."""
+    lung, lesion = predict_logits(network, working_hu)
+    found = lung > 0
+    stray = found & ~main_pieces(found)
+    for index in np.flatnonzero(stray.any(axis=(1, 2))):
+        # With a rim, or interpolation from the next slice could bring part of it back.
+        rim = cv2.dilate(stray[index].view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
+        lung[index][stray[index] | (rim & ~found[index])] = -CERTAIN_LOGIT
+    return grid.to_source_mask(lung), grid.to_source_mask(np.minimum(lesion, lung))

@@ -1,0 +1,137 @@
+"""The three masks of a scan, from the networks and from whatever masks the user brings."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pneumoct.checks.scan import require_lungs
+from pneumoct.errors import InputError, NoLungsError
+from pneumoct.measure.severity import classify_lesions
+from pneumoct.notes import Code, Note
+from pneumoct.segment import user_masks
+from pneumoct.segment.lobes import find_lobes
+from pneumoct.segment.lungs import find_lungs_and_lesions
+from pneumoct.segment.models import shipped_model, shipped_network
+from pneumoct.segment.sides import label_sides
+from pneumoct.segment.working_grid import WorkingGrid
+from pneumoct.volume.anatomy import SIDE_OF_LOBE
+from pneumoct.volume.geometry import Array
+from pneumoct.volume.images import CTVolume, LabelMap
+
+# With more than this outside the lungs, a mask belongs to some other scan or structure.
+_MAXIMUM_STRAY_SHARE = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation:
+    """Masks voxel for voxel with the CT's `hu`, and the digest of each network that was used."""
+
+    lungs: Array
+    lobes: Array
+    lesions: Array
+    models: dict[str, str]
+    notes: list[Note]
+
+
+def segment(
+    ct: CTVolume,
+    *,
+    lungs: LabelMap | None = None,
+    lobes: LabelMap | None = None,
+    lesions: LabelMap | None = None,
+) -> Segmentation:
+    steps = _Steps(ct)
+    given_lobes = lobes and user_masks.as_lobes(steps.given(lobes, "lobe"), "The lobe mask")
+    given_lungs = lungs and user_masks.as_lungs(steps.given(lungs, "lung"), "The lung mask")
+    given_lesions = lesions and user_masks.as_lesions(
+        steps.given(lesions, "lesion"), "The lesion mask"
+    )
+    if given_lungs is None and given_lobes is not None:
+        given_lungs = user_masks.relabelled(given_lobes, SIDE_OF_LOBE), True
+    if given_lungs is None:
+        lung_labels = steps.model_lungs(given_lesions and given_lesions[0])
+    else:
+        lung_labels = steps.user_lungs(*given_lungs)
+    lesion_labels = steps.lesions(lung_labels, given_lesions)
+    return Segmentation(
+        lung_labels, steps.lobes(lung_labels, given_lobes), lesion_labels, steps.models, steps.notes
+    )
+
+
+class _Steps:
+    """Runs each network only if something needs it, and records what was done."""
+
+    def __init__(self, ct: CTVolume) -> None:
+        self.ct = ct
+        self.models: dict[str, str] = {}
+        self.notes: list[Note] = []
+
+    @cached_property
+    def _working(self) -> tuple[WorkingGrid, Array]:
+        grid = WorkingGrid.around_body(self.ct.hu, self.ct.geometry)
+        return grid, grid.from_source(self.ct.hu)
+
+    @cached_property
+    def _predicted(self) -> tuple[Array, Array]:
+        self.models["segmentation"] = shipped_model("segmentation").sha256
+        return find_lungs_and_lesions(shipped_network("segmentation"), *self._working)
+
+    def given(self, mask: LabelMap, kind: str) -> Array:
+        self.notes.append(Note(Code.USER_MASK, f"The {kind} mask was supplied by the user."))
+        return self.ct.aligned(mask, f"The {kind} mask")
+
+    def model_lungs(self, given_lesions: Array | None) -> Array:
+        found = self._predicted[0]
+        require_lungs(self.ct, found)
+        if given_lesions is not None:
+            # What a reader marked as lesion is lung, also where the network missed it.
+            self._stray_share(given_lesions, found)
+            np.logical_or(found, given_lesions, out=found)
+        return label_sides(found, *self._working)
+
+    def user_lungs(self, labels: Array, sided: bool) -> Array:
+        if not labels.any():
+            raise NoLungsError("No lungs found: the lung mask is empty.")
+        return labels if sided else label_sides(labels, *self._working)
+
+    def lesions(self, lungs: Array, given: tuple[Array, bool] | None) -> Array:
+        labels, classified = given or (self._predicted[1], False)
+        if given and (share := self._stray_share(labels, lungs)):
+            message = (
+                f"{share:.1%} of the lesion mask lies outside the lung mask and is not counted."
+            )
+            self.notes.append(Note(Code.LESIONS_OUTSIDE_LUNGS, message))
+        for plane, lung in zip(labels, lungs, strict=True):
+            plane *= lung > 0
+        return (
+            labels
+            if classified
+            else classify_lesions(self.ct.hu, labels, self.ct.geometry.spacing_mm)
+        )
+
+    def lobes(self, lungs: Array, given: Array | None) -> Array:
+        spacing_mm = self.ct.geometry.spacing_mm
+        if given is None:
+            self.models["lobes"] = shipped_model("lobes").sha256
+            message = (
+                "Lobes are estimated from the shape of the lungs, not from seen fissures. An opacity "
+                "near a fissure may be counted in the next lobe; the right middle lobe is least certain."
+            )
+            self.notes.append(Note(Code.LOBES_ESTIMATED, message))
+            return find_lobes(shipped_network("lobes"), lungs, spacing_mm)
+        if filled := user_masks.complete_lobes(given, lungs, spacing_mm):
+            message = f"{filled / np.count_nonzero(lungs):.1%} of the lungs had no lobe and was given the nearest."
+            self.notes.append(Note(Code.LOBES_COMPLETED, message))
+        return given
+
+    @staticmethod
+    def _stray_share(lesions: Array, lungs: Array) -> float:
+        stray = sum(
+            np.count_nonzero(plane[lung == 0]) for plane, lung in zip(lesions, lungs, strict=True)
+        )
+        if (share := stray / max(int(np.count_nonzero(lesions)), 1)) > _MAXIMUM_STRAY_SHARE:
+            raise InputError(
+                f"{share:.0%} of the lesion mask lies outside the lungs. Is it this scan's?"
+            )
+        return float(share)

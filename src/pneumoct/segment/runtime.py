@@ -1,0 +1,41 @@
+"""Running an ONNX network."""
+
+import os
+from types import ModuleType
+
+import numpy as np
+
+from pneumoct.errors import ModelError
+from pneumoct.threads import thread_count
+from pneumoct.volume.geometry import Array
+
+# Named one by one: the runtime also lists a provider that sends work to a cloud service.
+_PROVIDERS = ("CUDAExecutionProvider", "DmlExecutionProvider", "CPUExecutionProvider")
+
+
+def _runtime() -> ModuleType:
+    # The official builds upload usage events unless this is set before they load.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+class Network:
+    """A network with one input and one output, on a GPU if the runtime has one."""
+
+    def __init__(self, onnx: bytes) -> None:
+        runtime = _runtime()
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = thread_count()
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        available = [name for name in _PROVIDERS if name in runtime.get_available_providers()]
+        try:
+            self._session = runtime.InferenceSession(onnx, options, providers=available)
+        except Exception as error:  # the runtime's errors share no narrower base
+            raise ModelError(f"The network cannot be loaded: {error}") from error
+        self._input = self._session.get_inputs()[0].name
+
+    def __call__(self, batch: Array) -> Array:
+        return self._session.run(None, {self._input: np.ascontiguousarray(batch, np.float32)})[0]

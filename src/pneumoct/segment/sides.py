@@ -1,0 +1,96 @@
+"""Separating the left lung from the right, also where they touch."""
+
+import numpy as np
+from scipy import ndimage
+
+from pneumoct.segment.working_grid import WorkingGrid
+from pneumoct.volume.anatomy import Side
+from pneumoct.volume.geometry import Array
+from pneumoct.volume.resample import source_positions
+
+# Costs for each pixel of the seam, where crossing aerated lung costs up to 1.3.
+_COST_PER_MM_OFF_MIDLINE = 0.0015
+_COST_OF_SIDESTEP = 0.02
+_SIDESTEPS = np.array([0, -1, 1, -2, 2])
+# A piece whose cut face is this large for its size (area over volume to the power 2/3) was
+# sliced off the other lung. Two touching lungs stay under 0.3; half a ball has 1.9.
+_SLICED_OFF_CONTACT = 0.7
+
+
+def label_sides(lungs: Array, grid: WorkingGrid, working_hu: Array) -> Array:
+    """A binary mask on the scan's grid, numbered by side."""
+    left = _left_half(grid.from_source(lungs) > 0.5, working_hu, grid.spacing_mm)
+    slices, rows, columns = (
+        np.pad(
+            np.rint(source_positions(size, box.stop - box.start)).astype(int),
+            (box.start, whole - box.stop),
+            "edge",
+        )
+        for size, box, whole in zip(grid.shape, grid.box, lungs.shape, strict=True)
+    )
+    halves = np.where(left, np.uint8(Side.LEFT), np.uint8(Side.RIGHT))
+    labels = np.zeros(lungs.shape, np.uint8)
+    for index in np.flatnonzero(lungs.any(axis=(1, 2))):
+        np.multiply(halves[slices[index]][rows][:, columns], lungs[index], out=labels[index])
+    return labels
+
+
+def _left_half(lungs: Array, hu: Array, spacing_mm: tuple[float, ...]) -> Array:
+    columns = np.arange(lungs.shape[2])
+    with_lung = lungs.any(axis=(1, 2))
+    body = ((hu[with_lung] > -500) | lungs[with_lung]).sum(axis=(0, 1))
+    midline = np.average(columns, weights=body + 1e-9)
+    # Where the lungs touch, the junction line between them is a little denser than either.
+    cost = lungs * (0.3 + np.clip(-hu / 1000, 0, 1) ** 2)
+    cost += _COST_PER_MM_OFF_MIDLINE * spacing_mm[2] * np.abs(columns - midline).astype(np.float32)
+    left = columns > _cheapest_seams(cost)[:, :, None]
+    for is_left in sorted((False, True), key=lambda side: (lungs & (left == side)).sum()):
+        _return_sliced_pieces(lungs, left, is_left, spacing_mm)
+    return left
+
+
+def _cheapest_seams(cost: Array) -> Array:
+    """For each slice and row, the column of the cheapest path from front to back."""
+    slices, rows, columns = cost.shape
+    reach = _SIDESTEPS.max()
+    total = cost[:, 0]
+    moves = np.zeros(cost.shape, np.int8)
+    for row in range(1, rows):
+        padded = np.pad(total, ((0, 0), (reach, reach)), constant_values=np.inf)
+        options = np.stack(
+            [
+                padded[:, reach + s : reach + s + columns] + _COST_OF_SIDESTEP * abs(s)
+                for s in _SIDESTEPS
+            ]
+        )
+        moves[:, row] = _SIDESTEPS[options.argmin(axis=0)]
+        total = options.min(axis=0) + cost[:, row]
+    seams = np.empty((slices, rows), int)
+    seams[:, -1] = total.argmin(axis=1)
+    for row in range(rows - 1, 0, -1):
+        seams[:, row - 1] = seams[:, row] + moves[np.arange(slices), row, seams[:, row]]
+    return seams
+
+
+def _return_sliced_pieces(
+    lungs: Array, left: Array, is_left: bool, spacing_mm: tuple[float, ...]
+) -> None:
+    """A lung can bulge far over the midline, above all when the other has been removed."""
+    own, other = lungs & (left == is_left), lungs & (left != is_left)
+    pieces, count = ndimage.label(own)
+    voxel_mm3 = np.prod(spacing_mm)
+    contact_mm2 = np.zeros(count + 1)
+    for axis in range(3):
+        lower, upper = (
+            tuple(s if a == axis else slice(None) for a in range(3))
+            for s in (slice(None, -1), slice(1, None))
+        )
+        for here, there in ((lower, upper), (upper, lower)):
+            touching = pieces[here][own[here] & other[there]]
+            contact_mm2 += np.bincount(touching, minlength=count + 1) * voxel_mm3 / spacing_mm[axis]
+    sizes = np.bincount(pieces[own], minlength=count + 1)
+    sliced = contact_mm2 > _SLICED_OFF_CONTACT * (sizes * voxel_mm3) ** (2 / 3)
+    sliced &= sizes < 0.5 * other.sum()
+    if sliced.any():
+        margin = ndimage.maximum_filter(sliced[pieces], size=(3, 5, 5)) & ~own
+        left[sliced[pieces] | margin] = not is_left

@@ -1,0 +1,1 @@
+"""Networks, augmentation and the training loop: the only package that imports PyTorch."""

@@ -1,0 +1,1 @@
+"""Geometry, CT volumes, label maps and resampling, in one internal orientation."""

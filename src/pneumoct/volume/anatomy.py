@@ -1,0 +1,38 @@
+"""The label numbers of lungs, lobes and lesions. They are lungmask's."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Side(IntEnum):
+    RIGHT = 1
+    LEFT = 2
+
+
+class Lobe(IntEnum):
+    LEFT_UPPER = 1
+    LEFT_LOWER = 2
+    RIGHT_UPPER = 3
+    RIGHT_MIDDLE = 4
+    RIGHT_LOWER = 5
+
+    @property
+    def key(self) -> str:
+        return self.name.lower()
+
+    @property
+    def title_text(self) -> str:
+        return self.name.replace("_", " ").capitalize()
+
+    @property
+    def side(self) -> Side:
+        return Side[self.name.split("_")[0]]
+
+
+class Lesion(IntEnum):
+    GROUND_GLASS = 1
+    CONSOLIDATION = 2
+
+
+SIDE_OF_LOBE = np.array([0, *(lobe.side for lobe in Lobe)], np.uint8)

@@ -1,0 +1,136 @@
+"""Where voxels lie in the patient."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import permutations, product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pneumoct.errors import InputError
+
+Array = NDArray[Any]
+Box = tuple[slice, ...]
+
+# Two grids are the same if their corners agree to this share of a voxel. Headers are stored
+# in single precision or as short decimals, so equality would be too strict.
+SAME_GRID_VOXELS = 0.1
+
+_LETTERS = (("R", "L"), ("A", "P"), ("I", "S"))
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """A voxel grid. `affine` maps an array index to DICOM patient (LPS) millimetres.
+
+    In the canonical orientation the three array axes run to the head, the back and the
+    patient's left, so `array[k]` is an axial slice as radiologists view it.
+    """
+
+    shape: tuple[int, ...]
+    affine: Array
+
+    @classmethod
+    def from_spacing(cls, shape: tuple[int, ...], spacing_mm: tuple[float, ...]) -> Geometry:
+        """A canonical grid whose first voxel is at the origin."""
+        return cls.from_steps(shape, np.diag(spacing_mm)[:, ::-1], np.zeros(3))
+
+    @classmethod
+    def from_steps(cls, shape: tuple[int, ...], steps_mm: Array, origin_mm: Array) -> Geometry:
+        """A grid from one patient-space step for each array axis."""
+        affine = np.eye(4)
+        affine[:3, :3] = np.asarray(steps_mm, float).T
+        affine[:3, 3] = origin_mm
+        return cls(tuple(int(size) for size in shape), affine)
+
+    @property
+    def steps_mm(self) -> Array:
+        return self.affine[:3, :3].T
+
+    @property
+    def origin_mm(self) -> Array:
+        return self.affine[:3, 3]
+
+    @property
+    def spacing_mm(self) -> tuple[float, ...]:
+        # Rounded so that choices made from the spacing do not hang on a header's last digit.
+        return tuple(round(float(step), 5) for step in np.linalg.norm(self.steps_mm, axis=1))
+
+    @property
+    def voxel_ml(self) -> float:
+        """From the determinant, which stays right when gantry tilt shears the grid."""
+        return abs(float(np.linalg.det(self.steps_mm))) / 1000
+
+    @property
+    def directions(self) -> Array:
+        return self.steps_mm / np.linalg.norm(self.steps_mm, axis=1, keepdims=True)
+
+    @property
+    def shear(self) -> float:
+        """The largest cosine between two axes: 0 for a rectangular grid."""
+        return float(np.abs(self.directions @ self.directions.T - np.eye(3)).max())
+
+    @property
+    def axis_codes(self) -> str:
+        """Where each file axis points, fastest axis first, as nibabel spells it."""
+        pairs = enumerate(self._patient_axes())
+        return "".join(_LETTERS[p][int(self.steps_mm[a, p] > 0)] for a, p in pairs)[::-1]
+
+    def to_patient(self, index: Array) -> Array:
+        return np.asarray(index) @ self.steps_mm + self.origin_mm
+
+    def to_canonical(self) -> Geometry:
+        """The same voxels, with axes swapped and flipped to the canonical orientation."""
+        patient_axes = self._patient_axes()
+        order = [patient_axes.index(axis) for axis in (2, 1, 0)]
+        backwards = np.array([self.steps_mm[a, p] < 0 for a, p in enumerate(patient_axes)])
+        origin = self.to_patient(backwards * (np.array(self.shape) - 1))
+        steps = self.steps_mm * np.where(backwards, -1, 1)[:, None]
+        return Geometry.from_steps(tuple(self.shape[a] for a in order), steps[order], origin)
+
+    def cropped(self, box: Box) -> Geometry:
+        shape = tuple(side.stop - side.start for side in box)
+        origin = self.to_patient(np.array([side.start for side in box]))
+        return Geometry.from_steps(shape, self.steps_mm, origin)
+
+    def matches(self, other: Geometry) -> bool:
+        """Whether both grids put the same index at the same place."""
+        if self.shape != other.shape:
+            return False
+        corners = np.array(list(product(*((-0.5, size - 0.5) for size in self.shape))))
+        apart_mm = self.to_patient(corners) - other.to_patient(corners)
+        return bool(np.abs(apart_mm @ np.linalg.inv(self.steps_mm)).max() <= SAME_GRID_VOXELS)
+
+    def __str__(self) -> str:
+        size = " x ".join(str(n) for n in self.shape[::-1])
+        spacing = " x ".join(f"{mm:.4g}" for mm in self.spacing_mm[::-1])
+        origin = ", ".join(f"{mm:.2f}" for mm in self.origin_mm)
+        return f"{size} voxels of {spacing} mm, axes {self.axis_codes}, origin LPS ({origin})"
+
+    def _patient_axes(self) -> tuple[int, ...]:
+        alignment = np.abs(self.directions)
+        return max(permutations(range(3)), key=lambda axes: alignment[range(3), axes].sum())
+
+
+def reorient(array: Array, source: Geometry, target: Geometry) -> Array:
+    """A view of `array` on `target`, which must be `source` with axes swapped or flipped."""
+    if not source.to_canonical().matches(target.to_canonical()):
+        raise InputError(f"The grids differ: one is {source}, the other {target}.")
+    mapping = np.rint(target.steps_mm @ np.linalg.inv(source.steps_mm))
+    order = np.abs(mapping).argmax(axis=1)
+    flips = tuple(axis for axis in range(3) if mapping[axis, order[axis]] < 0)
+    return np.flip(array.transpose(order), flips)
+
+
+def bounding_box(mask: Array, *, margin: int | tuple[int, ...] = 0) -> Box:
+    """The smallest box around the non-zero voxels of a mask that has some."""
+    plane = mask.any(axis=0)
+    profiles = (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))
+    box = []
+    for profile, extra in zip(profiles, np.broadcast_to(margin, 3), strict=True):
+        filled = np.flatnonzero(profile)
+        start, stop = filled[0] - extra, filled[-1] + 1 + extra
+        box.append(slice(int(max(start, 0)), int(min(stop, len(profile)))))
+    return tuple(box)
