@@ -11,12 +11,15 @@ from pneumoct.checks import segmentation as plausibility
 from pneumoct.checks.acquisition import acquisition_notes, is_child
 from pneumoct.checks.scan import check_orientation, require_air_and_tissue, require_real_voxels
 from pneumoct.checks.signs import Signs
+from pneumoct.errors import InputError
 from pneumoct.io.reading import as_ct, read_mask
 from pneumoct.measure import severity
 from pneumoct.measure.aeration import BOTH_LUNGS, Aeration, measure_aeration
 from pneumoct.measure.gaussian import FIT_FROM_HU
 from pneumoct.measure.severity import LobeOpacity, Opacity, Severity
 from pneumoct.notes import Code, Note
+from pneumoct.radiomics.row import Features, feature_row
+from pneumoct.radiomics.settings import Settings
 from pneumoct.segment.pipeline import Segmentation, segment
 from pneumoct.version import __version__
 from pneumoct.volume.images import CTVolume, LabelMap
@@ -37,12 +40,19 @@ class Analysis:
     lobes: dict[str, LobeOpacity]
     aeration: Aeration
     notes: tuple[Note, ...]
+    radiomics: Features | None = None
 
     @property
     def masks(self) -> dict[str, LabelMap]:
         """The lungs, lobes and lesions on the input's own grid."""
         names = ("lungs", "lobes", "lesions")
         return {name: self.ct.to_input_grid(getattr(self.segmentation, name)) for name in names}
+
+    def whole_lung_features(self) -> Features:
+        """The radiomics, for uses that cannot carry the doubt of a withheld score."""
+        if self.radiomics is None or self.severity.withheld:
+            raise InputError(self.severity.withheld or "The scan was analysed without radiomics.")
+        return self.radiomics
 
     def to_dict(self) -> dict[str, Any]:
         """The content of result.json."""
@@ -77,6 +87,7 @@ class Analysis:
                 "consolidation_from_hu": severity.CONSOLIDATION_FROM_HU,
                 "smoothing_mm": severity.SMOOTHING_MM,
                 "lobes": "estimated_from_shape" if "lobes" in self.segmentation.models else "user",
+                "radiomics": self.radiomics.settings if self.radiomics else None,
             },
             "series_number": facts.series_number,
             "series_description": facts.description,
@@ -90,11 +101,19 @@ class Analysis:
         }
 
 
-def analyze(ct: Any, *, lungs: Any = None, lobes: Any = None, lesions: Any = None) -> Analysis:
+def analyze(
+    ct: Any,
+    *,
+    lungs: Any = None,
+    lobes: Any = None,
+    lesions: Any = None,
+    radiomics: Settings | bool = False,
+) -> Analysis:
     """Segment and measure a chest CT.
 
     `ct` is a `CTVolume` or anything that `read_ct` takes. Each mask, if given, replaces the
     network's, and is a `LabelMap`, a path, or a SimpleITK or nibabel image on the scan's grid.
+    `radiomics` is True for the paper's features of both lungs, or the settings to use.
     """
     ct = as_ct(ct)
     given = {"lungs": lungs, "lobes": lobes, "lesions": lesions}
@@ -121,9 +140,13 @@ def analyze(ct: Any, *, lungs: Any = None, lobes: Any = None, lesions: Any = Non
     doubts += plausibility.shape_notes(by_lobe, child=child)
     doubts += acquisition_notes(ct, signs, clear_lung_hu) + _aeration_notes(aeration)
     notes = sorted((*doubts, *ct.notes, *found.notes), key=lambda note: note.level == "info")
-    return Analysis(
-        ct, found, severity.total_severity(by_lobe, withheld), both, by_lobe, aeration, tuple(notes)
-    )
+    features = None
+    if radiomics:
+        settings = radiomics if isinstance(radiomics, Settings) else Settings()
+        features = feature_row(ct, found.lungs > 0, settings, aeration, notes)
+        notes = features.notes
+    total = severity.total_severity(by_lobe, withheld)
+    return Analysis(ct, found, total, both, by_lobe, aeration, tuple(notes), features)
 
 
 def _clear_lung_hu(ct: CTVolume, found: Segmentation) -> float:

@@ -34,6 +34,7 @@ class Code(StrEnum):
     HEART_ON_RIGHT = "heart_on_right"
     ORIENTATION_DOUBTFUL = "orientation_doubtful"
     LOW_AERATION_PEAK = "low_aeration_peak"
+    VOXELS_OUT_OF_RANGE = "voxels_out_of_range"
     SIMULATED = "simulated"
 
 

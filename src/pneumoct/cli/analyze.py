@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from pneumoct.cli import options
+from pneumoct.cli import features, options
 from pneumoct.cli.terminal import figure, say, show_notes, show_table, tell
 
 if TYPE_CHECKING:
@@ -30,6 +30,20 @@ def analyze(
         Path | None,
         Option(help="Binary, or 1 ground glass and 2 consolidation.", rich_help_panel=_MASKS),
     ] = None,
+    radiomics: Annotated[
+        bool,
+        Option(
+            "--radiomics",
+            help="Also write features.csv for both lungs.",
+            rich_help_panel="Radiomics",
+        ),
+    ] = False,
+    resample: features.Resample = True,
+    voxel_size: features.VoxelSize = features.VOXEL_MM,
+    range_hu: features.Range = features.RANGE_HU,
+    no_range: features.NoRange = False,
+    families: features.Families = features.FAMILIES,
+    bin_widths: features.BinWidths = None,
     series: options.Series = None,
     orientation: options.Orientation = None,
     hu_offset: options.HuOffset = None,
@@ -41,11 +55,16 @@ def analyze(
     from pneumoct.io.reading import read_ct
     from pneumoct.report.result_folder import result_folder, write_result
 
-    result_folder(output, overwrite=overwrite).check()
+    settings = features.to_settings(
+        resample, voxel_size, None if no_range else range_hu, families, bin_widths
+    )
+    result_folder(output, overwrite=overwrite, radiomics=radiomics).check()
     tell("Reading the scan")
     ct = read_ct(scan, series=series, orientation=orientation, hu_offset=hu_offset, window=window)
     tell("Segmenting and measuring")
-    result = analysis.analyze(ct, lungs=lungs, lobes=lobes, lesions=lesions)
+    result = analysis.analyze(
+        ct, lungs=lungs, lobes=lobes, lesions=lesions, radiomics=radiomics and settings
+    )
     write_result(result, output, overwrite=overwrite)
     show_analysis(result, output)
 

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from pneumoct.cli import analyze, demo, evaluate, inspect, train
+from pneumoct.cli import analyze, demo, evaluate, features, inspect, train
 from pneumoct.cli.terminal import say, tell
 from pneumoct.errors import PneumoctError
 from pneumoct.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo.demo, inspect.inspect, analyze.analyze, evaluate.evaluate):
+for command in (demo.demo, inspect.inspect, analyze.analyze, features.features, evaluate.evaluate):
     app.command()(command)
 app.add_typer(train.app, name="train")
 

@@ -1,7 +1,10 @@
 """NRRD and MetaImage files, and SimpleITK images."""
 
+import os
 import re
+import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,10 @@ _SPACING_FIELD = re.compile(rb"^(space directions:|spacings:|Element(Spacing|Siz
 _ORIENTATION_FIELD = re.compile(
     rb"^(space: *(left|right|[LR][AP]S)|(TransformMatrix|Orientation|Rotation) *=)", re.M | re.I
 )
+
+
+_COMPRESSED_FIELD = re.compile(rb"^(encoding: *gz|CompressedData *= *true)", re.M | re.I)
+_DATA_FILE_FIELD = re.compile(rb"^(?:data ?file:|ElementDataFile *=) *(.*?)\r?\n", re.M)
 
 
 def open_itk(path: Path) -> StoredVolume:
@@ -40,12 +47,39 @@ def open_itk(path: Path) -> StoredVolume:
         header = file.read(_HEADER_BYTES)
     if not _SPACING_FIELD.search(header):
         raise InputError(f"{path.name} gives no voxel size. Convert the scan again.")
+
+    def planes() -> Iterator[Array]:
+        image = guarded(reader.Execute)
+        if _COMPRESSED_FIELD.search(header):
+            _verify_checksum(path, header, SimpleITK.GetArrayViewFromImage(image).nbytes)
+        return _planes(image)
+
     return StoredVolume(
         path.name,
         _geometry(reader, reader.GetNumberOfComponents(), path.name),
-        lambda: _planes(guarded(reader.Execute)),
+        planes,
         None if _ORIENTATION_FIELD.search(header) else "its header gives no orientation",
     )
+
+
+def _verify_checksum(path: Path, header: bytes, expected_bytes: int) -> None:
+    """ITK hands back whatever a damaged stream inflates to."""
+    named = _DATA_FILE_FIELD.search(header)
+    if named and named[1].upper() != b"LOCAL":
+        data, start = path.parent / os.fsdecode(named[1]), 0
+    else:
+        end_of_header = named or re.search(rb"\n\r?\n", header)
+        data, start = path, end_of_header.end() if end_of_header else 0
+    if not data.is_file():
+        # The voxels are spread over a list of files.
+        return
+    stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    with data.open("rb") as file, suppress(zlib.error):
+        file.seek(start)
+        while expected_bytes >= 0 and not stream.eof and (chunk := file.read(_HEADER_BYTES)):
+            expected_bytes -= len(stream.decompress(chunk))
+    if expected_bytes or not stream.eof:
+        raise InputError(f"{data.name} is truncated or damaged (wrong length or checksum).")
 
 
 def from_simpleitk(image: Any) -> StoredVolume:

@@ -114,4 +114,5 @@ def _streamed(image: Any) -> Iterator[Array]:
             unscaled = (proxy.slope, proxy.inter) == (1, 0)
             yield plane if unscaled else plane * np.float64(proxy.slope) + np.float64(proxy.inter)
         # gzip verifies its checksum only on reaching the end.
-        file.read(1)
+        if len(file.read(columns * rows)) >= min(columns, rows):
+            raise ValueError("it holds more voxels than its header states")

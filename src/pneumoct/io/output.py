@@ -112,6 +112,24 @@ class OutputFolder:
         return recorded
 
 
+def check_file(path: Path, *, overwrite: bool) -> None:
+    if path.is_dir():
+        raise OutputError(f"{path} is a folder. Give a file name.")
+    if os.path.lexists(path) and not overwrite:
+        raise OutputError(f"{path} exists. Give another name, or pass --overwrite.")
+
+
+def publish_file(path: Path, text: str, *, overwrite: bool) -> None:
+    """Write one file, whole or not at all."""
+    check_file(path, overwrite=overwrite)
+    with _as_output_error(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _staging(path.parent) as staging:
+            (staged := staging / path.name).write_text(text, "utf-8")
+            _flush(staged)
+            staged.replace(path)
+
+
 def _can_swap(folder: Path, earlier: list[str]) -> bool:
     """Whether the folder itself can be exchanged, which no kill can leave half done."""
     if not folder.exists():

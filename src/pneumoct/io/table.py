@@ -177,13 +177,13 @@ def _readings(path: Path) -> Iterator[tuple[str | None, Lines]]:
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         yield from ((None, sheet) for sheet in _sheets(path))
         return
-    from charset_normalizer import from_path
+    from bs4.dammit import UnicodeDammit
 
-    text = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if text is None or "\0" in str(text):
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise InputError(f"{path.name} is not a text table. Save it as CSV UTF-8 or as .xlsx.")
     for separator in _SEPARATORS:
-        file = io.StringIO(str(text), newline="")
+        file = io.StringIO(text, newline="")
         reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
         yield separator, ((reader.line_num, cells) for cells in reader)
 

@@ -34,6 +34,11 @@ METRICS = (
     *_STATISTICS,
     *(f"ill_{name}" for name in _STATISTICS),
 )
+_HALVES = (("upper", "lower"), ("front", "dorsal"))
+FEATURE_NAMES = (
+    *(f"aeration_{region}_{metric}" for region in REGIONS for metric in METRICS),
+    *(f"aeration_{top}_{bottom}_ratio" for top, bottom in _HALVES),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +101,7 @@ class Aeration:
             f"{top}_{bottom}_ratio": aerated_ml(top) / below
             if (below := aerated_ml(bottom))
             else None
-            for top, bottom in (("upper", "lower"), ("front", "dorsal"))
+            for top, bottom in _HALVES
         }
 
     def to_dict(self) -> dict[str, Any]:
@@ -105,8 +110,8 @@ class Aeration:
     def to_features(self) -> dict[str, float | None]:
         """The paper's 102 quantitative metrics, named for a table's columns."""
         by_region = {name: region.to_dict() for name, region in self.regions.items()}
-        metrics = {f"{name}_{m}": values[m] for name, values in by_region.items() for m in METRICS}
-        return {f"aeration_{name}": value for name, value in (metrics | self.ratios).items()}
+        values = [by_region[region][metric] for region in REGIONS for metric in METRICS]
+        return dict(zip(FEATURE_NAMES, (*values, *self.ratios.values()), strict=True))
 
 
 def measure_aeration(hu: Array, lungs: Array, lobes: Array, geometry: Geometry) -> Aeration:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from pneumoct.measure.regions import SUBDIVISIONS, Subdivisions
 from pneumoct.volume.anatomy import Lobe
@@ -18,11 +19,12 @@ EDGES_HU = np.arange(-1020, 181, BIN_HU)
 # holds the values -950 to -946, has its centre at -948.
 CENTRES_HU = EDGES_HU[:-1] + (BIN_HU - 1) / 2
 
-# Counted to the unit and past both ends first, so that steps can be spread before binning.
-_MARGIN_HU = 40
-_FINE_FROM_HU = int(EDGES_HU[0]) - _MARGIN_HU
-_FINE_BINS = int(EDGES_HU[-1] - EDGES_HU[0]) + 2 * _MARGIN_HU
-_LARGEST_STEP_HU = 20
+# Values are first counted in fine cells, and past both ends, so that steps can be spread.
+_CELLS_PER_HU = 5
+_MARGIN_CELLS = 40 * _CELLS_PER_HU
+_CELLS = len(CENTRES_HU) * BIN_HU * _CELLS_PER_HU + 2 * _MARGIN_CELLS
+_FIRST_CELL_HU = int(EDGES_HU[0]) - 0.5 - _MARGIN_CELLS / _CELLS_PER_HU
+_STEP_RANGE_HU = (1.3, 20)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,81 +39,85 @@ class Histograms:
     floor_bins: int
 
 
+@dataclass(frozen=True)
+class _Steps:
+    """The evenly spaced values to which a converted scan is limited."""
+
+    size_hu: float
+    origin_hu: float
+
+    @classmethod
+    def of(cls, levels: Array) -> _Steps | None:
+        common = levels[(levels > -1000) & (levels < -500)].astype(float)
+        if len(common) < 8:
+            return None
+        gaps = np.diff(common)
+        rough_hu = gaps[gaps < 1.6 * np.median(gaps)].mean()
+        if not _STEP_RANGE_HU[0] < rough_hu <= _STEP_RANGE_HU[1]:
+            return None
+        numbers = np.r_[0, np.rint(gaps / rough_hu).cumsum()]
+        size_hu, origin_hu = np.polyfit(numbers, common, 1)
+        even = np.abs(origin_hu + size_hu * numbers - common).max() < 0.75
+        return cls(float(size_hu), float(origin_hu)) if even else None
+
+    def unrounded(self, hu: Array) -> Array:
+        """Steps such as 1500 / 255, once rounded to whole HU, would ripple the histogram."""
+        return np.rint((hu - self.origin_hu) / self.size_hu) * self.size_hu + self.origin_hu
+
+    def spread(self, cells: Array) -> Array:
+        """Each count spread evenly over its step, which removes the comb of empty bins."""
+        half = self.size_hu * _CELLS_PER_HU / 2
+        weights = np.clip(half + 0.5 - np.abs(np.arange(-int(half) - 1, int(half) + 2)), 0, 1)
+        return ndimage.convolve1d(cells, weights / weights.sum(), mode="constant")
+
+
 def lung_histograms(hu: Array, lungs: Array, lobes: Array, slice_mm: float) -> Histograms:
     """Reslice as the paper does: cubic interpolation for HU, nearest neighbour for masks."""
-    positions = source_positions(len(hu), max(1, round(len(hu) * slice_mm / SLICE_MM)))
     box = bounding_box(lungs)
     hu, lungs, lobes = (volume[:, box[1], box[2]] for volume in (hu, lungs, lobes))
+    every = max(1, len(hu) // 16)
+    levels, tallies = np.unique(hu[::every][lungs[::every] > 0], return_counts=True)
+    steps = _Steps.of(levels)
+
+    positions = source_positions(len(hu), max(1, round(len(hu) * slice_mm / SLICE_MM)))
     nearest = np.floor(positions + 0.5).astype(int)
     resliced = lungs[nearest]
-    regions = len(SUBDIVISIONS) * len(Lobe)
-    fine = np.zeros(regions * _FINE_BINS)
-    if not resliced.any():
-        return Histograms(
-            np.zeros((len(SUBDIVISIONS), len(Lobe), len(CENTRES_HU))),
-            np.zeros((len(SUBDIVISIONS), len(Lobe))),
-            0,
-        )
     subdivisions = Subdivisions.of(resliced)
+    cells = np.zeros((len(SUBDIVISIONS), len(Lobe), _CELLS))
     for index in np.flatnonzero(resliced.any(axis=(1, 2))):
         inside = resliced[index] > 0
-        values = _interpolated(hu, positions[index])[inside]
-        units = np.rint(values - _FINE_FROM_HU).clip(0, _FINE_BINS - 1).astype(np.intp)
-        region = (subdivisions.numbers_in(index) * len(Lobe) + lobes[nearest[index]])[inside] - 1
-        fine += np.bincount(region * np.intp(_FINE_BINS) + units, minlength=len(fine))
-    by_region = fine.reshape(len(SUBDIVISIONS), len(Lobe), _FINE_BINS)
-    every = max(1, len(hu) // 24)
-    levels, tallies = np.unique(hu[::every][lungs[::every] > 0], return_counts=True)
-    step_hu = _step_hu(levels)
-    in_range = _spread(by_region, step_hu)[..., _MARGIN_HU:-_MARGIN_HU]
-    counts = in_range.reshape(*in_range.shape[:2], -1, BIN_HU).sum(axis=-1)
-    return Histograms(counts, by_region.sum(axis=-1), _floor_bins(levels, tallies, step_hu))
+        values = _interpolated(hu, positions[index], inside, steps)
+        places = ((values - _FIRST_CELL_HU) * _CELLS_PER_HU).clip(0, _CELLS - 1).astype(np.intp)
+        regions = (subdivisions.numbers_in(index) * len(Lobe) + lobes[nearest[index]])[inside] - 1
+        places += regions * np.intp(_CELLS)
+        cells += np.bincount(places, minlength=cells.size).reshape(cells.shape)
+
+    in_range = (steps.spread(cells) if steps else cells)[..., _MARGIN_CELLS:-_MARGIN_CELLS]
+    counts = in_range.reshape(*cells.shape[:2], len(CENTRES_HU), -1).sum(axis=-1)
+    return Histograms(counts, cells.sum(axis=-1), _floor_bins(levels, tallies, steps))
 
 
-def _interpolated(hu: Array, position: float) -> Array:
-    """One slice by Catmull-Rom interpolation, which is ImageJ's bicubic."""
+def _interpolated(hu: Array, position: float, inside: Array, steps: _Steps | None) -> Array:
+    """Part of one slice by Catmull-Rom interpolation, which is ImageJ's bicubic."""
     below, t = int(position), position % 1
-    if t < 1e-6:
-        return hu[below].astype(np.float32)
     weights = (-t * (1 - t) ** 2, 2 - 5 * t**2 + 3 * t**3, t + 4 * t**2 - 3 * t**3, t**3 - t**2)
-    plane = np.zeros(hu.shape[1:], np.float32)
-    for index, weight in zip(
-        np.clip(below + np.arange(-1, 3), 0, len(hu) - 1), weights, strict=True
-    ):
-        plane += np.float32(weight / 2) * hu[index]
-    return plane
+    values = np.zeros(np.count_nonzero(inside), np.float32)
+    for index, weight in enumerate(weights, below - 1):
+        if abs(weight) > 1e-6:
+            own = hu[min(max(index, 0), len(hu) - 1)][inside].astype(np.float32)
+            values += np.float32(weight / 2) * (steps.unrounded(own) if steps else own)
+    return values
 
 
-def _step_hu(levels: Array) -> float:
-    """The distance between the values that occur: 1 for a scanner's own data."""
-    common = levels[(levels > -1000) & (levels < -500)].astype(float)
-    if len(common) < 8:
-        return 1.0
-    gaps = np.diff(common)
-    step = float(gaps[gaps < 1.6 * np.median(gaps)].mean())
-    return step if 1.3 < step <= _LARGEST_STEP_HU else 1.0
-
-
-def _spread(fine: Array, step_hu: float) -> Array:
-    """Each count spread evenly over its step, which removes the comb of empty bins."""
-    reach = int(np.ceil(step_hu / 2))
-    shifts = np.arange(-reach, reach + 1)
-    weights = np.clip(step_hu / 2 + 0.5 - np.abs(shifts), 0, 1) / step_hu
-    spread = np.zeros_like(fine)
-    for shift, weight in zip(shifts, weights, strict=True):
-        spread[..., reach:-reach] += (
-            weight * fine[..., reach + shift : fine.shape[-1] - reach + shift]
-        )
-    return spread
-
-
-def _floor_bins(levels: Array, tallies: Array, step_hu: float) -> int:
+def _floor_bins(levels: Array, tallies: Array, steps: _Steps | None) -> int:
     """A spike is a value at the air end that is far more common than those just above it."""
-    ends = [
+    spikes = [
         levels[index]
-        for index in np.flatnonzero(levels[:-3] <= -990)
-        if levels[index] >= -1030
-        and tallies[index] > 2 * tallies[index + 1 : index + 4].mean() + 20
+        for index in np.flatnonzero(
+            (levels[:-3] <= -990) & (levels[:-3] >= -1030) & (tallies[:-3] > 20)
+        )
+        if tallies[index] > 2 * tallies[index + 1 : index + 4].mean() + 20
     ]
     # Interpolation smears the spike by a bin or two.
-    return int(np.searchsorted(EDGES_HU, max(ends) + step_hu / 2 + BIN_HU, "right")) if ends else 0
+    reach_hu = BIN_HU + (steps.size_hu / 2 if steps else 0)
+    return int(np.searchsorted(EDGES_HU, max(spikes) + reach_hu, "right")) if spikes else 0

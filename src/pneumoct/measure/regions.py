@@ -29,6 +29,7 @@ class Subdivisions:
         first_upper = int(np.abs(np.r_[0, below] - below[-1] / 2).argmin())
         pixels = (np.argwhere(lungs[central] == side.value) for side in Side)
         centroids = [found.mean(axis=0) for found in pixels if len(found)]
+        centroids = centroids or [np.zeros(2)]
         (row, column), (rise, run) = centroids[0], centroids[-1] - centroids[0]
         rows, columns = np.indices(lungs.shape[1:], sparse=True)
         return cls(first_upper, rows > row + (columns - column) * (rise / run if run else 0.0))

@@ -1,0 +1,113 @@
+"""One scan's row of features."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pneumoct.checks.scan import require_real_voxels
+from pneumoct.errors import InputError
+from pneumoct.io.reading import as_ct, read_mask
+from pneumoct.measure.aeration import FEATURE_NAMES, Aeration, measure_aeration
+from pneumoct.notes import Code, Note
+from pneumoct.radiomics.settings import Settings
+from pneumoct.segment.sides import label_sides
+from pneumoct.segment.user_masks import labels_present
+from pneumoct.segment.working_grid import WorkingGrid
+from pneumoct.version import __version__
+from pneumoct.volume.geometry import Array, reorient
+from pneumoct.volume.images import CTVolume
+
+FORMAT_VERSION = 1
+# Columns of a saved row that describe it, and are no features.
+ABOUT_COLUMNS = ("format_version", "pneumoct_version", "settings", "notes")
+
+# Noise alone takes a few percent of a sharp-kernel lung below the paper's range.
+_NOTED_EXCLUDED_SHARE = 0.15
+_LUNGS_FROM_ML = 300
+_LUNGS_AERATED_SHARE = 0.1
+
+
+class Features(dict[str, Any]):
+    """Feature values by name, with the `settings` and `notes` that go with them."""
+
+    def __init__(self, values: dict[str, Any], settings: dict[str, Any], notes: list[Note]) -> None:
+        super().__init__(values)
+        self.settings, self.notes = settings, notes
+
+    def to_row(self) -> dict[str, Any]:
+        codes = " ".join(dict.fromkeys(note.code.value for note in self.notes))
+        about = (FORMAT_VERSION, __version__, json.dumps(self.settings), codes)
+        return {**self, **dict(zip(ABOUT_COLUMNS, about, strict=True))}
+
+
+def extract(
+    ct: Any,
+    mask: Any,
+    settings: Settings | None = None,
+    *,
+    label: int | None = None,
+    resample: bool = True,
+) -> Features:
+    """The features of the voxels under `mask`: those with `label`, or else all that are not 0.
+
+    Both are paths, or SimpleITK, nibabel or pneumoct images. Age and sex are None where the
+    headers lack them, and the aeration metrics where the mask is not of the lungs.
+    """
+    ct, settings = as_ct(ct), settings or Settings()
+    labels = ct.aligned(read_mask(mask))
+    inside = labels > 0 if label is None else labels == label
+    if not inside.any():
+        found = (
+            f"has no label {label}; it has {labels_present(labels)[:20]}"
+            if labels.any()
+            else "is empty"
+        )
+        raise InputError(f"The mask {found}.")
+    require_real_voxels(ct, inside)
+    settings = settings if resample else replace(settings, voxel_mm=None)
+    aeration = _aeration(ct, inside) if label is None else None
+    features = feature_row(ct, inside, settings, aeration, list(ct.notes))
+    features.settings["label"] = label
+    return features
+
+
+def feature_row(
+    ct: CTVolume, mask: Array, settings: Settings, aeration: Aeration | None, notes: list[Note]
+) -> Features:
+    """As `extract`, for a mask that is voxel for voxel with `ct.hu`."""
+    # Numba is slow to import, and most commands never need it.
+    from pneumoct.radiomics.engine import compute_features
+    from pneumoct.radiomics.isotropic import to_isotropic
+    from pneumoct.radiomics.region import Region
+
+    # The new grid starts at the file's own first voxel, as in PyRadiomics.
+    grid = ct.input_grid.true
+    hu, inside = (reorient(volume, ct.geometry, grid) for volume in (ct.hu, mask))
+    spacing_mm = np.linalg.norm(grid.steps_mm, axis=1)
+    image, inside, new_mm = to_isotropic(hu, inside, spacing_mm, settings.voxel_mm)
+    region = Region.of(image, inside, settings.range_hu)
+    if (excluded := 1 - len(region.values) / np.count_nonzero(inside)) > _NOTED_EXCLUDED_SHARE:
+        message = (
+            f"{excluded:.0%} of the mask lies outside the HU range and is left out of the features."
+        )
+        notes = [*notes, Note(Code.VOXELS_OUT_OF_RANGE, message)]
+    values: dict[str, Any] = {"age": ct.acquisition.age_years, "sex": ct.acquisition.sex}
+    values |= compute_features(
+        region, 1000 * grid.voxel_ml * np.prod(new_mm / spacing_mm), settings
+    )
+    values |= aeration.to_features() if aeration else dict.fromkeys(FEATURE_NAMES)
+    return Features(values, settings.to_dict(), notes)
+
+
+def _aeration(ct: CTVolume, mask: Array) -> Aeration | None:
+    if np.count_nonzero(mask) * ct.geometry.voxel_ml < _LUNGS_FROM_ML:
+        return None
+    if np.mean(ct.hu[::2, ::2][mask[::2, ::2]] < -700) < _LUNGS_AERATED_SHARE:
+        return None
+    grid = WorkingGrid.around_body(ct.hu, ct.geometry)
+    lungs = label_sides(mask, grid, grid.from_source(ct.hu))
+    return measure_aeration(ct.hu, lungs, mask.view(np.uint8), ct.geometry)

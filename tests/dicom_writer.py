@@ -1,0 +1,121 @@
+"""Writing test volumes as DICOM."""
+
+import numpy as np
+from pydicom import Dataset
+from pydicom.dataset import FileMetaDataset
+from pydicom.uid import CTImageStorage, EnhancedCTImageStorage, ExplicitVRLittleEndian, generate_uid
+
+STUDY_UID = "1.2.826.0.1.3680043.8.498.1"
+
+
+def decimals(values):
+    return [f"{value:.8g}" for value in values]
+
+
+def set_pixels(dataset, hu, *, slope=1, intercept=-1024, dtype="<u2"):
+    dataset.RescaleSlope, dataset.RescaleIntercept = slope, intercept
+    dataset.PixelRepresentation = int(np.dtype(dtype).kind == "i")
+    dataset.Rows, dataset.Columns = hu.shape[-2:]
+    dataset.PixelData = (
+        np.rint((hu.astype(float) - intercept) / slope).astype(int).astype(dtype).tobytes()
+    )
+    dataset["PixelData"].VR = "OW"
+
+
+def slices_of(hu, geometry, **attributes):
+    shared = {
+        "SOPClassUID": CTImageStorage,
+        "Modality": "CT",
+        "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
+        "PatientName": "Zzyzx^Quorra",
+        "PatientID": "MRN-4471902",
+        "PatientBirthDate": "19710203",
+        "PatientSex": "F",
+        "StudyDate": "20200405",
+        "StudyInstanceUID": STUDY_UID,
+        "SeriesInstanceUID": generate_uid(),
+        "SeriesNumber": 2,
+        "ConvolutionKernel": "B30f",
+        "SliceThickness": f"{geometry.spacing_mm[0]:.4g}",
+        "PixelSpacing": decimals(geometry.spacing_mm[1:]),
+        "ImageOrientationPatient": decimals([*geometry.directions[2], *geometry.directions[1]]),
+        "SamplesPerPixel": 1,
+        "PhotometricInterpretation": "MONOCHROME2",
+        "BitsAllocated": 16,
+        "BitsStored": 16,
+        "HighBit": 15,
+    }
+    datasets = []
+    for index, plane in enumerate(hu):
+        dataset = Dataset()
+        dataset.file_meta = FileMetaDataset()
+        dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+        dataset.file_meta.MediaStorageSOPClassUID = CTImageStorage
+        dataset.preamble = bytes(128)
+        dataset.SOPInstanceUID, dataset.InstanceNumber = generate_uid(), index + 1
+        dataset.ImagePositionPatient = decimals(geometry.to_patient(np.array([index, 0, 0])))
+        set_pixels(dataset, plane)
+        dataset.update(shared | attributes)
+        datasets.append(dataset)
+    return datasets
+
+
+def save(folder, datasets, pattern="IM{:04d}.dcm"):
+    for index, dataset in enumerate(datasets):
+        path = folder / pattern.format(index)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        dataset.save_as(path)
+    return folder
+
+
+def enhanced(datasets):
+    """One Enhanced CT file from single slices."""
+
+    def group(source, **macros):
+        item = Dataset()
+        for macro, keywords in macros.items():
+            inner = Dataset()
+            inner.update({keyword: source[keyword].value for keyword in keywords})
+            setattr(item, macro, [inner])
+        return item
+
+    shared = {
+        "PixelMeasuresSequence": ("PixelSpacing", "SliceThickness"),
+        "PlaneOrientationSequence": ("ImageOrientationPatient",),
+        "CTReconstructionSequence": ("ConvolutionKernel",),
+    }
+    own = {
+        "PlanePositionSequence": ("ImagePositionPatient",),
+        "PixelValueTransformationSequence": ("RescaleSlope", "RescaleIntercept"),
+    }
+    whole = datasets[0]
+    whole.SharedFunctionalGroupsSequence = [group(whole, **shared)]
+    whole.PerFrameFunctionalGroupsSequence = [group(dataset, **own) for dataset in datasets]
+    whole.PixelData = b"".join(dataset.PixelData for dataset in datasets)
+    whole.NumberOfFrames, whole.SOPClassUID = len(datasets), EnhancedCTImageStorage
+    for keywords in (shared | own).values():
+        for keyword in keywords:
+            del whole[keyword]
+    return whole
+
+
+def transcode(folder, syntax):
+    """Rewrite each file in another transfer syntax, with GDCM."""
+    import gdcm
+
+    for path in folder.iterdir():
+        reader, change, writer = (
+            gdcm.ImageReader(),
+            gdcm.ImageChangeTransferSyntax(),
+            gdcm.ImageWriter(),
+        )
+        reader.SetFileName(str(path))
+        assert reader.Read()
+        change.SetTransferSyntax(gdcm.TransferSyntax(gdcm.TransferSyntax.GetTSType(str(syntax))))
+        change.SetInput(reader.GetImage())
+        assert change.Change()
+        writer.SetFileName(str(path))
+        writer.SetFile(reader.GetFile())
+        writer.SetImage(change.GetOutput())
+        assert writer.Write()
+    return folder

@@ -1,0 +1,143 @@
+import json
+
+import numpy as np
+import pytest
+from phantom import make_phantom, save_nifti
+
+torch = pytest.importorskip("torch")
+
+from pneumoct.train import export  # noqa: E402
+from pneumoct.train.loop import Trainer  # noqa: E402
+from pneumoct.train.slice_network import partial_label_loss  # noqa: E402
+
+QUICK = ("--steps", 4, "--batch-size", 2)
+
+
+@pytest.fixture
+def manifest(tmp_path):
+    """Four patients: fully labelled, lung only, lesion only, and the test patient."""
+    lines = ["Patient;Fold;CT;Lung;Lesion;Lobes"]
+    for index, (lung, lesion) in enumerate(((1, 1), (1, 0), (0, 1), (1, 1))):
+        phantom, part = make_phantom(index), np.s_[12:18]
+        lobes = np.roll(phantom.lobes, index, 1)
+        for name, volume in (
+            ("ct", phantom.hu[part]),
+            ("lung", phantom.lungs[part]),
+            ("lesion", phantom.lesions[part]),
+            ("lobes", lobes),
+        ):
+            save_nifti(tmp_path / f"{name}{index}.nii", volume, phantom.geometry)
+        masks = f"{f'lung{index}.nii' * lung};{f'lesion{index}.nii' * lesion};lobes{index}.nii"
+        lines.append(f"subject-{index};{index // 3};ct{index}.nii;{masks}")
+    (tmp_path / "manifest.csv").write_text("\n".join(lines))
+    return tmp_path / "manifest.csv"
+
+
+def test_segmentation_trains_on_partial_labels_and_is_tested_on_the_rest(manifest, run, tmp_path):
+    model, output = tmp_path / "model", tmp_path / "test"
+    run("train", "segmentation", manifest, "-o", model, "--hold-out", 1, "--no-pretrained", *QUICK)
+    assert sorted(path.name for path in tmp_path.glob("model*/*")) == ["card.json", "model.onnx"]
+    assert "subject" not in (model / "card.json").read_text()
+    run("evaluate", model, manifest, "-o", output)
+    metrics = json.loads((output / "metrics.json").read_text())
+    assert (metrics["patients"], metrics["lung_dice"]["n"], metrics["lesion_dice"]["n"]) == (
+        1,
+        1,
+        1,
+    )
+    assert "subject-3" in (output / "predictions.csv").read_text()
+    assert (
+        "trained on 3 of these"
+        in run("evaluate", model, manifest, "--fold", 0, "-o", output, status=1).err
+    )
+    manifest.write_text(manifest.read_text().replace("subject", "renamed"))
+    assert "this very image" in run("evaluate", model, manifest, "-o", output, status=1).err
+    assert (
+        "already holds a model" in run("train", "segmentation", manifest, "-o", model, status=1).err
+    )
+
+
+def test_lobe_network_learns(manifest, run, tmp_path):
+    run(
+        "train",
+        "lobes",
+        manifest,
+        "-o",
+        tmp_path / "model",
+        "--hold-out",
+        1,
+        "--steps",
+        60,
+        "--batch-size",
+        2,
+    )
+    run("evaluate", tmp_path / "model", manifest, "-o", tmp_path / "test")
+    assert json.loads((tmp_path / "test/metrics.json").read_text())["lobe_dice"]["value"] > 0.7
+
+
+@pytest.mark.parametrize(
+    "kind", [("lobes",), ("segmentation", "--no-pretrained")], ids=lambda kind: kind[0]
+)
+def test_interrupted_run_resumes_to_the_same_network(manifest, run, tmp_path, monkeypatch, kind):
+    command = ("train", *kind, manifest, *QUICK, "-o")
+    run(*command, tmp_path / "unbroken")
+    save = Trainer._save
+
+    def save_and_stop(trainer):
+        save(trainer)
+        if len(trainer.losses) == 2:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("pneumoct.train.loop.CHECKPOINT_SECONDS", -1)
+        patch.setattr(Trainer, "_save", save_and_stop)
+        run(*command, tmp_path / "resumed", status=130)
+    assert (
+        "other data or settings" in run(*command, tmp_path / "resumed", "--seed", 1, status=1).err
+    )
+    progress = run(*command, tmp_path / "resumed").err
+    assert "3/4" in progress
+    assert "2/4" not in progress
+    assert (tmp_path / "resumed/model.onnx").read_bytes() == (
+        tmp_path / "unbroken/model.onnx"
+    ).read_bytes()
+
+
+def test_unknown_labels_teach_nothing():
+    logits = torch.zeros(2, 2, 8, 8, requires_grad=True)
+    known = torch.ones(2, 2, 8, 8)
+    known[0, 1] = known[1, 0, :4] = 0
+    partial_label_loss(logits, torch.ones(2, 2, 8, 8), known).backward()
+    assert torch.equal(logits.grad != 0, known > 0)
+
+
+def test_export_that_differs_from_pytorch_is_refused(monkeypatch):
+    from pneumoct.errors import ModelError
+
+    monkeypatch.setattr(export, "Network", lambda _: lambda batch: np.full_like(batch, 9))
+    with pytest.raises(ModelError, match="differs from PyTorch"):
+        export.export_onnx(torch.nn.Conv2d(1, 1, 1), [np.zeros((1, 1, 4, 4), np.float32)], (0,))
+
+
+def test_altered_network_is_not_loaded(manifest, run, tmp_path):
+    run("train", "lobes", manifest, "-o", model := tmp_path / "model", "--hold-out", 1, *QUICK)
+    (model / "model.onnx").write_bytes(b"other")
+    assert (
+        "not the network" in run("evaluate", model, manifest, "-o", tmp_path / "test", status=1).err
+    )
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_training_on_cuda(manifest, run, tmp_path):
+    run(
+        "train",
+        "segmentation",
+        manifest,
+        "-o",
+        tmp_path / "model",
+        "--device",
+        "cuda",
+        "--no-pretrained",
+        *QUICK,
+    )
+    assert (tmp_path / "model/model.onnx").exists()
