@@ -11,6 +11,8 @@ from pneumoct.checks import segmentation as plausibility
 from pneumoct.checks.acquisition import acquisition_notes, is_child
 from pneumoct.checks.scan import check_orientation, require_air_and_tissue, require_real_voxels
 from pneumoct.checks.signs import Signs
+from pneumoct.classify.domain import protocol_traits
+from pneumoct.classify.feature_model import FeatureModel, as_columns
 from pneumoct.errors import InputError
 from pneumoct.io.reading import as_ct, read_mask
 from pneumoct.measure import severity
@@ -41,6 +43,7 @@ class Analysis:
     aeration: Aeration
     notes: tuple[Note, ...]
     radiomics: Features | None = None
+    classification: dict[str, Any] | None = None
 
     @property
     def masks(self) -> dict[str, LabelMap]:
@@ -71,6 +74,7 @@ class Analysis:
             "lungs": asdict(self.lungs),
             "lobes": lobes,
             "aeration": self.aeration.to_dict(),
+            "classification": self.classification,
             "notes": [
                 {"code": n.code.value, "level": n.level, "message": n.message} for n in self.notes
             ],
@@ -108,13 +112,19 @@ def analyze(
     lobes: Any = None,
     lesions: Any = None,
     radiomics: Settings | bool = False,
+    model: Any = None,
 ) -> Analysis:
     """Segment and measure a chest CT.
 
     `ct` is a `CTVolume` or anything that `read_ct` takes. Each mask, if given, replaces the
     network's, and is a `LabelMap`, a path, or a SimpleITK or nibabel image on the scan's grid.
     `radiomics` is True for the paper's features of both lungs, or the settings to use.
+    `model` is the folder of a classifier to apply.
     """
+    classifier = (
+        model if model is None or isinstance(model, FeatureModel) else FeatureModel.open(model)
+    )
+    model_settings = classifier and classifier.scan_settings()
     ct = as_ct(ct)
     given = {"lungs": lungs, "lobes": lobes, "lesions": lesions}
     masks = {name: read_mask(mask) for name, mask in given.items() if mask is not None}
@@ -145,8 +155,18 @@ def analyze(
         settings = radiomics if isinstance(radiomics, Settings) else Settings()
         features = feature_row(ct, found.lungs > 0, settings, aeration, notes)
         notes = features.notes
+    answer = None
+    if classifier and model_settings:
+        same = features and features.settings == model_settings.to_dict()
+        inputs = (
+            features
+            if features and same
+            else feature_row(ct, found.lungs > 0, model_settings, aeration, notes)
+        )
+        traits = protocol_traits((note.code for note in notes), ct.acquisition.kernel)
+        answer = asdict(classifier.predict(as_columns([inputs]), [traits])[0]) | classifier.about()
     total = severity.total_severity(by_lobe, withheld)
-    return Analysis(ct, found, total, both, by_lobe, aeration, tuple(notes), features)
+    return Analysis(ct, found, total, both, by_lobe, aeration, tuple(notes), features, answer)
 
 
 def _clear_lung_hu(ct: CTVolume, found: Segmentation) -> float:

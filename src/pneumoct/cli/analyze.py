@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from pneumoct.cli import features, options
+from pneumoct.cli.classifier_output import show_card_results
 from pneumoct.cli.terminal import figure, say, show_notes, show_table, tell
 
 if TYPE_CHECKING:
@@ -30,6 +31,9 @@ def analyze(
         Path | None,
         Option(help="Binary, or 1 ground glass and 2 consolidation.", rich_help_panel=_MASKS),
     ] = None,
+    model: Annotated[
+        Path | None, Option(help="Also apply this classifier, from `pneumoct train`.")
+    ] = None,
     radiomics: Annotated[
         bool,
         Option(
@@ -48,6 +52,8 @@ def analyze(
     orientation: options.Orientation = None,
     hu_offset: options.HuOffset = None,
     window: options.Window = None,
+    age: options.Age = None,
+    sex: options.Sex = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure one chest CT: masks, severity score, aeration and a report."""
@@ -60,10 +66,18 @@ def analyze(
     )
     result_folder(output, overwrite=overwrite, radiomics=radiomics).check()
     tell("Reading the scan")
-    ct = read_ct(scan, series=series, orientation=orientation, hu_offset=hu_offset, window=window)
+    ct = read_ct(
+        scan,
+        series=series,
+        orientation=orientation,
+        hu_offset=hu_offset,
+        window=window,
+        age_years=age,
+        sex=sex,
+    )
     tell("Segmenting and measuring")
     result = analysis.analyze(
-        ct, lungs=lungs, lobes=lobes, lesions=lesions, radiomics=radiomics and settings
+        ct, lungs=lungs, lobes=lobes, lesions=lesions, radiomics=radiomics and settings, model=model
     )
     write_result(result, output, overwrite=overwrite)
     show_analysis(result, output)
@@ -98,5 +112,14 @@ def show_analysis(result: Analysis, output: Path) -> None:
             for name, points, region in (*regions, ("Both lungs", score, result.lungs))
         ),
     )
+    if answer := result.classification:
+        if answer["abstained"]:
+            say(f"The classifier abstains: {answer['abstained']}.", style="bold")
+        else:
+            say(
+                f"Classifier: {answer['label']} (probability of {answer['positive']} {answer['probability']:.3f})",
+                style="bold",
+            )
+        show_card_results(answer)
     show_notes(result.notes)
     say(f"Report: {output / REPORT}\n{NOTICE}")

@@ -1,47 +1,65 @@
 """pneumoct evaluate"""
 
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import BadParameter, Option
 
 from pneumoct.cli import options
-from pneumoct.cli.terminal import figure, progress, say, show_table
+from pneumoct.cli.classifier_output import show_results
+from pneumoct.cli.terminal import interval, progress, say, show_table
 
 
 def evaluate(
-    model: Annotated[Path, Argument(help="A folder written by `pneumoct train`.")],
+    model: options.Model,
     manifest: options.Manifest,
     output: options.Output,
     fold: Annotated[
         int | None,
         Option(
-            help="Test on this fold alone. The default is the fold held out in training, if any."
+            help="For mask models: test on this fold alone. The default is the one held out in training."
         ),
     ] = None,
+    subset: options.Subset = None,
+    cache: options.Cache = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Test a model on patients that it was not trained on."""
-    from pneumoct.evaluate.segmentation import evaluate_masks
+    from pneumoct.classify.feature_model import KIND, FeatureModel
     from pneumoct.io.model_folder import ModelFolder
-    from pneumoct.report.evaluation_folder import evaluation_folder, write_mask_evaluation
+    from pneumoct.report.evaluation_folder import REPORT, evaluation_folder, write_mask_evaluation
 
     opened = ModelFolder.open(model)
+    if fold is not None if opened.kind == KIND else subset:
+        raise BadParameter(
+            "--fold is for segmentation and lobe models, and --subset for classifiers."
+        )
     destination = evaluation_folder(output, overwrite=overwrite)
     destination.check()
-    with progress("Testing") as advance:
-        result = evaluate_masks(opened, manifest, fold=fold, advance=advance)
-    write_mask_evaluation(result, destination)
-    show_table(
-        ("Measure", "Mean", "95% interval", "Scans"),
-        (
-            (
-                name,
-                figure(m["value"], 3),
-                f"{figure(m['low'], 3) or '-'} to {figure(m['high'], 3) or '-'}",
-                m["n"],
+    if opened.kind == KIND:
+        from pneumoct.evaluate.classifier import evaluate_classifier
+        from pneumoct.report.classifier_folder import write_test
+
+        classifier = FeatureModel(opened)
+        with progress("Extracting features") as advance:
+            assessment = evaluate_classifier(
+                classifier,
+                manifest,
+                subset=subset or (),
+                cache=options.cache_folder(cache, output),
+                advance=advance,
             )
-            for name, m in result.summary.items()
-        ),
-    )
-    say(f"Report: {output / 'report.html'}")
+        write_test(classifier, assessment, destination)
+        show_results([(assessment.title, assessment.summary)])
+        if abstained := assessment.summary["would_abstain"]:
+            say(
+                f"The model would abstain on {abstained} of these cases; they are counted all the same."
+            )
+    else:
+        from pneumoct.evaluate.segmentation import evaluate_masks
+
+        with progress("Testing") as advance:
+            result = evaluate_masks(opened, manifest, fold=fold, advance=advance)
+        write_mask_evaluation(result, destination)
+        rows = ((name, interval(mean, 3), mean["n"]) for name, mean in result.summary.items())
+        show_table(("Measure", "Mean (95% interval)", "Scans"), rows)
+    say(f"Report: {output / REPORT}")

@@ -71,9 +71,9 @@ def features(
     orientation: options.Orientation = None,
     hu_offset: options.HuOffset = None,
     window: options.Window = None,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace the file if it exists.")
-    ] = False,
+    age: options.Age = None,
+    sex: options.Sex = None,
+    overwrite: options.OverwriteFile = False,
 ) -> None:
     """Radiomics features, age, sex and aeration metrics of one scan, as one row."""
     from pneumoct.analysis import analyze
@@ -88,7 +88,15 @@ def features(
         resample, voxel_size, None if no_range else range_hu, families, bin_widths
     )
     check_file(output, overwrite=overwrite)
-    ct = read_ct(scan, series=series, orientation=orientation, hu_offset=hu_offset, window=window)
+    ct = read_ct(
+        scan,
+        series=series,
+        orientation=orientation,
+        hu_offset=hu_offset,
+        window=window,
+        age_years=age,
+        sex=sex,
+    )
     row = (
         extract(ct, mask, settings, label=label)
         if mask

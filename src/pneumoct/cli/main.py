@@ -5,13 +5,21 @@ from typing import Annotated
 
 import typer
 
-from pneumoct.cli import analyze, demo, evaluate, features, inspect, train
+from pneumoct.cli import analyze, compare, demo, evaluate, features, inspect, predict, train
 from pneumoct.cli.terminal import say, tell
 from pneumoct.errors import PneumoctError
 from pneumoct.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (demo.demo, inspect.inspect, analyze.analyze, features.features, evaluate.evaluate):
+for command in (
+    demo.demo,
+    inspect.inspect,
+    analyze.analyze,
+    features.features,
+    evaluate.evaluate,
+    compare.compare,
+    predict.predict,
+):
     app.command()(command)
 app.add_typer(train.app, name="train")
 

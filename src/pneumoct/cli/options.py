@@ -46,3 +46,31 @@ Window = Annotated[
         rich_help_panel=_READING,
     ),
 ]
+OverwriteFile = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
+Age = Annotated[
+    float | None,
+    Option(
+        min=0,
+        max=130,
+        help="The patient's age in years, if no header gives it.",
+        rich_help_panel=_READING,
+    ),
+]
+Sex = Annotated[str | None, Option(help="F or M, if no header gives it.", rich_help_panel=_READING)]
+Model = Annotated[Path, Argument(help="A folder written by `pneumoct train`.")]
+Subset = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLUMN=VALUE", help="Use only these rows, such as kernel=B70f. May be repeated."
+    ),
+]
+Cache = Annotated[
+    Path | None,
+    Option(
+        help="Where scans' features are kept. The default is pneumoct-features, beside the output."
+    ),
+]
+
+
+def cache_folder(given: Path | None, output: Path) -> Path:
+    return given or output.resolve().parent / "pneumoct-features"

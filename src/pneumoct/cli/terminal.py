@@ -1,6 +1,6 @@
 """Printing. Results go to stdout and progress to stderr; text from files is never markup."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from rich import box
@@ -49,6 +49,11 @@ def figure(value: float | None, digits: int = 1) -> str | None:
     return None if value is None else f"{value:.{digits}f}"
 
 
+def interval(estimate: Mapping[str, float | None], digits: int) -> str | None:
+    value, low, high = (figure(estimate[part], digits) for part in ("value", "low", "high"))
+    return f"{value} ({low}-{high})" if low else value
+
+
 def show_notes(notes: Iterable[Note]) -> None:
     for note in notes:
         say(
@@ -71,10 +76,10 @@ def progress(task: str) -> Iterator[Callable[..., None]]:
     with Progress(
         *columns, console=console, disable=not console.is_terminal, speed_estimate_period=300
     ) as bar:
-        handle = bar.add_task(task, total=None, remark="")
+        handle = bar.add_task(task, total=None, remark="", visible=False)
 
         def advance(done: int, total: int, remark: str = "") -> None:
-            bar.update(handle, completed=done, total=total, remark=_plain(remark))
+            bar.update(handle, completed=done, total=total, remark=_plain(remark), visible=True)
             if not console.is_terminal and (done % max(1, total // 20) == 0 or done == total):
                 left = bar.tasks[0].time_remaining
                 estimate = f", about {left / 60:.1f} min left" if left else ""

@@ -13,7 +13,7 @@ import numpy as np
 from pneumoct.volume.geometry import Array
 
 # Slow on purpose: ids are short, and a fast hash could be reversed by trying them all.
-_ROUNDS = 20_000
+_ROUNDS = 5_000
 
 
 def voxel_digest(voxels: Array) -> str:

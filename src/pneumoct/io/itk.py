@@ -51,7 +51,7 @@ def open_itk(path: Path) -> StoredVolume:
     def planes() -> Iterator[Array]:
         image = guarded(reader.Execute)
         if _COMPRESSED_FIELD.search(header):
-            _verify_checksum(path, header, SimpleITK.GetArrayViewFromImage(image).nbytes)
+            _verify_checksum(path, header, SimpleITK.GetArrayViewFromImage(image))
         return _planes(image)
 
     return StoredVolume(
@@ -62,7 +62,7 @@ def open_itk(path: Path) -> StoredVolume:
     )
 
 
-def _verify_checksum(path: Path, header: bytes, expected_bytes: int) -> None:
+def _verify_checksum(path: Path, header: bytes, voxels: Array) -> None:
     """ITK hands back whatever a damaged stream inflates to."""
     named = _DATA_FILE_FIELD.search(header)
     if named and named[1].upper() != b"LOCAL":
@@ -73,13 +73,17 @@ def _verify_checksum(path: Path, header: bytes, expected_bytes: int) -> None:
     if not data.is_file():
         # The voxels are spread over a list of files.
         return
-    stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    stream, size, checksum = zlib.decompressobj(zlib.MAX_WBITS | 32), 0, 0
     with data.open("rb") as file, suppress(zlib.error):
         file.seek(start)
-        while expected_bytes >= 0 and not stream.eof and (chunk := file.read(_HEADER_BYTES)):
-            expected_bytes -= len(stream.decompress(chunk))
-    if expected_bytes or not stream.eof:
-        raise InputError(f"{data.name} is truncated or damaged (wrong length or checksum).")
+        while size <= voxels.nbytes and not stream.eof and (chunk := file.read(_HEADER_BYTES)):
+            inflated = stream.decompress(chunk)
+            size, checksum = size + len(inflated), zlib.crc32(inflated, checksum)
+    # The file may be in the other byte order.
+    if not stream.eof or (
+        checksum != zlib.crc32(voxels.data) and checksum != zlib.crc32(voxels.byteswap().data)
+    ):
+        raise InputError(f"{data.name} is truncated or damaged (its checksum fails).")
 
 
 def from_simpleitk(image: Any) -> StoredVolume:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -57,9 +58,9 @@ class ModelFolder:
         return data
 
 
-def destination(path: Path, *, overwrite: bool) -> OutputFolder:
+def destination(path: Path, extras: Iterable[str] = (), *, overwrite: bool) -> OutputFolder:
     """Where a model may be saved. One that took hours to train is never replaced unasked."""
-    folder = OutputFolder(path, CARD, (NETWORK,), overwrite)
+    folder = OutputFolder(path, CARD, (NETWORK, *extras), overwrite)
     if folder.check() and not overwrite:
         raise OutputError(
             f"{path} already holds a model. Give another folder, or pass --overwrite."
@@ -67,9 +68,10 @@ def destination(path: Path, *, overwrite: bool) -> OutputFolder:
     return folder
 
 
-def save(path: Path, card: dict[str, Any], onnx: bytes, *, overwrite: bool) -> None:
-    def write(staging: Path) -> None:
-        (staging / NETWORK).write_bytes(onnx)
-
+def save(
+    path: Path, card: dict[str, Any], onnx: bytes, extras: dict[str, str], *, overwrite: bool
+) -> None:
     heading = {"format": FORMAT, "format_version": FORMAT_VERSION, "version": __version__}
-    destination(path, overwrite=overwrite).publish(heading | card, write)
+    destination(path, extras, overwrite=overwrite).publish_texts(
+        heading | card, {NETWORK: onnx, **extras}
+    )

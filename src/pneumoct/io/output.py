@@ -10,7 +10,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +25,10 @@ _ABANDONED_SECONDS = 600
 
 def json_text(document: Any) -> str:
     return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
+def text_sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def file_sha256(path: Path) -> str:
@@ -97,6 +101,15 @@ class OutputFolder:
                     (folder / name).rename(staging / "old" / name)
                 for name in (*digests, self.record):
                     (new / name).rename(folder / name)
+
+    def publish_texts(self, document: dict[str, Any], files: Mapping[str, str | bytes]) -> None:
+        def write(staging: Path) -> None:
+            for name, content in files.items():
+                (staging / name).write_bytes(
+                    content.encode() if isinstance(content, str) else content
+                )
+
+        self.publish(document, write)
 
     def _recorded(self) -> set[tuple[str, str]]:
         """Names and digests from the record, and from those of runs that were cut short."""

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from pneumoct.errors import InputError
 from pneumoct.io import itk, nifti
+from pneumoct.io.demographics import parse_sex
 from pneumoct.io.hounsfield import read_hounsfield, refuse_other_scales
 from pneumoct.io.stored import StoredVolume
 from pneumoct.notes import Code, Note
@@ -31,14 +33,19 @@ def read_ct(
     orientation: str | None = None,
     hu_offset: float | None = None,
     window: tuple[float, float] | None = None,
+    age_years: float | None = None,
+    sex: str | None = None,
 ) -> CTVolume:
     """Read a DICOM folder, zip or file, a volume file, or a SimpleITK or nibabel image.
 
     `series` picks a DICOM series by the key that `pneumoct inspect` shows. `orientation`
     overrules the header with the direction of each file axis, such as "LPS". `hu_offset` is
     added to every value. `window` is the (level, width) of a scan stored as 0 to 255.
+    `age_years` and `sex` stand in for the header's.
     """
     slope, offset, stated = _stated_intensity(hu_offset, window)
+    if sex is not None and not parse_sex(sex):
+        raise InputError(f"The sex must be F, M or other, not {sex!r}.")
     with opened(source, series) as stored:
         grid = _input_grid(stored, orientation)
         hu, unknown, repairs = read_hounsfield(stored, slope=slope, offset=offset)
@@ -51,11 +58,12 @@ def read_ct(
         message = f"The slices are tilted by {tilt:.1f} degrees. Volumes allow for the tilt."
         notes.append(Note(Code.GANTRY_TILT, message))
     geometry = grid.true.to_canonical()
+    patient: dict[str, Any] = {"age_years": age_years, "sex": sex and parse_sex(sex)}
     return CTVolume(
         reorient(hu, grid.true, geometry),
         geometry,
         grid,
-        stored.acquisition,
+        replace(stored.acquisition, **{k: v for k, v in patient.items() if v is not None}),
         tuple(notes),
         None if unknown is None else reorient(unknown, grid.true, geometry),
         None if stored.bridged_mm is None else _by_voxel(stored.bridged_mm, grid.true),

@@ -10,8 +10,9 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,10 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.lines)
+
+    def where(self, keep: Sequence[bool]) -> Table:
+        cells = {key: list(compress(column, keep)) for key, column in self.cells.items()}
+        return replace(self, cells=cells, lines=list(compress(self.lines, keep)))
 
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.path.name}, line {self.lines[row]}: {problem}")
@@ -104,6 +109,10 @@ class Table:
                 raise self.error(row, f"'{text}' in column '{column}' is not {expected}.")
         return values
 
+    @cached_property
+    def _marks_anywhere(self) -> set[str]:
+        return _clear_marks(text for column in self.cells.values() for text in column)
+
     def _decimal_mark(self, column: str, texts: list[str]) -> str:
         """A value such as 1,234 is read as the rest of its column, or else of the table, is."""
         unclear = [row for row, text in enumerate(texts) if _ONE_GROUP.fullmatch(text)]
@@ -113,8 +122,8 @@ class Table:
         has_comma = any("," in texts[row] for row in unclear)
         if not marks and not has_comma and self.separator != ";":
             return "."
-        if len(marks := marks or _clear_marks(t for c in self.cells.values() for t in c)) == 1:
-            return marks.pop()
+        if len(marks := marks or self._marks_anywhere) == 1:
+            return next(iter(marks))
         raise self.error(
             unclear[0],
             f"'{texts[unclear[0]]}' in column '{self.headings[column]}' could have a decimal mark "
@@ -122,8 +131,8 @@ class Table:
         )
 
 
-def read_table(path: Path, required: Sequence[str]) -> Table:
-    """Read a CSV, TSV or .xlsx table whose header row has the `required` columns."""
+def read_table(path: Path, required: Sequence[str], *, otherwise: Sequence[str] = ()) -> Table:
+    """Read a CSV, TSV or .xlsx table whose header row has the `required` columns, or `otherwise`."""
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give a table (.csv, .tsv or .xlsx).")
     _check_bytes(path, path.stat().st_size)
@@ -132,14 +141,15 @@ def read_table(path: Path, required: Sequence[str]) -> Table:
         for separator, lines in _readings(path):
             filled = ((number, cells) for number, raw in lines if any(cells := _cleaned(raw)))
             for _, cells in islice(filled, _TITLE_ROWS):
-                if set(required) <= {column_key(cell) for cell in cells}:
+                keys = {column_key(cell) for cell in cells}
+                if any(wanted and set(wanted) <= keys for wanted in (required, otherwise)):
                     return _table(path, cells, filled, separator)
                 seen = max(seen, cells, key=len)
     except csv.Error as error:
         raise InputError(f"{path.name} is not a well-formed table: {error}.") from error
     missing = [name for name in required if name not in map(column_key, seen)]
     raise InputError(
-        f"{path.name} has no column named {' or '.join(map(repr, missing))}. "
+        f"{path.name} has no column named {' or '.join(map(repr, (*missing, *otherwise)))}. "
         f"Its header seems to be: {', '.join(seen)[:200] or 'empty'}."
     )
 

@@ -3,16 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from pneumoct.evaluate.comparison import FORMAT, METRICS, PREDICTIONS
 from pneumoct.evaluate.segmentation import IDENTITY, LESION_DICE_FROM_PERCENT, MaskEvaluation
 from pneumoct.io.output import OutputFolder
 from pneumoct.io.table_writer import csv_text
 from pneumoct.report.pages import render
 from pneumoct.version import __version__
 
-METRICS = "metrics.json"
-PREDICTIONS = "predictions.csv"
 REPORT = "report.html"
-FORMAT = {"format": "pneumoct-evaluation", "format_version": 1}
 
 
 def evaluation_folder(path: Path, *, overwrite: bool) -> OutputFolder:
@@ -41,9 +39,4 @@ def write_mask_evaluation(result: MaskEvaluation, folder: OutputFolder) -> None:
         columns=columns,
         lesion_from=LESION_DICE_FROM_PERCENT,
     )
-
-    def write(staging: Path) -> None:
-        (staging / PREDICTIONS).write_text(csv_text(result.rows), "utf-8")
-        (staging / REPORT).write_text(page, "utf-8")
-
-    folder.publish(document, write)
+    folder.publish_texts(document, {PREDICTIONS: csv_text(result.rows), REPORT: page})

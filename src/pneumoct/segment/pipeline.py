@@ -13,7 +13,7 @@ from pneumoct.segment import user_masks
 from pneumoct.segment.lobes import find_lobes
 from pneumoct.segment.lungs import find_lungs_and_lesions
 from pneumoct.segment.models import shipped_model, shipped_network
-from pneumoct.segment.sides import label_sides
+from pneumoct.segment.sides import drop_airless_sides, label_sides
 from pneumoct.segment.working_grid import WorkingGrid
 from pneumoct.volume.anatomy import SIDE_OF_LOBE
 from pneumoct.volume.geometry import Array
@@ -83,12 +83,14 @@ class _Steps:
 
     def model_lungs(self, given_lesions: Array | None) -> Array:
         found = self._predicted[0]
-        require_lungs(self.ct, found)
-        if given_lesions is not None:
-            # What a reader marked as lesion is lung, also where the network missed it.
-            self._stray_share(given_lesions, found)
-            np.logical_or(found, given_lesions, out=found)
-        return label_sides(found, *self._working)
+        lungs = label_sides(found, *self._working)
+        drop_airless_sides(lungs, self.ct.hu)
+        require_lungs(self.ct, lungs)
+        if given_lesions is None:
+            return lungs
+        # What a reader marked as lesion is lung, also where the network missed it.
+        self._stray_share(given_lesions, found)
+        return label_sides(np.logical_or(lungs, given_lesions), *self._working)
 
     def user_lungs(self, labels: Array, sided: bool) -> Array:
         if not labels.any():

@@ -15,6 +15,9 @@ _SIDESTEPS = np.array([0, -1, 1, -2, 2])
 # A piece whose cut face is this large for its size (area over volume to the power 2/3) was
 # sliced off the other lung. Two touching lungs stay under 0.3; half a ball has 1.9.
 _SLICED_OFF_CONTACT = 0.7
+_SPECK_SHARE = 0.01
+# Even a lung that is consolidated throughout shows more air than this, in its bronchi.
+_AIRLESS_HU, _AIRLESS_SHARE = -300, 0.015
 
 
 def label_sides(lungs: Array, grid: WorkingGrid, working_hu: Array) -> Array:
@@ -35,6 +38,16 @@ def label_sides(lungs: Array, grid: WorkingGrid, working_hu: Array) -> Array:
     return labels
 
 
+def drop_airless_sides(lungs: Array, hu: Array) -> None:
+    """Clear, in place, a side without any air: the space that a removed lung leaves looks alike."""
+    sample = np.s_[::2, ::2, ::2]
+    for side in Side:
+        core = ndimage.minimum_filter(lungs[sample] == side.value, (1, 5, 5))
+        if not core.any() or np.mean(hu[sample][core] < _AIRLESS_HU) < _AIRLESS_SHARE:
+            for plane in lungs:
+                plane[plane == side.value] = 0
+
+
 def _left_half(lungs: Array, hu: Array, spacing_mm: tuple[float, ...]) -> Array:
     columns = np.arange(lungs.shape[2])
     with_lung = lungs.any(axis=(1, 2))
@@ -46,7 +59,13 @@ def _left_half(lungs: Array, hu: Array, spacing_mm: tuple[float, ...]) -> Array:
     left = columns > _cheapest_seams(cost)[:, :, None]
     for is_left in sorted((False, True), key=lambda side: (lungs & (left == side)).sum()):
         _return_sliced_pieces(lungs, left, is_left, spacing_mm)
-    return left
+    if min((lungs & left).sum(), (lungs & ~left).sum()) < _SPECK_SHARE * lungs.sum():
+        return np.full(left.shape, 2 * (lungs & left).sum() > lungs.sum())
+    # The scan's own grid has lung a little beyond this one's, which goes with its neighbours.
+    near_left, near_right = (
+        ndimage.maximum_filter(lungs & half, (1, 5, 5)) for half in (left, ~left)
+    )
+    return np.where(near_left == near_right, left, near_left)
 
 
 def _cheapest_seams(cost: Array) -> Array:
@@ -91,6 +110,4 @@ def _return_sliced_pieces(
     sizes = np.bincount(pieces[own], minlength=count + 1)
     sliced = contact_mm2 > _SLICED_OFF_CONTACT * (sizes * voxel_mm3) ** (2 / 3)
     sliced &= sizes < 0.5 * other.sum()
-    if sliced.any():
-        margin = ndimage.maximum_filter(sliced[pieces], size=(3, 5, 5)) & ~own
-        left[sliced[pieces] | margin] = not is_left
+    left[sliced[pieces]] = not is_left

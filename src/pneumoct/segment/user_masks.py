@@ -42,7 +42,10 @@ def relabelled(labels: Array, table: Array) -> Array:
 def as_lobes(labels: Array, name: str) -> Array:
     """The five lobes in this product's numbering, whichever known one the mask has."""
     present = labels_present(labels)
-    for first in _FIRST_LOBE_LABELS.values():
+    # The two TotalSegmentator numberings overlap, so the one that finds more lobes goes first.
+    for first in sorted(
+        _FIRST_LOBE_LABELS.values(), key=lambda n: -sum(0 <= p - n < len(Lobe) for p in present)
+    ):
         # TotalSegmentator's files hold other organs too; lungmask's do not.
         if first == 1 and max(present, default=0) > len(Lobe):
             continue

@@ -23,9 +23,13 @@ class Crop:
     lungs: Array | None
 
 
-def augmented_crop(whole: Crop, rng: np.random.Generator) -> Crop:
+def augmented_crop(whole: Crop, rng: np.random.Generator, *, airless: bool = False) -> Crop:
+    """With `airless`, a good part of the crops get a lobe that holds no air at all."""
     crop = _posed(whole, rng)
-    if crop.lungs is not None and crop.labels[..., LUNG].sum() > 900:
+    area = 0 if crop.lungs is None else crop.labels[..., LUNG].sum()
+    if crop.lungs is not None and airless and area > 500 and rng.random() < 0.25:
+        _paint_airless_lobe(crop, crop.lungs, rng)
+    elif crop.lungs is not None and area > 900:
         disease = rng.random()
         if disease < 0.14:
             _paint_opacity(crop, crop.lungs, rng)
@@ -90,8 +94,36 @@ def _paint_opacity(crop: Crop, lungs: Array, rng: np.random.Generator) -> None:
     if density > 0.7 and rng.random() < 0.75:
         bronchograms = _smooth_noise(48, rng, drift=0.6) - rng.uniform(1.5, 2.3)
         texture -= np.clip(2 * bronchograms, 0, 0.9)
+    _paint_lesion(crop, lungs, extent, texture.clip(0, 1), rng)
+
+
+def _paint_airless_lobe(crop: Crop, lungs: Array, rng: np.random.Generator) -> None:
+    """One lung's whole section, or the part of it on one side of a fissure."""
+    count, pieces, boxes, centres = cv2.connectedComponentsWithStats(
+        cv2.erode((lungs[..., 1] > 0.5).astype(np.uint8), _RIM)
+    )
+    if count < 2:
+        return
+    areas = boxes[1:, cv2.CC_STAT_AREA]
+    chosen = 1 + rng.choice(len(areas), p=areas / areas.sum())
+    to_own, to_other = (
+        cv2.distanceTransform((~near).astype(np.uint8), cv2.DIST_L2, 3)
+        for near in (pieces == chosen, (pieces > 0) & (pieces != chosen))
+    )
+    extent = np.repeat((to_own < np.minimum(to_other, 14))[..., None], 3, axis=2).astype(np.float32)
+    if rng.random() < 0.6:
+        rows, columns = np.indices(pieces.shape, np.float32) - centres[chosen][::-1, None, None]
+        across = rng.choice((-1, 1)) * (rows + rng.normal(0, 0.4) * columns) + rng.normal(8, 16)
+        extent *= np.clip(across[..., None] + 4 * _smooth_noise(3, rng, drift=0.7), 0, 1)
+    bronchograms = _smooth_noise(48, rng, drift=0.6) - rng.uniform(1.9, 4)
+    _paint_lesion(crop, lungs, extent, 1 - np.clip(2 * bronchograms, 0, 0.9), rng)
+
+
+def _paint_lesion(
+    crop: Crop, lungs: Array, extent: Array, density: Array, rng: np.random.Generator
+) -> None:
     # Paint past the mask's edge, or a dark rim would give the pleura away.
-    _fill(crop, extent * texture.clip(0, 1) * cv2.dilate(lungs, _RIM), rng.uniform(25, 65), rng)
+    _fill(crop, extent * density * cv2.dilate(lungs, _RIM), rng.uniform(25, 65), rng)
     painted = extent[..., 1] * crop.labels[..., LUNG]
     crop.labels[..., LESION] = np.maximum(crop.labels[..., LESION], painted)
     crop.labels[..., LESION_KNOWN] = np.maximum(crop.labels[..., LESION_KNOWN], painted > 0.5)

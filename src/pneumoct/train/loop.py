@@ -27,10 +27,19 @@ class Schedule:
     batch_size: int
     learning_rate: float
     seed: int = 0
+    restart_share: float = 0.0
+
+    @property
+    def restart_at(self) -> int:
+        return round(self.steps * (1 - self.restart_share))
 
     def rate_at(self, step: int) -> float:
-        warm_up = min(1.0, (step + 1) / (_WARM_UP_SHARE * self.steps))
-        return self.learning_rate * warm_up * (1 + math.cos(math.pi * step / self.steps)) / 2
+        """A cosine cycle and, over the last `restart_share` of the steps, a second, lower one."""
+        peak, length = self.learning_rate, self.restart_at
+        if step >= length:
+            peak, step, length = peak / 3, step - length, self.steps - length
+        warm_up = min(1.0, (step + 1) / (_WARM_UP_SHARE * length))
+        return peak * warm_up * (1 + math.cos(math.pi * step / length)) / 2
 
 
 def choose_device(name: str) -> torch.device:

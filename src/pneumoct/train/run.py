@@ -85,7 +85,7 @@ class Run:
             "export_probability_error": round(error, 5),
             "libraries": {name: version(name) for name in ("torch", "numpy", "onnxruntime")},
         }
-        model_folder.save(self.output, card, onnx, overwrite=self.overwrite)
+        model_folder.save(self.output, card, onnx, {}, overwrite=self.overwrite)
         shutil.rmtree(self.work)
 
 

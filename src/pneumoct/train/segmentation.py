@@ -1,5 +1,6 @@
 """Training the lung and lesion network."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,9 +20,12 @@ from pneumoct.volume.geometry import Array
 # After this share of the steps the network labels the lungs that the manifest leaves open.
 # It has seen only its own training patients, so nothing leaks from a held-out fold.
 SELF_LABEL_AT = 0.3
+# A lobe without air has only its surroundings to go by, so these come last, in a cycle of their own.
+AIRLESS_SHARE = 1 / 6
 
 
 def train_segmentation(manifest: Path, run: Run, *, hold_out: int | None, pretrained: bool) -> None:
+    run = replace(run, schedule=replace(run.schedule, restart_share=AIRLESS_SHARE))
     cases = run.training_cases(manifest, "ct", hold_out)
     if not any(case.lung for case in cases) or not any(case.lesion for case in cases):
         raise InputError("Training needs at least one 'lung' mask and one 'lesion' mask.")
@@ -39,16 +43,21 @@ def train_segmentation(manifest: Path, run: Run, *, hold_out: int | None, pretra
     card = {"kind": "segmentation", "settings": settings} | describe_cases(cases, images, labels)
     trainer = run.trainer(lambda fresh: SliceNetwork(pretrained=pretrained and fresh), card)
 
-    def train(until: int, pool: list[Example]) -> None:
-        trainer.run(until, partial(draw_batch, pool, run.schedule.batch_size), partial_label_loss)
+    def train(until: int, pool: list[Example], *, airless: bool = False) -> None:
+        trainer.run(
+            until,
+            partial(draw_batch, pool, run.schedule.batch_size, airless=airless),
+            partial_label_loss,
+        )
 
     labelled = [e for e in examples if e.lung is not None or e.lesion is not None]
-    train(int(SELF_LABEL_AT * run.schedule.steps), labelled)
+    train(int(SELF_LABEL_AT * run.schedule.restart_at), labelled)
     for index, example in enumerate(examples):
         if example.lung is None:
             lung = _model_labelled_lung(trainer, example, run.work / f"lung-{index}.npy")
             examples[index] = example.with_lung(lung)
-    train(run.schedule.steps, examples)
+    train(run.schedule.restart_at, examples)
+    train(run.schedule.steps, examples, airless=True)
     crops = draw_batch(examples, 4, np.random.default_rng(0))[0]
     run.finish(trainer, [crops[:1], crops[1:, :, :128]], (0, 2, 3), card)
 

@@ -77,11 +77,13 @@ class Example:
         return Crop(hu, np.dstack((lung, lesion, lung_known, lesion_known)), lungs)
 
 
-def draw_batch(examples: list[Example], size: int, rng: np.random.Generator) -> tuple[Array, ...]:
+def draw_batch(
+    examples: list[Example], size: int, rng: np.random.Generator, *, airless: bool = False
+) -> tuple[Array, ...]:
     """Network inputs, targets, and where each target is known."""
     weights = np.array([example.weight for example in examples])
     chosen = rng.choice(len(examples), size, p=weights / weights.sum())
-    crops = [augmented_crop(examples[index].draw(rng), rng) for index in chosen]
+    crops = [augmented_crop(examples[index].draw(rng), rng, airless=airless) for index in chosen]
     inputs = to_network_range(np.stack([crop.hu for crop in crops])).transpose(0, 3, 1, 2)
     labels = np.stack([crop.labels for crop in crops]).transpose(0, 3, 1, 2)
     return inputs, np.ascontiguousarray(labels[:, :2]), np.ascontiguousarray(labels[:, 2:])

@@ -1,0 +1,1 @@
+"""A classifier's model folder, loaded and applied. Nothing here needs PyTorch."""

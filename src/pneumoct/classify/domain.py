@@ -1,0 +1,97 @@
+"""What a model's training data looked like, and so when it must abstain."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pneumoct.io.dicom.protocol import is_sharp
+from pneumoct.notes import Code
+from pneumoct.volume.geometry import Array
+
+# A trait or a missing value in fewer training cases than this has not been learned.
+FAMILIAR_SHARE = 0.05
+AGE_MARGIN_YEARS = 5
+# How far past the training cases an input may lie, as a multiple of their own reach.
+DISTANCE_MARGIN = 1.5
+
+_TRAITS = {
+    Code.CONTRAST: "contrast",
+    Code.THICK_SLICES: "slices over 3 mm",
+    Code.CHILD: "a child's chest",
+    Code.ONE_LUNG: "one lung",
+    Code.LUNGS_INCOMPLETE: "lungs cut off",
+    Code.SEGMENTATION_IMPLAUSIBLE: "an implausible lung mask",
+    Code.INTENSITY_STATED: "rebuilt HU",
+    Code.LOSSY_COMPRESSION: "lossy compression",
+}
+_KERNELS = ("a soft kernel", "a sharp kernel")
+# On the compressed scale this is six robust standard deviations.
+_LEAST_FEATURE_REACH = 3.6
+
+Traits = frozenset[str]
+
+
+def protocol_traits(codes: Iterable[str], kernel: str | None) -> Traits:
+    """What sets a scan's protocol apart, from its note codes and its kernel's name."""
+    noted = set(codes)
+    traits = {trait for code, trait in _TRAITS.items() if code in noted}
+    return frozenset(traits | ({_KERNELS[is_sharp(kernel)]} if kernel else set()))
+
+
+@dataclass(frozen=True)
+class Domain:
+    """`traits` is None if the training table said nothing about its scans' protocol."""
+
+    typical_distance: float
+    feature_reach: list[float]
+    often_missing: list[bool]
+    ages_years: list[float] | None
+    traits: list[str] | None
+
+    @classmethod
+    def of(
+        cls, values: Array, scaled: Array, ages: Array, traits: Sequence[Traits | None]
+    ) -> Domain:
+        known = [own for own in traits if own is not None]
+        counts = Counter(trait for own in known for trait in own)
+        common = sorted(trait for trait, n in counts.items() if n >= FAMILIAR_SHARE * len(known))
+        if not set(_KERNELS) & set(counts):
+            common += _KERNELS
+        return cls(
+            float(np.percentile(_distances(scaled), 99)),
+            np.maximum(DISTANCE_MARGIN * np.abs(scaled).max(axis=0), _LEAST_FEATURE_REACH)
+            .round(3)
+            .tolist(),
+            (np.isnan(values).mean(axis=0) >= FAMILIAR_SHARE).tolist(),
+            None if np.isnan(ages).all() else [float(np.nanmin(ages)), float(np.nanmax(ages))],
+            common if known else None,
+        )
+
+    def objections(
+        self, used: dict[int, str], values: Array, scaled: Array, age: float, traits: Traits | None
+    ) -> list[str]:
+        """Why one case lies outside. `used` names, by position, the features that the network reads."""
+        found = []
+        if self.traits is not None and (unseen := sorted((traits or set()) - set(self.traits))):
+            found.append(f"the scan has {' and '.join(unseen)}, unlike the training scans")
+        if self.ages_years:
+            youngest, oldest = self.ages_years
+            if age < youngest - AGE_MARGIN_YEARS or age > oldest + AGE_MARGIN_YEARS:
+                found.append(f"the training patients were {youngest:.0f} to {oldest:.0f} years old")
+        if lacking := [
+            name for i, name in used.items() if np.isnan(values[i]) and not self.often_missing[i]
+        ]:
+            found.append(f"it needs {', '.join(lacking[:3])}")
+        if extreme := [name for i, name in used.items() if abs(scaled[i]) > self.feature_reach[i]]:
+            found.append(f"{', '.join(extreme[:3])} is far outside the training range")
+        elif _distances(scaled[None])[0] > DISTANCE_MARGIN * self.typical_distance:
+            found.append("the features as a whole are far from those of the training cases")
+        return found
+
+
+def _distances(scaled: Array) -> Array:
+    return np.sqrt((scaled**2).mean(axis=1))

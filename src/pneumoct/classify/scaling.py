@@ -1,0 +1,43 @@
+"""Bringing features to a common scale, the same in training and in use."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pneumoct.volume.geometry import Array
+
+_NORMAL_IQR = 1.349
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Distance from the median in robust standard deviations, with the far tails compressed.
+
+    Radiomics features span many orders of magnitude, and one outlier would flatten a z-score.
+    """
+
+    median: Array
+    spread: Array
+
+    @classmethod
+    def fit(cls, values: Array) -> Scaling:
+        filled = np.where(np.isnan(values).all(axis=0), 0, values)
+        quantiles = np.nanpercentile if np.isnan(filled).any() else np.percentile
+        low, median, high = quantiles(filled, (25, 50, 75), axis=0)
+        spread = np.where(high > low, (high - low) / _NORMAL_IQR, np.nanstd(filled, axis=0))
+        # A constant's "spread" is rounding error.
+        return cls(median, np.where(spread > 1e-12 * np.abs(median), spread, 1.0))
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Scaling:
+        return cls(np.array(stored["median"], float), np.array(stored["spread"], float))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"median": self.median.tolist(), "spread": self.spread.tolist()}
+
+    def __call__(self, values: Array) -> Array:
+        """A missing value becomes the median."""
+        return np.nan_to_num(2 * np.arcsinh((values - self.median) / self.spread / 2))

@@ -1,0 +1,119 @@
+"""Everything that is reported about a classifier on one set of held-out cases."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pneumoct.evaluate.cohort import Cohort
+from pneumoct.evaluate.metrics import Scored
+from pneumoct.evaluate.splits import Classes
+from pneumoct.volume.geometry import Array
+
+_LISTED_SITES = 30
+_WORST = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """`rows` places the cases of `scored` in the cohort; `inputs` is what the network saw of them."""
+
+    title: str
+    cohort: Cohort
+    rows: Array
+    classes: Classes
+    scored: Scored
+    inputs: Array
+    audit: dict[str, Any]
+    logistic: Scored | None = None
+    abstained: list[str | None] | None = None
+
+    @property
+    def sites(self) -> Array | None:
+        sites = self.cohort.columns.get("site")
+        return None if sites is None else sites[self.rows]
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        scored, lines = self.scored, self.cohort.table.lines
+        names = json.dumps([[scored.patients[i], bool(scored.labels[i])] for i in self._order])
+        return {
+            "title": self.title,
+            **_counts(scored),
+            "repeats": len(scored.probabilities),
+            "cohort_fingerprint": hashlib.sha256(names.encode()).hexdigest(),
+            **scored.metrics(),
+            "brier": float(np.mean((scored.probabilities - scored.labels) ** 2)),
+            "confusion": scored.confusion,
+            "would_abstain": self.abstained and sum(map(bool, self.abstained)),
+            "duplicate_lines": [
+                [lines[a], lines[b]] for a, b in self.cohort.copies if a in self.rows
+            ],
+            "logistic": self.logistic and self.logistic.metrics(),
+            "by_site": self._by_site(),
+            "audit": self.audit,
+        }
+
+    def predictions(self, *, named: bool) -> list[dict[str, Any]]:
+        """One row a case and repeat, in an order that depends on the patients alone.
+
+        Unless `named`, patients are only counted: a model folder is made to be passed on.
+        """
+        scored, table = self.scored, self.cohort.table
+        numbers, given = np.unique(scored.patients, return_inverse=True)[1], table.texts("patient")
+        names = (self.classes.negative, self.classes.positive)
+        return [
+            {
+                "line": table.lines[self.rows[i]],
+                "patient": given[self.rows[i]] if named else int(numbers[i]) + 1,
+                "label": names[int(scored.labels[i])],
+                "repeat": repeat + 1,
+                "probability": float(scored.probabilities[repeat, i]),
+                "predicted": names[int(scored.calls[repeat, i])],
+                "would_abstain": self.abstained and self.abstained[i],
+            }
+            for repeat in range(len(scored.probabilities))
+            for i in self._order
+        ]
+
+    def worst_errors(self, *, named: bool) -> list[dict[str, Any]]:
+        scored, table = self.scored, self.cohort.table
+        probabilities = scored.probabilities.mean(axis=0)
+        wrong = np.flatnonzero((scored.calls != scored.labels).mean(axis=0) >= 0.5)
+        return [
+            {
+                "line": table.lines[self.rows[i]],
+                "patient": table.texts("patient")[self.rows[i]] if named else None,
+                "label": self.classes.positive if scored.labels[i] else self.classes.negative,
+                "probability": probabilities[i],
+                "site": None if self.sites is None else self.sites[i],
+            }
+            for i in sorted(wrong, key=lambda i: -abs(probabilities[i] - scored.labels[i]))[:_WORST]
+        ]
+
+    @property
+    def _order(self) -> Array:
+        return np.lexsort((self.rows, self.scored.patients))
+
+    def _by_site(self) -> dict[str, Any]:
+        if self.sites is None:
+            return {}
+        names, counts = np.unique(self.sites, return_counts=True)
+        largest = names[np.argsort(-counts, kind="stable")[:_LISTED_SITES]]
+        parts = {
+            str(name) or "not given": self.scored.where(self.sites == name) for name in largest
+        }
+        return {name: _counts(part) | part.metrics() for name, part in parts.items()}
+
+
+def _counts(scored: Scored) -> dict[str, Any]:
+    return {
+        "cases": len(scored.labels),
+        "patients": len(set(scored.patients)),
+        "positives": int(scored.labels.sum()),
+    }

@@ -1,0 +1,105 @@
+"""The shortcut audit: what can be achieved without looking at the lungs."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pneumoct.classify.feature_model import DEMOGRAPHICS
+from pneumoct.classify.scaling import Scaling
+from pneumoct.evaluate.cohort import Cohort
+from pneumoct.evaluate.metrics import Scored
+from pneumoct.evaluate.splits import Split
+from pneumoct.volume.geometry import Array
+
+# More than this are audited together, and not one by one.
+_SEPARATE_COLUMNS = 12
+_MOST_CATEGORIES = 200
+_QUANTILES = (0.2, 0.4, 0.6, 0.8)
+
+
+def audit(
+    cohort: Cohort, labels: Array, repeats: list[list[Split]], model: Scored
+) -> dict[str, Any]:
+    """Each shortcut is learned and tested on `repeats`, whose test rows are those of `model`."""
+    tested = np.sort(np.concatenate([test for _, test in repeats[0]]))
+    rows = []
+    for name, columns in _shortcuts(cohort).items():
+        scores = np.zeros((len(repeats), len(labels)))
+        for repeat, splits in zip(scores, repeats, strict=True):
+            for train, test in splits:
+                repeat[test] = _fit_and_score(columns, labels, train, test)
+        shortcut = np.broadcast_to(scores[:, tested], (len(repeats), len(tested)))
+        auc, lead = model.auc_against(replace(model, probabilities=shortcut))
+        rows.append(
+            {"name": name, "auc": auc, "model_lead": lead, "beaten": (lead["low"] or 0) > 0}
+        )
+    return {"verdict": _verdict(model, rows), "shortcuts": rows}
+
+
+def not_audited(reason: str) -> dict[str, Any]:
+    return {"verdict": f"Shortcuts could not be checked: {reason}.", "shortcuts": []}
+
+
+def _shortcuts(cohort: Cohort) -> dict[str, list[Array]]:
+    others = {key: column for key, column in cohort.columns.items() if _informs(column)}
+    first = sorted(others, key=lambda key: key not in ("site", "scanner", "kernel"))[
+        :_SEPARATE_COLUMNS
+    ]
+    groups = {"age and sex": [cohort.features[name] for name in DEMOGRAPHICS]}
+    groups |= {cohort.names.get(key, key): [others[key]] for key in first}
+    if len(others) > 1:
+        groups["all other columns together"] = list(others.values())
+    groups["trivial image statistics"] = list(cohort.trivial.values())
+    return {
+        name: kept for name, columns in groups.items() if (kept := list(filter(_informs, columns)))
+    }
+
+
+def _informs(column: Array) -> bool:
+    """Text that is different in every row, such as a file name, cannot be learned from."""
+    distinct = len(np.unique(column))
+    return distinct > 1 and (column.dtype.kind == "f" or distinct < len(column))
+
+
+def _fit_and_score(columns: list[Array], labels: Array, train: Array, test: Array) -> Array:
+    from sklearn.linear_model import LogisticRegression
+
+    design = np.column_stack([_encoded(column, train) for column in columns])
+    # Balanced, so that folds which differ a little in prevalence stay comparable when pooled.
+    fitted = LogisticRegression(class_weight="balanced", max_iter=500).fit(
+        design[train], labels[train]
+    )
+    return fitted.decision_function(design[test])
+
+
+def _encoded(column: Array, train: Array) -> Array:
+    """Numbers get steps as well as a slope: a shortcut need not be monotonic."""
+    if column.dtype.kind != "f":
+        values, counts = np.unique(column[train], return_counts=True)
+        return column[:, None] == values[np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]]
+    scaled = Scaling.fit(column[train, None])(column[:, None])
+    return np.column_stack(
+        [scaled, scaled > np.quantile(scaled[train], _QUANTILES), np.isnan(column)]
+    )
+
+
+def _verdict(model: Scored, rows: list[dict[str, Any]]) -> str:
+    auc = model.auc()
+    if not rows:
+        return not_audited("the table has no age, sex, site or other column that varies")["verdict"]
+
+    def named(chosen: list[dict[str, Any]]) -> str:
+        ranked = sorted(chosen, key=lambda row: -row["auc"]["value"])
+        return ", ".join(f"{row['name']} (AUC {row['auc']['value']:.2f})" for row in ranked[:3])
+
+    subject = f"The model (AUC {auc['value']:.2f})"
+    if unbeaten := [row for row in rows if not row["beaten"]]:
+        return (
+            f"{subject} does not clearly beat what is known without the lungs: {named(unbeaten)}."
+        )
+    if (auc["low"] or 0) <= 0.5:
+        return f"{subject} does not clearly beat chance."
+    if telling := [row for row in rows if (row["auc"]["low"] or 0) > 0.5]:
+        return f"{subject} beats every shortcut checked, but the label can in part be told from {named(telling)}."
+    return f"{subject} beats every shortcut checked; the best is {named([max(rows, key=lambda r: r['auc']['value'])])}."

@@ -1,0 +1,125 @@
+"""Applying a saved classifier to a table, and testing it on patients that it has not seen."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pneumoct.classify.feature_model import DEMOGRAPHICS, FeatureModel
+from pneumoct.classify.scaling import Scaling
+from pneumoct.errors import InputError
+from pneumoct.evaluate.assessment import Assessment
+from pneumoct.evaluate.audit import audit, not_audited
+from pneumoct.evaluate.cohort import Cohort, Extraction, load_cohort, select_rows
+from pneumoct.evaluate.duplicates import MINIMUM_FEATURES, Signatures, feature_signatures
+from pneumoct.evaluate.metrics import Scored
+from pneumoct.evaluate.seen import Seen
+from pneumoct.evaluate.splits import (
+    Classes,
+    class_patients,
+    marked_as_test,
+    patient_folds,
+    split_name,
+)
+from pneumoct.io.table import Table, read_table
+from pneumoct.volume.geometry import Array
+
+_AUDIT_FOLDS, _AUDIT_REPEATS = 4, 5
+
+
+def cohort_for(
+    model: FeatureModel, table: Table, cache: Path | None, advance: Callable[[int, int], None]
+) -> Cohort:
+    cohort = load_cohort(table, Extraction(model.scan_settings, cache, advance))
+    theirs, ours = (s and (s.voxel_mm, s.range_hu) for s in (cohort.extraction, model.extraction))
+    if theirs and ours and theirs != ours:
+        raise InputError(
+            f"{table.path.name} was extracted with a voxel size and range of {theirs}, "
+            f"but the model's features with {ours}."
+        )
+    return cohort
+
+
+def signatures_by_kind(cohort: Cohort, names: Sequence[str], scaled: Array) -> dict[str, Array]:
+    """Age and sex are left out, since a copy may have been filed with others."""
+    measured = scaled[:, [name not in DEMOGRAPHICS for name in names]]
+    found = {} if cohort.image_signatures is None else {"image": cohort.image_signatures}
+    return found | (
+        {"features": feature_signatures(measured)} if measured.shape[1] >= MINIMUM_FEATURES else {}
+    )
+
+
+def link_copies(cohort: Cohort) -> Cohort:
+    """Find cases that are filed under two patients. Across the table's own split, that is refused."""
+    table, patients, values = (
+        cohort.table,
+        cohort.patients,
+        np.column_stack(list(cohort.features.values())),
+    )
+    given, copies = table.texts("split"), set()
+    for kind, rows in signatures_by_kind(
+        cohort, list(cohort.features), Scaling.fit(values)(values)
+    ).items():
+        for row, earlier in Signatures.of(rows, kind).matches(rows):
+            if row > earlier and patients[row] != patients[earlier]:
+                if split_name(given[row]) != split_name(given[earlier]):
+                    problem = f"this duplicates line {table.lines[earlier]} (the same {kind}), on the other side of the split."
+                    raise table.error(row, f"{problem} Remove one of them.")
+                copies.add((earlier, row))
+    return replace(cohort, copies=sorted(copies))
+
+
+def evaluate_classifier(
+    model: FeatureModel,
+    manifest: Path,
+    *,
+    subset: Sequence[str],
+    cache: Path | None,
+    advance: Callable[[int, int], None],
+) -> Assessment:
+    table = select_rows(read_table(manifest, ("patient", "label")), subset)
+    if (is_test := marked_as_test(table)) is not None and is_test.any():
+        table = table.where(is_test.tolist())
+    classes = Classes(model.negative, model.positive)
+    labels = classes.encode(table)
+    stored = model.folder.card["seen"]
+    if known := Seen.from_dict(stored).among(
+        name.casefold() for name in table.texts("patient", required=True)
+    ):
+        raise InputError(
+            f"The model was trained on {len(known)} of these patients, such as '{known[0]}'. Test on "
+            "others. If two cohorts merely number their patients alike, give the ids a prefix."
+        )
+    cohort = cohort_for(model, table, cache, advance)
+    values = model.matrix(cohort.features)
+    for kind, rows in signatures_by_kind(cohort, model.inputs, model.scaling(values)).items():
+        if kind in stored and (copies := Signatures.from_dict(stored[kind]).matches(rows)):
+            raise table.error(
+                copies[0][0], f"the model was trained on the same {kind}, under another patient id."
+            )
+    cohort = link_copies(cohort)
+    patients = cohort.patients
+    probabilities = model.probabilities(values)[None]
+    scored = Scored(labels, patients, probabilities, probabilities >= model.threshold)
+    if class_patients(labels, patients) < _AUDIT_FOLDS:
+        shortcuts = not_audited(f"that takes {_AUDIT_FOLDS} patients of each class")
+    else:
+        rng = np.random.default_rng(0)
+        repeats = [
+            patient_folds(labels, patients, _AUDIT_FOLDS, rng) for _ in range(_AUDIT_REPEATS)
+        ]
+        shortcuts = audit(cohort, labels, repeats, scored)
+    abstained = [each.abstained for each in model.predict(cohort.features, cohort.traits)]
+    rows = np.arange(len(table))
+    return Assessment(
+        "Test",
+        cohort,
+        rows,
+        classes,
+        scored,
+        model.network_inputs(values),
+        shortcuts,
+        None,
+        abstained,
+    )

@@ -1,0 +1,201 @@
+"""A classifier's cases, from a manifest of scans or from a table of features."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from pneumoct.classify.domain import Traits, protocol_traits
+from pneumoct.classify.feature_model import DEMOGRAPHICS, as_columns, sex_number
+from pneumoct.errors import InputError
+from pneumoct.evaluate.scan_features import ScanFeatures, scan_features
+from pneumoct.io.table import Table, column_key
+from pneumoct.radiomics.row import ABOUT_COLUMNS
+from pneumoct.radiomics.settings import DEFAULT_BIN_WIDTHS_HU, Settings
+from pneumoct.volume.geometry import Array
+
+_BOOKKEEPING = {
+    "patient",
+    "label",
+    "split",
+    "fold",
+    "case",
+    "path",
+    "lungs",
+    "series",
+    *ABOUT_COLUMNS,
+}
+# Never features, even when coded as numbers.
+_CIRCUMSTANCES = {"site", "scanner", "kernel", "centre", "center", "hospital", "manufacturer"}
+_CIRCUMSTANCES |= {"thickness", "slice_thickness", "slice_thickness_mm", "kvp", "date", "year"}
+_OWN_FEATURE = re.compile(rf"({'|'.join(DEFAULT_BIN_WIDTHS_HU)})_\w+_[\d.]+|aeration_\w+")
+_NUMBERING = re.compile(r"(\w+_)?(id|index|no|nr|number|row)\.?|#|unnamed.*|diagnostics_.*")
+_LOOKS_NUMERIC = re.compile(r"[-+\u2212]?[\d.,' ]*\d([eE][-+]?\d+)?")
+_LISTED_FAILURES = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Row for row with `table`. Features and their display names are held by column key.
+
+    `columns` (text or numbers) and `trivial` are for the shortcut audit, and never model inputs.
+    """
+
+    table: Table
+    features: dict[str, Array]
+    names: dict[str, str]
+    columns: dict[str, Array]
+    traits: list[Traits | None]
+    extraction: Settings | None
+    trivial: dict[str, Array] = field(default_factory=dict)
+    image_signatures: Array | None = None
+    copies: list[tuple[int, int]] = field(default_factory=list)
+
+    @cached_property
+    def patients(self) -> Array:
+        """Ids that share one of `copies` (pairs of rows) become one, so that no split parts them."""
+        ids = [name.casefold() for name in self.table.texts("patient", required=True)]
+        names, owner = np.unique(ids, return_inverse=True)
+        ends = owner[np.array(self.copies, int).reshape(-1, 2)].T
+        _, group = connected_components(
+            coo_array((np.ones(ends.shape[1]), ends), (len(names),) * 2)
+        )
+        return names[np.unique(group, return_index=True)[1]][group][owner]
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """How to get features where the manifest gives scans."""
+
+    settings: Callable[[], Settings]
+    cache: Path | None
+    advance: Callable[[int, int], None]
+
+
+def select_rows(table: Table, conditions: Sequence[str]) -> Table:
+    """The rows that meet every condition, each of the form COLUMN=VALUE."""
+    for condition in conditions:
+        name, _, wanted = condition.partition("=")
+        if column_key(name) not in table.headings or not wanted:
+            raise InputError(
+                f"The subset '{condition}' must be COLUMN=VALUE, for a column of {table.path.name}."
+            )
+        values = table.texts(column_key(name))
+        keep = [value.casefold() == wanted.strip().casefold() for value in values]
+        if not any(keep):
+            raise InputError(
+                f"No row has {condition}. The values are: {', '.join(sorted(set(values))[:20])}."
+            )
+        table = table.where(keep)
+    return table
+
+
+def load_cohort(
+    table: Table, extraction: Extraction, *, not_features: Sequence[str] = ()
+) -> Cohort:
+    keys = [key for key in table.headings if key not in _BOOKKEEPING and key not in DEMOGRAPHICS]
+    if unknown := [name for name in not_features if column_key(name) not in table.headings]:
+        raise InputError(f"{table.path.name} has no column named '{unknown[0]}'.")
+    numeric = [
+        key for key in keys if key not in _CIRCUMSTANCES and _is_numeric(table.optional_texts(key))
+    ]
+    own = [key for key in keys if _OWN_FEATURE.fullmatch(key)]
+    from_scans = "path" in table.headings and not own
+    chosen = [] if from_scans else own or [key for key in numeric if not _is_numbering(table, key)]
+    chosen = [key for key in chosen if key not in map(column_key, not_features)]
+    features = {key: np.array(table.numbers(key)) for key in chosen}
+    features["age"] = np.array(table.ages_years(), float)
+    features["sex"] = np.array([sex_number(sex) for sex in table.sexes()])
+    columns = {
+        key: np.array(table.numbers(key) if key in numeric else table.optional_texts(key))
+        for key in keys
+        if key not in features
+    }
+    names = table.headings | {name: name for name in DEMOGRAPHICS}
+    described = "settings" in table.headings and bool(own)
+    traits: list[Traits | None] = [
+        protocol_traits(codes.split(), kernel) if described else None
+        for codes, kernel in zip(table.texts("notes"), table.optional_texts("kernel"), strict=True)
+    ]
+    cohort = Cohort(
+        table, features, names, columns, traits, _stored_settings(table) if described else None
+    )
+    return _with_scans(cohort, extraction) if from_scans else cohort
+
+
+def _with_scans(cohort: Cohort, extraction: Extraction) -> Cohort:
+    settings = extraction.settings()
+    scans = _extract_all(cohort.table, settings, extraction)
+    features = as_columns([scan.values for scan in scans])
+    for name in DEMOGRAPHICS:
+        features[name] = np.where(
+            np.isnan(cohort.features[name]), features[name], cohort.features[name]
+        )
+    columns = {
+        name: np.array([scan.header[name] or "" for scan in scans]) for name in scans[0].header
+    } | cohort.columns
+    return replace(
+        cohort,
+        features=features,
+        names=cohort.names | {column_key(name): name for name in scans[0].values},
+        columns=columns,
+        traits=[protocol_traits(scan.codes, scan.header["kernel"]) for scan in scans],
+        extraction=settings,
+        trivial={
+            name: np.array([scan.trivial[name] for scan in scans], float)
+            for name in scans[0].trivial
+        },
+        image_signatures=np.array([scan.signature for scan in scans], np.float32),
+    )
+
+
+def _extract_all(table: Table, settings: Settings, extraction: Extraction) -> list[ScanFeatures]:
+    """Every scan is tried, so that one run names all that fail; none is dropped in silence."""
+    scans, failures = [], []
+    inputs = zip(
+        table.paths("path"), table.paths("lungs"), table.optional_texts("series"), strict=True
+    )
+    for row, (path, lungs, series) in enumerate(inputs):
+        try:
+            if path is None:
+                raise InputError("the 'path' cell is empty.")
+            scans.append(scan_features(path, lungs, series or None, settings, extraction.cache))
+        except InputError as error:
+            failures.append(str(table.error(row, str(error))))
+        extraction.advance(row + 1, len(table))
+    if failures:
+        listed = "".join(f"\n  {failure}" for failure in failures[:_LISTED_FAILURES])
+        raise InputError(
+            f"{len(failures)} scan(s) cannot be measured. Mend or remove their rows:{listed}"
+        )
+    return scans
+
+
+def _stored_settings(table: Table) -> Settings:
+    try:
+        found = [Settings.from_dict(json.loads(text)) for text in set(table.texts("settings"))]
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"The 'settings' column of {table.path.name} has been altered.") from error
+    if any(other.to_dict() != found[0].to_dict() for other in found):
+        raise InputError(f"The rows of {table.path.name} were extracted with different settings.")
+    return found[0]
+
+
+def _is_numeric(texts: list[str]) -> bool:
+    """Mostly numbers is enough: the stray cells are then errors, and not a silent loss of the column."""
+    filled = [text for text in texts if text]
+    return sum(bool(_LOOKS_NUMERIC.fullmatch(text)) for text in filled) > 0.7 * len(filled)
+
+
+def _is_numbering(table: Table, key: str) -> bool:
+    """PyRadiomics has a feature named Id, but its values are no whole numbers."""
+    whole = all(text.isdecimal() for text in table.texts(key))
+    return bool(_NUMBERING.fullmatch(key)) and (whole or key.startswith("diagnostics"))

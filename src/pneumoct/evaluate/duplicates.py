@@ -1,0 +1,69 @@
+"""Finding the same case twice, also after it was saved again, rounded or resized.
+
+A signature is a fixed random projection. It keeps distances, but gives no picture back.
+"""
+
+from __future__ import annotations
+
+import base64
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from pneumoct.volume.geometry import Array
+from pneumoct.volume.resample import average_slices, resize_planes
+
+SIGNATURE_LENGTH = 64
+# Copies lie closer than these, and far closer than the cohort's cases usually do.
+_LARGEST_RADIUS = {"image": 0.12, "features": 0.01}
+_USUAL_DISTANCE_SHARE = 0.3
+# With fewer, two patients can agree by chance.
+MINIMUM_FEATURES = 8
+
+_THUMBNAIL = (10, 24, 24)
+_BLOCK = 512
+
+
+def image_signature(hu: Array) -> Array:
+    thumbnail = (
+        average_slices(resize_planes(hu, _THUMBNAIL[1:]), _THUMBNAIL[0]).ravel().astype(float)
+    )
+    return feature_signatures(((thumbnail - thumbnail.mean()) / (thumbnail.std() or 1))[None])[0]
+
+
+def feature_signatures(scaled: Array) -> Array:
+    """Their distances estimate the root mean square difference between rows."""
+    # RandomState's streams are frozen, so stored signatures stay comparable.
+    projection = np.random.RandomState(0).standard_normal((scaled.shape[1], SIGNATURE_LENGTH))
+    return (scaled @ projection / np.sqrt(projection.size)).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Signatures:
+    rows: Array
+    radius: float
+
+    @classmethod
+    def of(cls, rows: Array, kind: str) -> Signatures:
+        # The second neighbour, since the first may itself be a copy.
+        rank = min(2, len(rows) - 1)
+        usual = np.median(np.partition(cdist(rows[:_BLOCK], rows), rank, axis=1)[:, rank])
+        return cls(rows, float(min(_LARGEST_RADIUS[kind], _USUAL_DISTANCE_SHARE * usual) + 1e-5))
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Signatures:
+        rows = np.frombuffer(base64.b64decode(stored["float32"]), "<f4")
+        return cls(rows.reshape(-1, SIGNATURE_LENGTH), stored["radius"])
+
+    def to_dict(self) -> dict[str, Any]:
+        # Sorted, so that a row's place says nothing about whose it is.
+        rows = self.rows[np.lexsort(self.rows.T)].astype("<f4")
+        return {"radius": self.radius, "float32": base64.b64encode(rows.tobytes()).decode()}
+
+    def matches(self, others: Array) -> list[tuple[int, int]]:
+        """Pairs of (row of `others`, own row) that are copies."""
+        near = KDTree(self.rows).query_ball_point(others, self.radius)
+        return [(row, own) for row, found in enumerate(near) for own in found]

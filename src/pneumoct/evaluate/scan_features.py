@@ -1,0 +1,97 @@
+"""The features of a manifest's scans, extracted once and kept."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pneumoct.analysis import analyze
+from pneumoct.evaluate.duplicates import image_signature
+from pneumoct.io.dicom.files import list_folder
+from pneumoct.io.output import publish_file
+from pneumoct.io.reading import read_ct
+from pneumoct.radiomics.settings import Settings
+from pneumoct.segment.models import shipped_model
+from pneumoct.version import __version__
+from pneumoct.volume.images import CTVolume
+
+# These hold their voxels in a file beside them.
+_DETACHED = (".mhd", ".nhdr", ".hdr", ".img")
+
+
+@dataclass(frozen=True)
+class ScanFeatures:
+    """A scan's features, with what the duplicate check and the shortcut audit need."""
+
+    values: dict[str, Any]
+    codes: list[str]
+    header: dict[str, str | None]
+    trivial: dict[str, float]
+    signature: list[float]
+
+
+def scan_features(
+    scan: Path, lungs: Path | None, series: str | None, settings: Settings, cache: Path | None
+) -> ScanFeatures:
+    if cache is None:
+        return _extract(scan, lungs, series, settings)
+    networks = [shipped_model(kind).sha256 for kind in ("segmentation", "lobes")]
+    key = json.dumps(
+        [__version__, networks, settings.to_dict(), series, _state(scan), lungs and _state(lungs)]
+    )
+    entry = cache / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+    with suppress(OSError, ValueError, TypeError):
+        return ScanFeatures(**json.loads(entry.read_bytes()))
+    found = _extract(scan, lungs, series, settings)
+    publish_file(entry, json.dumps(asdict(found)), overwrite=True)
+    return found
+
+
+def _extract(
+    scan: Path, lungs: Path | None, series: str | None, settings: Settings
+) -> ScanFeatures:
+    ct = read_ct(scan, series=series)
+    features = analyze(ct, lungs=lungs, radiomics=settings).whole_lung_features()
+    return ScanFeatures(
+        dict(features),
+        [note.code.value for note in features.notes],
+        {"scanner": ct.acquisition.scanner, "kernel": ct.acquisition.kernel},
+        _trivial_statistics(ct),
+        image_signature(ct.hu).tolist(),
+    )
+
+
+def _trivial_statistics(ct: CTVolume) -> dict[str, float]:
+    """What can be told without looking at the patient."""
+    top_rows = ct.hu[::4, : max(2, ct.hu.shape[1] // 40)]
+    air = top_rows[top_rows < -800] if (top_rows < -800).any() else top_rows
+    return {
+        "slices": len(ct.hu),
+        "rows": ct.hu.shape[1],
+        "columns": ct.hu.shape[2],
+        "slice spacing": ct.geometry.spacing_mm[0],
+        "pixel size": ct.geometry.spacing_mm[2],
+        "brightness outside the body": float(np.mean(air, dtype=float)),
+        "noise outside the body": float(np.std(air, dtype=float)),
+    }
+
+
+def _state(path: Path) -> list[Any]:
+    """Changes whenever the input does, without reading it."""
+    if path.is_dir():
+        files = [path / name for name in list_folder(path)]
+    elif path.suffix.lower() in _DETACHED:
+        files = sorted(
+            other for other in path.parent.iterdir() if other.name.startswith(f"{path.stem}.")
+        )
+    else:
+        files = [path]
+    return [
+        (str(file.resolve()), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files
+    ]

@@ -1,0 +1,102 @@
+"""Classes, and splits that never part a patient."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from pneumoct.errors import InputError
+from pneumoct.io.table import Table
+from pneumoct.volume.geometry import Array
+
+_USUALLY_POSITIVE = re.compile(r"covid([\s_-]?19)?|sars-cov-2|pos(itive)?|yes|true|1")
+_SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+_SPLIT_NAMES |= dict.fromkeys(("val", "valid", "validation", "dev"), "validation")
+
+Split = tuple[Array, Array]
+
+
+@dataclass(frozen=True)
+class Classes:
+    negative: str
+    positive: str
+
+    @classmethod
+    def of(cls, table: Table, positive: str | None) -> Classes:
+        """Without a name that says which class is positive, the later in the alphabet is."""
+        names = sorted({label.casefold() for label in table.texts("label", required=True)})
+        if len(names) != 2:
+            raise InputError(
+                f"Training needs two classes; the labels are: {', '.join(names[:12])}."
+            )
+        if positive is not None and positive.casefold() not in names:
+            raise InputError(f"--positive must be '{names[0]}' or '{names[1]}', not '{positive}'.")
+        wanted = (positive or "").casefold()
+        return cls(
+            *sorted(
+                names, key=lambda name: (name == wanted, bool(_USUALLY_POSITIVE.fullmatch(name)))
+            )
+        )
+
+    def encode(self, table: Table) -> Array:
+        labels = [label.casefold() for label in table.texts("label", required=True)]
+        for row, label in enumerate(labels):
+            if label not in (self.negative, self.positive):
+                raise table.error(
+                    row, f"the label '{label}' is neither '{self.negative}' nor '{self.positive}'."
+                )
+        return np.array(labels) == self.positive
+
+
+def split_name(text: str) -> str | None:
+    return _SPLIT_NAMES.get(text.casefold())
+
+
+def marked_as_test(table: Table) -> Array | None:
+    """The rows that the `split` column sets aside: `test` or, failing that, `validation`."""
+    if "split" not in table.headings:
+        return None
+    splits, by_patient = [], dict[str, str]()
+    for row, (text, patient) in enumerate(
+        zip(table.texts("split", required=True), table.texts("patient"), strict=True)
+    ):
+        if (split := split_name(text)) is None:
+            raise table.error(row, f"the split must be train, validation or test, not '{text}'.")
+        if (earlier := by_patient.setdefault(patient.casefold(), split)) != split:
+            raise table.error(row, f"patient '{patient}' is in both {earlier} and {split}.")
+        splits.append(split)
+    return np.array(splits) == ("test" if "test" in splits else "validation")
+
+
+def class_patients(labels: Array, patients: Array) -> int:
+    """How many patients the rarer class has."""
+    return min(len(np.unique(patients[labels == value])) for value in (False, True))
+
+
+def patient_places(labels: Array, patients: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Each row's patient's rank in a shuffle that keeps each class together, and its class's size."""
+    _, owner = np.unique(patients, return_inverse=True)
+    classes = np.bincount(owner, labels) >= np.bincount(owner) / 2
+    ranks = np.empty(len(classes), int)
+    for value in (False, True):
+        ranks[classes == value] = rng.permutation(np.count_nonzero(classes == value))
+    return ranks[owner], np.bincount(classes)[classes.astype(int)][owner]
+
+
+def patient_folds(
+    labels: Array, patients: Array, count: int, rng: np.random.Generator
+) -> list[Split]:
+    """Row numbers to train and to test on, with the classes spread evenly."""
+    ranks, _ = patient_places(labels, patients, rng)
+    return [
+        (np.flatnonzero(ranks % count != fold), np.flatnonzero(ranks % count == fold))
+        for fold in range(count)
+    ]
+
+
+def patient_share(labels: Array, patients: Array, share: float, rng: np.random.Generator) -> Array:
+    """Marks the rows of that share of each class's patients, but never all of them."""
+    ranks, sizes = patient_places(labels, patients, rng)
+    return ranks < np.minimum(np.ceil(share * sizes), sizes - 1)

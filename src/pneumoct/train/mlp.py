@@ -1,0 +1,129 @@
+"""A small multilayer perceptron, trained with Nadam and early stopping.
+
+In NumPy: the protocol trains thousands of these on a few hundred rows each, where a
+framework's cost for each step would be most of the time.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.special import expit
+
+from pneumoct.volume.geometry import Array
+
+MAXIMUM_EPOCHS = 150
+PATIENCE_EPOCHS = 10
+_BATCHES_PER_EPOCH = 6
+_MOMENTUM, _VARIANCE_DECAY = 0.9, 0.999
+
+Layers = list[tuple[Array, Array]]
+
+
+@dataclass(frozen=True)
+class Design:
+    """What the tuning chooses."""
+
+    layers: int
+    units: int
+    dropout: float
+    learning_rate: float
+    l2: float
+
+
+@dataclass(frozen=True, eq=False)
+class Mlp:
+    """Weights and biases with ReLU between them, and the loss on both sets after each epoch."""
+
+    layers: Layers
+    history: list[tuple[float, float]]
+
+    def __call__(self, inputs: Array) -> Array:
+        return _logits(self.layers, inputs)
+
+
+def fit_mlp(
+    inputs: Array, labels: Array, watched: Array, design: Design, rng: np.random.Generator
+) -> Mlp:
+    """Train on the rows that are not `watched`, and keep the epoch that is best on those that are."""
+    sizes = (inputs.shape[1], *[design.units] * design.layers, 1)
+    # One flat vector for all weights makes the optimiser's step a few array operations.
+    weights, gradient, mean, variance = np.zeros(
+        (4, sum((a + 1) * b for a, b in pairwise(sizes))), np.float32
+    )
+    layers, slopes = _as_layers(weights, sizes), _as_layers(gradient, sizes)
+    for matrix, _ in layers:
+        matrix[...] = rng.uniform(-1, 1, matrix.shape) * np.sqrt(6 / sum(matrix.shape))
+    layers[-1][1][...] = np.log(labels.mean() / (1 - labels.mean()))
+    inputs, targets, train = (
+        inputs.astype(np.float32),
+        labels.astype(np.float32),
+        np.flatnonzero(~watched),
+    )
+    watched = watched if watched.any() else ~watched
+    history: list[tuple[float, float]] = []
+    best, best_loss, best_epoch, step = weights.copy(), np.inf, 0, 0
+    while len(history) < min(MAXIMUM_EPOCHS, best_epoch + PATIENCE_EPOCHS):
+        for batch in np.array_split(rng.permutation(train), min(_BATCHES_PER_EPOCH, len(train))):
+            _backpropagate(layers, slopes, inputs[batch], targets[batch], design, rng)
+            step += 1
+            nadam_step(weights, gradient, mean, variance, step, design.learning_rate)
+        logits = _logits(layers, inputs)
+        losses = np.logaddexp(0, logits) - targets * logits
+        history.append((float(losses[train].mean()), float(losses[watched].mean())))
+        if history[-1][1] < best_loss - 1e-4:
+            best, best_loss, best_epoch = weights.copy(), history[-1][1], len(history)
+    return Mlp(_as_layers(best, sizes), history)
+
+
+def nadam_step(
+    weights: Array, gradient: Array, mean: Array, variance: Array, step: int, rate: float
+) -> None:
+    """Adam with Nesterov momentum (Dozat 2016), in place."""
+    mean += (1 - _MOMENTUM) * (gradient - mean)
+    variance += (1 - _VARIANCE_DECAY) * (gradient * gradient - variance)
+    ahead = mean * (_MOMENTUM / (1 - _MOMENTUM ** (step + 1))) + gradient * (
+        (1 - _MOMENTUM) / (1 - _MOMENTUM**step)
+    )
+    weights -= rate * ahead / (np.sqrt(variance / (1 - _VARIANCE_DECAY**step)) + 1e-8)
+
+
+def _as_layers(flat: Array, sizes: tuple[int, ...]) -> Layers:
+    blocks = np.split(flat, np.cumsum([(a + 1) * b for a, b in pairwise(sizes)])[:-1])
+    return [
+        (block[:-b].reshape(a, b), block[-b:])
+        for block, (a, b) in zip(blocks, pairwise(sizes), strict=True)
+    ]
+
+
+def _logits(layers: Layers, inputs: Array) -> Array:
+    for matrix, bias in layers[:-1]:
+        inputs = np.maximum(inputs @ matrix + bias, 0)
+    return (inputs @ layers[-1][0] + layers[-1][1])[:, 0]
+
+
+def _backpropagate(
+    layers: Layers,
+    slopes: Layers,
+    inputs: Array,
+    targets: Array,
+    design: Design,
+    rng: np.random.Generator,
+) -> None:
+    """Fill `slopes` with the gradient of the mean cross-entropy and the L2 penalty."""
+    activations, gain = [inputs], 1 / (1 - design.dropout)
+    for matrix, bias in layers[:-1]:
+        hidden = np.maximum(activations[-1] @ matrix + bias, 0)
+        activations.append(hidden * (rng.random(hidden.shape, np.float32) >= design.dropout) * gain)
+    error = (expit(activations[-1] @ layers[-1][0] + layers[-1][1]) - targets[:, None]) / len(
+        inputs
+    )
+    for (matrix, _), (matrix_slope, bias_slope), below in reversed(
+        list(zip(layers, slopes, activations, strict=True))
+    ):
+        matrix_slope[...] = below.T @ error + design.l2 * matrix
+        bias_slope[...] = error.sum(axis=0)
+        if below is not inputs:
+            error = (error @ matrix.T) * (below > 0) * gain
