@@ -98,7 +98,6 @@ def main(data: Path, work: Path) -> None:
     pictures = picture_rows(data / "slices/medseg", work, MEDSEG_WEIGHT)
     pictures += picture_rows(data / "slices/kaggle-lungs", work, KAGGLE_WEIGHT)
     write_manifest(work / "segmentation.csv", volume_rows(data) + pictures)
-    write_manifest(work / "labelled.csv", labelled_rows(data))
     lobes: list[Row] = [
         {"case": path.name[:7], "patient": path.name[:7], "fold": index % 4, "lobes": path}
         for index, path in enumerate(sorted((data / "lobes").glob("*.nii.gz")))

@@ -101,7 +101,7 @@ def localizer_of(dataset):
 
 @pytest.fixture
 def study(phantom, tmp_path):
-    """Series 7 is the best; each of the others is worse in one way, and 1 HU off for each number."""
+    """Series 7 is the best, and each other is worse in one way. Its number is added to its HU."""
     thin = Geometry.from_spacing((108, 52, 64), (7 / 3, 4.2, 5.4))
     fine = phantom.hu.repeat(3, axis=0)
     sharp = {"ConvolutionKernel": "B70f"}

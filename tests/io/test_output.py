@@ -21,11 +21,13 @@ from pneumoct.io.output import OutputFolder
 left = int(sys.argv[2])
 def count_down(event, arguments):
     global left
-    if event in ("open", "os.rename", "os.mkdir", "os.remove", "os.rmdir") and (left := left - 1) < 0:
+    left -= event in ("open", "os.rename", "os.mkdir", "os.remove", "os.rmdir")
+    if left < 0:
         os._exit(9)
 sys.addaudithook(count_down)
 write = lambda staging: [(staging / name).write_text("new") for name in ("a.txt", "b.txt")]
-OutputFolder(Path(sys.argv[1]), "record.json", ("a.txt", "b.txt")).publish({"format": "pneumoct-test", "text": "new"}, write)
+folder = OutputFolder(Path(sys.argv[1]), "record.json", ("a.txt", "b.txt"))
+folder.publish({"format": "pneumoct-test", "text": "new"}, write)
 """
 
 

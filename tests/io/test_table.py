@@ -37,9 +37,11 @@ def written(folder, text, encoding="utf-8"):
     [
         CLEAN,
         CLEAN.replace(",", "\t").replace("\n", "\r\n"),
-        "Cohort, March;;\n;;\nPatient ID;CT;Weight;Age;Gender;\n007;scans\\é 1.nii;0,5;048Y;female;\n;;;;;\n"
+        "Cohort, March;;\n;;\nPatient ID;CT;Weight;Age;Gender;\n007;scans\\é "
+        "1.nii;0,5;048Y;female;\n;;;;;\n"
         '8; "scans/2.nii" ;1,25;006M;m;\n\n',
-        'sep=,\nPATIENT, CT, WEIGHT, AGE, SEX\n007,scans/é 1.nii,"0,5",48.0,f\n8,scans/2.nii,"1,250","0,5",Male',
+        'sep=,\nPATIENT, CT, WEIGHT, AGE, SEX\n007,scans/é 1.nii,"0,5",48.0,f\n'
+        '8,scans/2.nii,"1,250","0,5",Male',
     ],
     ids=["clean", "tabs", "excel", "quoted commas"],
 )

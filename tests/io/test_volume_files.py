@@ -127,7 +127,7 @@ def test_nrrd_without_orientation_or_spacing_is_refused(phantom, tmp_path):
 
 def test_offset_values_are_refused_until_the_offset_is_stated(phantom):
     image = as_nifti(phantom.hu + 1024, phantom.geometry)
-    with pytest.raises(InputError, match="not in Hounsfield.*--hu-offset -1024"):
+    with pytest.raises(InputError, match=r"not in Hounsfield.*--hu-offset -1024"):
         read_ct(image)
     assert_same_scan(read_ct(image, hu_offset=-1024), phantom)
 
@@ -136,7 +136,7 @@ def test_windowed_values_are_refused_until_the_window_is_stated(phantom):
     image = as_nifti(
         np.rint((phantom.hu + 1350) * (255 / 1500)).clip(0, 255).astype("u1"), phantom.geometry
     )
-    with pytest.raises(InputError, match="windowed.*--window"):
+    with pytest.raises(InputError, match=r"windowed.*--window"):
         read_ct(image)
     np.testing.assert_allclose(
         read_ct(image, window=(-600, 1500)).hu, phantom.hu.clip(None, 150), atol=3

@@ -13,8 +13,21 @@ from pneumoct.measure.severity import (
 
 @pytest.mark.parametrize(
     ("percent", "points"),
-    [(0, 0), (FLOOR_PERCENT * 0.99, 0), (FLOOR_PERCENT, 1), (4.99, 1), (5, 2), (25, 2), (25.01, 3), (49.99, 3), (50, 4), (75, 4), (75.01, 5), (100, 5)],
-)  # fmt: skip
+    [
+        (0, 0),
+        (FLOOR_PERCENT * 0.99, 0),
+        (FLOOR_PERCENT, 1),
+        (4.99, 1),
+        (5, 2),
+        (25, 2),
+        (25.01, 3),
+        (49.99, 3),
+        (50, 4),
+        (75, 4),
+        (75.01, 5),
+        (100, 5),
+    ],
+)
 def test_bands(percent, points):
     assert lobe_points(percent) == points
 

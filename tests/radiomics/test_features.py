@@ -25,9 +25,9 @@ IBSI_NAMES = {
     "4FUA MeanAbsoluteDeviation 1128 RobustMeanAbsoluteDeviation N8CA Energy 5ZWQ RootMeanSquared "
     "TLU2 Entropy BJ5W Uniformity",
     "glcm": "GYBY MaximumProbability 60VM JointAverage UR99 SumSquares TU9B JointEntropy "
-    "TF7R DifferenceAverage D3YU DifferenceVariance NTRS DifferenceEntropy ZGXS SumAverage "
-    "OEEB ClusterTendency P6QZ SumEntropy 8ZQL JointEnergy ACUI Contrast 8S9J DifferenceAverage "
-    "IB1Z Id NDRX Idn WF0Z Idm 1QCO Idmn E8JP InverseVariance NI2N Correlation QWB0 Autocorrelation "
+    "TF7R DifferenceAverage D3YU DifferenceVariance NTRS DifferenceEntropy ZGXS SumAverage OEEB "
+    "ClusterTendency P6QZ SumEntropy 8ZQL JointEnergy ACUI Contrast 8S9J DifferenceAverage IB1Z "
+    "Id NDRX Idn WF0Z Idm 1QCO Idmn E8JP InverseVariance NI2N Correlation QWB0 Autocorrelation "
     "DG8W ClusterTendency 7NFM ClusterShade AE86 ClusterProminence R8DG Imc1 JN9H Imc2",
     "glszm": "5QRC SmallAreaEmphasis 48P8 LargeAreaEmphasis XMSY LowGrayLevelZoneEmphasis "
     "5GN9 HighGrayLevelZoneEmphasis 5RAI SmallAreaLowGrayLevelEmphasis "

@@ -10,7 +10,10 @@ TINTS = """() => {
   const canvas = document.querySelector("#viewer canvas");
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
   let warm = 0, cool = 0;
-  for (let i = 0; i < data.length; i += 4) { warm += data[i] > data[i + 2]; cool += data[i] < data[i + 2]; }
+  for (let i = 0; i < data.length; i += 4) {
+    warm += data[i] > data[i + 2];
+    cool += data[i] < data[i + 2];
+  }
   return [warm, cool];
 }"""
 

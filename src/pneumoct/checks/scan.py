@@ -29,7 +29,8 @@ def require_air_and_tissue(ct: CTVolume) -> None:
     if np.mean(sample < -700) < 0.002:
         raise NoLungsError(
             f"No lungs found: nothing in the scan has the density of air ({found}). It may be MR, "
-            "clipped to a soft-tissue window, or not in Hounsfield units (see --hu-offset and --window)."
+            "clipped to a soft-tissue window, or not in Hounsfield units (see --hu-offset and "
+            "--window)."
         )
     if np.mean(np.abs(sample) < 300) < 0.01:
         raise NoLungsError(
@@ -45,7 +46,8 @@ def require_lungs(ct: CTVolume, lungs: Array) -> None:
         or Signs.of(ct.hu, lungs, ct.geometry.spacing_mm).soft_wall_share < _MINIMUM_SOFT_WALL
     ):
         raise NoLungsError(
-            "No lungs found. Check that this is a CT of the chest; `pneumoct inspect` lists the series."
+            "No lungs found. Check that this is a CT of the chest; `pneumoct inspect` lists the "
+            "series."
         )
 
 
@@ -66,7 +68,7 @@ def require_real_voxels(ct: CTVolume, mask: Array) -> None:
 
 
 def check_orientation(ct: CTVolume, signs: Signs, *, whole: bool) -> list[Note]:
-    """Refuse a header that the anatomy contradicts. Part of a lung does not show which end is up."""
+    """Refuse a header that the anatomy contradicts. Only whole lungs show which end is up."""
     faults = {
         "upside down": ("SI", whole and signs.taper < _UPSIDE_DOWN_TAPER),
         "back to front": ("AP", signs.spine_backward < _BACK_TO_FRONT_OFFSET),
@@ -74,8 +76,9 @@ def check_orientation(ct: CTVolume, signs: Signs, *, whole: bool) -> list[Note]:
     wrong = {name: letters for name, (letters, found) in faults.items() if found}
     if not wrong:
         message = (
-            "The heart seems to lie on the right. Unless the patient has dextrocardia or has lost "
-            "volume on the right, the file is mirrored and the sides are swapped: see --orientation."
+            "The heart seems to lie on the right. Unless the patient has dextrocardia or has "
+            "lost volume on the right, the file is mirrored and the sides are swapped: see "
+            "--orientation."
         )
         mirrored = whole and -1 < signs.heart_leftward < _MIRRORED_OFFSET
         return [Note(Code.HEART_ON_RIGHT, message)] if mirrored else []

@@ -37,9 +37,15 @@ def coverage_notes(lungs: Array, signs: Signs) -> list[Note]:
     notes = []
     for end, area in (("base", areas[0]), ("apex", areas[-1])):
         share = area / areas.max()
-        found = f"The scan ends at the lungs' {end} where they still have {share:.0%} of their largest area"
+        found = (
+            f"The scan ends at the lungs' {end} where they still have {share:.0%} of their "
+            "largest area"
+        )
         if share > INCOMPLETE_EDGE:
-            message = f"{found} (the margin is {INCOMPLETE_EDGE:.0%}). Shares describe the scanned part only."
+            message = (
+                f"{found} (the margin is {INCOMPLETE_EDGE:.0%}). Shares describe the scanned part "
+                "only."
+            )
             notes.append(Note(Code.LUNGS_INCOMPLETE, message))
         elif share > CLIPPED_EDGE:
             notes.append(
@@ -68,10 +74,16 @@ def shape_notes(lobes: dict[str, LobeOpacity], *, child: bool) -> list[Note]:
         )
         notes.append(Note(Code.ONE_LUNG, message))
     elif not _within(share := sides[Side.RIGHT] / total_ml, USUAL_RIGHT_SHARE):
-        message = f"The right lung holds {share:.0%} of the volume. Look for collapse, surgery or a faulty mask."
+        message = (
+            f"The right lung holds {share:.0%} of the volume. Look for collapse, surgery or a "
+            "faulty mask."
+        )
         notes.append(Note(Code.LUNGS_ASYMMETRIC, message))
     if not child and not _within(both_ml := total_ml * (1 + len(absent)), USUAL_ADULT_ML):
-        message = f"A lung volume of {total_ml:,.0f} ml is unusually {'small' if both_ml < USUAL_ADULT_ML[0] else 'large'} for an adult."
+        message = (
+            f"A lung volume of {total_ml:,.0f} ml is unusually "
+            f"{'small' if both_ml < USUAL_ADULT_ML[0] else 'large'} for an adult."
+        )
         notes.append(Note(Code.LUNG_VOLUME_UNUSUAL, message))
     for lobe in (lobe for lobe in Lobe if sides[lobe.side]):
         share = lobes[lobe.key].volume_ml / sides[lobe.side]
@@ -97,7 +109,10 @@ def failure_notes(
         faults.append("much air in the chest lies outside it, as in a pneumothorax")
     if clear_lung_hu > MAXIMUM_CLEAR_LUNG_HU:
         faults.append(f"what it calls clear lung is at {clear_lung_hu:.0f} HU")
-    message = f"The lung mask is not plausible: {'; '.join(faults)}. Check it, or give your own with --lungs."
+    message = (
+        f"The lung mask is not plausible: {'; '.join(faults)}. Check it, or give your own with "
+        "--lungs."
+    )
     return [Note(Code.SEGMENTATION_IMPLAUSIBLE, message)] if faults else []
 
 

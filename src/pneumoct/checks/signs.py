@@ -110,7 +110,7 @@ class Signs:
         """How much more right lung than left there is beside the heart, as a share of both."""
         count = len(self.sides)
         beside = self.sides[count // 4 : count * 3 // 5 + 1, : int(self.centre_row)]
-        right, left = (np.count_nonzero(beside == side.value) for side in Side)
+        right, left = (int((beside == side.value).sum()) for side in Side)
         return (right - left) / max(right + left, 1)
 
     @property

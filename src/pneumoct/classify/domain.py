@@ -74,7 +74,7 @@ class Domain:
     def objections(
         self, used: dict[int, str], values: Array, scaled: Array, age: float, traits: Traits | None
     ) -> list[str]:
-        """Why one case lies outside. `used` names, by position, the features that the network reads."""
+        """Why one case lies outside. `used` names the features that are read, by position."""
         found = []
         if self.traits is not None and (unseen := sorted((traits or set()) - set(self.traits))):
             found.append(f"the scan has {' and '.join(unseen)}, unlike the training scans")

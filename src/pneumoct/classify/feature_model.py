@@ -60,8 +60,8 @@ class FeatureModel:
     def scan_settings(self) -> Settings:
         if self.extraction is None:
             raise ModelError(
-                f"{self.folder.path} was trained on a table that does not say how its features were "
-                "extracted, so it cannot be applied to scans. Give it rows of such a table."
+                f"{self.folder.path} was trained on a table that does not say how its features "
+                "were extracted, so it cannot be applied to scans. Give it rows of such a table."
             )
         return self.extraction
 

@@ -89,10 +89,8 @@ def show_analysis(result: Analysis, output: Path) -> None:
     from pneumoct.report.scan_page import READING_ORDER
 
     score = result.severity.score
-    say(
-        f"Severity score: {'withheld' if score is None else f'{score} / {result.severity.maximum}'}",
-        style="bold",
-    )
+    shown = "withheld" if score is None else f"{score} / {result.severity.maximum}"
+    say(f"Severity score: {shown}", style="bold")
     regions = [
         (lobe.title_text, result.lobes[lobe.key].score, result.lobes[lobe.key])
         for lobe in READING_ORDER
@@ -117,7 +115,8 @@ def show_analysis(result: Analysis, output: Path) -> None:
             say(f"The classifier abstains: {answer['abstained']}.", style="bold")
         else:
             say(
-                f"Classifier: {answer['label']} (probability of {answer['positive']} {answer['probability']:.3f})",
+                f"Classifier: {answer['label']} (probability of {answer['positive']} "
+                f"{answer['probability']:.3f})",
                 style="bold",
             )
         show_card_results(answer)

@@ -25,13 +25,15 @@ def show_results(named: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
         if pairs := own["duplicate_lines"]:
             listed = "; ".join(f"{first} and {second}" for first, second in pairs[:10])
             say(
-                f"{name}: duplicates under two patient ids were kept together as one patient (lines {listed}).",
+                f"{name}: duplicates under two patient ids were kept together as one patient "
+                f"(lines {listed}).",
                 style="yellow",
             )
 
 
 def show_card_results(about: Mapping[str, Any]) -> None:
     say(
-        f"The model's own results, for {about['positive']} against {about['negative']} at a threshold of {about['threshold']:.2f}:"
+        f"The model's own results, for {about['positive']} against {about['negative']} at a "
+        f"threshold of {about['threshold']:.2f}:"
     )
     show_results((own["title"], own) for own in about["results"].values())

@@ -24,20 +24,16 @@ def demo(
         "\nPainted against measured (simulated; this shows the workings, not accuracy)",
         style="bold",
     )
-    lobes = [
-        (lobe.title_text, run.painted.lobes[lobe.key], run.measured.lobes[lobe.key])
-        for lobe in READING_ORDER
+    columns = [
+        [
+            *((each.lobes[lobe.key], each.lobes[lobe.key].score) for lobe in READING_ORDER),
+            (each.lungs, each.severity.score),
+        ]
+        for each in (run.painted, run.measured)
     ]
-    rows = [
-        (name, figure(a.opacity_percent), figure(b.opacity_percent), a.score, b.score)
-        for name, a, b in lobes
-    ]
-    both = (run.painted, run.measured)
-    rows.append(
-        (
-            "Both lungs",
-            *(figure(r.lungs.opacity_percent) for r in both),
-            *(r.severity.score for r in both),
-        )
-    )  # type: ignore[arg-type]
+    names = (*(lobe.title_text for lobe in READING_ORDER), "Both lungs")
+    rows = (
+        (name, figure(painted.opacity_percent), figure(measured.opacity_percent), due, given)
+        for name, (painted, due), (measured, given) in zip(names, *columns, strict=True)
+    )
     show_table(("Lobe", "Painted %", "Measured %", "Painted points", "Measured points"), rows)

@@ -16,7 +16,10 @@ def evaluate(
     fold: Annotated[
         int | None,
         Option(
-            help="For mask models: test on this fold alone. The default is the one held out in training."
+            help=(
+                "For mask models: test on this fold alone. The default is the one held out in "
+                "training."
+            )
         ),
     ] = None,
     subset: options.Subset = None,
@@ -52,7 +55,8 @@ def evaluate(
         show_results([(assessment.title, assessment.summary)])
         if abstained := assessment.summary["would_abstain"]:
             say(
-                f"The model would abstain on {abstained} of these cases; they are counted all the same."
+                f"The model would abstain on {abstained} of these cases; they are counted all the "
+                "same."
             )
     else:
         from pneumoct.evaluate.segmentation import evaluate_masks

@@ -118,7 +118,10 @@ def radiomics(
     model: Annotated[
         PaperModel,
         Option(
-            help="Every feature; the paper's 1 first-order, 2 aeration, 3 first-order and texture, or 4 all three; or age and sex."
+            help=(
+                "Every feature; the paper's 1 first-order, 2 aeration, 3 first-order and "
+                "texture, or 4 all three; or age and sex."
+            )
         ),
     ] = PaperModel.ALL,
     positive: Annotated[
@@ -175,7 +178,8 @@ def radiomics(
     say(f"The model reads {len(card['selected'])} of {len(card['inputs']['names'])} features.")
     if cohort.columns:
         say(
-            f"Not model inputs: {', '.join(cohort.names.get(key, key) for key in list(cohort.columns)[:20])}."
+            "Not model inputs: "
+            f"{', '.join(cohort.names.get(key, key) for key in list(cohort.columns)[:20])}."
         )
     show_card_results(card | card["classes"])
     say(f"Model: {output}\nReport: {output / REPORT}")

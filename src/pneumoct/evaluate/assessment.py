@@ -21,7 +21,7 @@ _WORST = 10
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """`rows` places the cases of `scored` in the cohort; `inputs` is what the network saw of them."""
+    """`rows` places the cases of `scored` in the cohort; `inputs` is what the network saw."""
 
     title: str
     cohort: Cohort

@@ -101,5 +101,11 @@ def _verdict(model: Scored, rows: list[dict[str, Any]]) -> str:
     if (auc["low"] or 0) <= 0.5:
         return f"{subject} does not clearly beat chance."
     if telling := [row for row in rows if (row["auc"]["low"] or 0) > 0.5]:
-        return f"{subject} beats every shortcut checked, but the label can in part be told from {named(telling)}."
-    return f"{subject} beats every shortcut checked; the best is {named([max(rows, key=lambda r: r['auc']['value'])])}."
+        return (
+            f"{subject} beats every shortcut checked, but the label can in part be told from "
+            f"{named(telling)}."
+        )
+    return (
+        f"{subject} beats every shortcut checked; the best is "
+        f"{named([max(rows, key=lambda r: r['auc']['value'])])}."
+    )

@@ -51,7 +51,7 @@ def signatures_by_kind(cohort: Cohort, names: Sequence[str], scaled: Array) -> d
 
 
 def link_copies(cohort: Cohort) -> Cohort:
-    """Find cases that are filed under two patients. Across the table's own split, that is refused."""
+    """Find cases filed under two patients. Across the table's own split, that is refused."""
     table, patients, values = (
         cohort.table,
         cohort.patients,
@@ -64,7 +64,10 @@ def link_copies(cohort: Cohort) -> Cohort:
         for row, earlier in Signatures.of(rows, kind).matches(rows):
             if row > earlier and patients[row] != patients[earlier]:
                 if split_name(given[row]) != split_name(given[earlier]):
-                    problem = f"this duplicates line {table.lines[earlier]} (the same {kind}), on the other side of the split."
+                    problem = (
+                        f"this duplicates line {table.lines[earlier]} (the same {kind}), on the "
+                        "other side of the split."
+                    )
                     raise table.error(row, f"{problem} Remove one of them.")
                 copies.add((earlier, row))
     return replace(cohort, copies=sorted(copies))
@@ -88,8 +91,8 @@ def evaluate_classifier(
         name.casefold() for name in table.texts("patient", required=True)
     ):
         raise InputError(
-            f"The model was trained on {len(known)} of these patients, such as '{known[0]}'. Test on "
-            "others. If two cohorts merely number their patients alike, give the ids a prefix."
+            f"The model was trained on {len(known)} of these patients, such as '{known[0]}'. Test "
+            "on others. If two cohorts merely number their patients alike, give the ids a prefix."
         )
     cohort = cohort_for(model, table, cache, advance)
     values = model.matrix(cohort.features)

@@ -61,7 +61,7 @@ class Cohort:
 
     @cached_property
     def patients(self) -> Array:
-        """Ids that share one of `copies` (pairs of rows) become one, so that no split parts them."""
+        """Ids that share one of `copies` (pairs of rows) become one, so no split parts them."""
         ids = [name.casefold() for name in self.table.texts("patient", required=True)]
         names, owner = np.unique(ids, return_inverse=True)
         ends = owner[np.array(self.copies, int).reshape(-1, 2)].T
@@ -190,7 +190,7 @@ def _stored_settings(table: Table) -> Settings:
 
 
 def _is_numeric(texts: list[str]) -> bool:
-    """Mostly numbers is enough: the stray cells are then errors, and not a silent loss of the column."""
+    """Mostly numbers is enough: stray cells are then errors, and no silent loss of a column."""
     filled = [text for text in texts if text]
     return sum(bool(_LOOKS_NUMERIC.fullmatch(text)) for text in filled) > 0.7 * len(filled)
 

@@ -76,7 +76,7 @@ def class_patients(labels: Array, patients: Array) -> int:
 
 
 def patient_places(labels: Array, patients: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Each row's patient's rank in a shuffle that keeps each class together, and its class's size."""
+    """For each row, its patient's rank in a shuffle of their class, and that class's size."""
     _, owner = np.unique(patients, return_inverse=True)
     classes = np.bincount(owner, labels) >= np.bincount(owner) / 2
     ranks = np.empty(len(classes), int)

@@ -70,8 +70,8 @@ class OutputFolder:
             foreign = [n for n in present if n not in ours and n in (self.record, *self.names)]
             if foreign and (not self.overwrite or any((self.path / n).is_dir() for n in foreign)):
                 raise OutputError(
-                    f"{self.path} holds {', '.join(foreign)}, which pneumoct did not write or which "
-                    "has been edited since. Give another folder, or pass --overwrite."
+                    f"{self.path} holds {', '.join(foreign)}, which pneumoct did not write or "
+                    "which has been edited since. Give another folder, or pass --overwrite."
                 )
             return [name for name in present if name in ours or name in foreign]
 

@@ -67,7 +67,8 @@ def _check_geometry(name: str, geometry: Geometry) -> None:
         found = " x ".join(f"{mm:.4g}" for mm in spacing[::-1])
         raise LimitError(
             f"{name} claims voxels of {found} mm. The limits are {smallest:g} to {largest:g} mm a "
-            f"voxel and {limits.MAXIMUM_EXTENT_MM:g} mm a scan. Check the header's spacing and units."
+            f"voxel and {limits.MAXIMUM_EXTENT_MM:g} mm a scan. Check the header's spacing and "
+            "units."
         )
     if geometry.shear > _MAXIMUM_SHEAR or geometry.voxel_ml * 1000 < 0.5 * spacing.prod():
         raise InputError(f"{name} has axes that are far from square. Its header is damaged.")

@@ -132,7 +132,7 @@ class Table:
 
 
 def read_table(path: Path, required: Sequence[str], *, otherwise: Sequence[str] = ()) -> Table:
-    """Read a CSV, TSV or .xlsx table whose header row has the `required` columns, or `otherwise`."""
+    """Read a CSV, TSV or .xlsx table whose header has the `required` columns, or `otherwise`."""
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give a table (.csv, .tsv or .xlsx).")
     _check_bytes(path, path.stat().st_size)

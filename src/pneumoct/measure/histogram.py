@@ -84,7 +84,7 @@ def lung_histograms(hu: Array, lungs: Array, lobes: Array, slice_mm: float) -> H
     resliced = lungs[nearest]
     subdivisions = Subdivisions.of(resliced)
     cells = np.zeros((len(SUBDIVISIONS), len(Lobe), _CELLS))
-    for index in np.flatnonzero(resliced.any(axis=(1, 2))):
+    for index in np.flatnonzero(resliced.any(axis=(1, 2))).tolist():
         inside = resliced[index] > 0
         values = _interpolated(hu, positions[index], inside, steps)
         places = ((values - _FIRST_CELL_HU) * _CELLS_PER_HU).clip(0, _CELLS - 1).astype(np.intp)

@@ -31,7 +31,7 @@ class Subdivisions:
         centroids = [found.mean(axis=0) for found in pixels if len(found)]
         centroids = centroids or [np.zeros(2)]
         (row, column), (rise, run) = centroids[0], centroids[-1] - centroids[0]
-        rows, columns = np.indices(lungs.shape[1:], sparse=True)
+        rows, columns = np.ogrid[: lungs.shape[1], : lungs.shape[2]]
         return cls(first_upper, rows > row + (columns - column) * (rise / run if run else 0.0))
 
     def numbers_in(self, index: int) -> Array:

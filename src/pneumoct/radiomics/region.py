@@ -34,7 +34,9 @@ class Region:
         low, high = range_hu or (-np.inf, np.inf)
         image = np.ascontiguousarray(image, np.float32)
         inside = np.ascontiguousarray(mask, bool).view(np.uint8)
-        values, spans = _gather(image, inside, np.count_nonzero(inside), float(low), float(high))
+        values, spans = _gather(
+            image, inside, int(np.count_nonzero(inside)), float(low), float(high)
+        )
         if len(values) < 2:
             raise InputError(
                 f"The mask has fewer than two voxels between {low:g} and {high:g} HU. "

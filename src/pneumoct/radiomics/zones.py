@@ -114,7 +114,7 @@ def _label(
                 label = min(one, other)
                 parents[max(one, other)] = label
             ring[place & wrap] = label
-    return np.intp(count)
+    return int(count)
 
 
 @kernel

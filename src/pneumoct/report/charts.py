@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import matplotlib
@@ -49,8 +50,8 @@ def assessment_charts(assessment: Assessment) -> list[Chart]:
         charts += [
             _chart(
                 f"t-SNE of the model's inputs, by {name}",
-                lambda axes, own=own: _scatter(axes, points, own[rows]),
-            )  # type: ignore[misc]
+                partial(_scatter, points=points, groups=own[rows]),
+            )
             for name, own in groups.items()
             if own is not None
         ]
@@ -90,7 +91,7 @@ def training_chart(curves: list[list[list[float]]]) -> Chart:
 
 
 def net_benefit(scored: Scored, thresholds: Array) -> Array:
-    """True positives a case, less false ones weighed by the threshold's odds (Vickers and Elkin 2006)."""
+    """True positives a case, less false ones at the threshold's odds (Vickers and Elkin)."""
     gains = (
         np.where(scored.labels, 1, -t / (1 - t)) * (scored.probabilities >= t) for t in thresholds
     )

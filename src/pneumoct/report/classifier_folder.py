@@ -47,7 +47,7 @@ def comparison_page(evaluations: list[SavedEvaluation], tests: list[dict[str, An
 def _evaluation(
     card: dict[str, Any], assessments: dict[str, Assessment], *, named: bool
 ) -> tuple[dict[str, Any], dict[str, str]]:
-    """The first set's figures stand at the top of the metrics, and a further test set's under `test`."""
+    """The first set's figures stand at the top of the metrics, a further one's under `test`."""
     first, *further = assessments
     document = {
         **FORMAT,

@@ -65,7 +65,7 @@ class DisplayVolume:
         method = cv2.INTER_AREA if pixel_mm > 1.3 * spacing_mm[2] else cv2.INTER_LINEAR
         grey, labels = np.empty((2, len(slices), *size[::-1]), np.uint8)
         for shown, index in enumerate(slices):
-            plane = (index, *box[1:])
+            plane = (index, box[1], box[2])
             grey[shown] = cv2.resize(
                 windowed(ct.hu[plane], LUNG_WINDOW), size, interpolation=method
             )
@@ -97,7 +97,7 @@ class DisplayVolume:
         return _overlaid(cv2.resize(self.grey[:, row], size), labels)
 
     def key_images(self) -> list[dict[str, str]]:
-        """The most affected slice of each third of the lungs, and the most affected coronal plane."""
+        """The most affected slice of each third of the lungs, and coronal plane."""
         interest = self._interest.sum(axis=(1, 2)) * 1000 + (self.labels > 0).sum(axis=(1, 2))
         thirds = np.array_split(np.flatnonzero(interest), 3)
         indices = [int(third[interest[third].argmax()]) for third in thirds if len(third)]

@@ -1,7 +1,9 @@
 """The three masks of a scan, from the networks and from whatever masks the user brings."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,6 +20,8 @@ from pneumoct.segment.working_grid import WorkingGrid
 from pneumoct.volume.anatomy import SIDE_OF_LOBE
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume, LabelMap
+
+Labels = TypeVar("Labels")
 
 # With more than this outside the lungs, a mask belongs to some other scan or structure.
 _MAXIMUM_STRAY_SHARE = 0.5
@@ -42,15 +46,13 @@ def segment(
     lesions: LabelMap | None = None,
 ) -> Segmentation:
     steps = _Steps(ct)
-    given_lobes = lobes and user_masks.as_lobes(steps.given(lobes, "lobe"), "The lobe mask")
-    given_lungs = lungs and user_masks.as_lungs(steps.given(lungs, "lung"), "The lung mask")
-    given_lesions = lesions and user_masks.as_lesions(
-        steps.given(lesions, "lesion"), "The lesion mask"
-    )
+    given_lobes = steps.given(lobes, "lobe", user_masks.as_lobes)
+    given_lungs = steps.given(lungs, "lung", user_masks.as_lungs)
+    given_lesions = steps.given(lesions, "lesion", user_masks.as_lesions)
     if given_lungs is None and given_lobes is not None:
         given_lungs = user_masks.relabelled(given_lobes, SIDE_OF_LOBE), True
     if given_lungs is None:
-        lung_labels = steps.model_lungs(given_lesions and given_lesions[0])
+        lung_labels = steps.model_lungs(given_lesions[0] if given_lesions else None)
     else:
         lung_labels = steps.user_lungs(*given_lungs)
     lesion_labels = steps.lesions(lung_labels, given_lesions)
@@ -77,9 +79,14 @@ class _Steps:
         self.models["segmentation"] = shipped_model("segmentation").sha256
         return find_lungs_and_lesions(shipped_network("segmentation"), *self._working)
 
-    def given(self, mask: LabelMap, kind: str) -> Array:
+    def given(
+        self, mask: LabelMap | None, kind: str, interpret: Callable[[Array, str], Labels]
+    ) -> Labels | None:
+        if mask is None:
+            return None
         self.notes.append(Note(Code.USER_MASK, f"The {kind} mask was supplied by the user."))
-        return self.ct.aligned(mask, f"The {kind} mask")
+        name = f"The {kind} mask"
+        return interpret(self.ct.aligned(mask, name), name)
 
     def model_lungs(self, given_lesions: Array | None) -> Array:
         found = self._predicted[0]
@@ -117,13 +124,17 @@ class _Steps:
         if given is None:
             self.models["lobes"] = shipped_model("lobes").sha256
             message = (
-                "Lobes are estimated from the shape of the lungs, not from seen fissures. An opacity "
-                "near a fissure may be counted in the next lobe; the right middle lobe is least certain."
+                "Lobes are estimated from the shape of the lungs, not from seen fissures. An "
+                "opacity near a fissure may be counted in the next lobe; the right middle lobe "
+                "is least certain."
             )
             self.notes.append(Note(Code.LOBES_ESTIMATED, message))
             return find_lobes(shipped_network("lobes"), lungs, spacing_mm)
         if filled := user_masks.complete_lobes(given, lungs, spacing_mm):
-            message = f"{filled / np.count_nonzero(lungs):.1%} of the lungs had no lobe and was given the nearest."
+            message = (
+                f"{filled / np.count_nonzero(lungs):.1%} of the lungs had no lobe and was given "
+                "the nearest."
+            )
             self.notes.append(Note(Code.LOBES_COMPLETED, message))
         return given
 

@@ -87,7 +87,7 @@ def as_lesions(labels: Array, name: str) -> tuple[Array, bool]:
 
 
 def complete_lobes(lobes: Array, lungs: Array, spacing_mm: tuple[float, ...]) -> int:
-    """Trim lobes to their own lung and extend them to fill it, in place. Count the filled voxels."""
+    """Trim lobes to their own lung and extend them to fill it, in place. Count what is filled."""
     lobes *= relabelled(lobes, SIDE_OF_LOBE) == lungs
     filled = 0
     for side in Side:

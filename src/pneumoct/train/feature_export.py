@@ -14,7 +14,8 @@ _MAXIMUM_PROBABILITY_ERROR = 1e-4
 
 
 def export_learned(learned: Learned, samples: Array) -> bytes:
-    nodes, constants, ends = [], [], []
+    constants: list[TensorProto] = []
+    nodes, ends = [], []
 
     def linear(source: str, name: str, matrix: Array, bias: Array) -> str:
         parts = {f"{name}.weight": matrix, f"{name}.bias": bias}

@@ -84,7 +84,7 @@ def learn(
     for train, test in patient_folds(labels, patients, INNER_FOLDS, rng):
         scaled = Scaling.fit(values[train])(values)
         folds.append(_InnerFold(train, test, scaled, _lasso_path(scaled[train], labels[train])))
-    penalty = int(sum(_lasso_errors(fold, labels) for fold in folds).argmin())
+    penalty = int(np.sum([_lasso_errors(fold, labels) for fold in folds], axis=0).argmin())
 
     def chosen(path: Array) -> Array:
         return _selected(path, penalty) if select else np.arange(len(path))
@@ -139,7 +139,8 @@ def _lasso_path(scaled: Array, labels: Array) -> Array:
     spread = np.where(scaled.std(axis=0) > 1e-9, scaled.std(axis=0), 1)
     standard, target = (scaled - scaled.mean(axis=0)) / spread, labels - labels.mean()
     largest = max(np.abs(target @ standard).max() / len(target), 1e-9)
-    # Radiomics features are nearly collinear; the last digits of the weakest penalties do not matter.
+    # Radiomics features are nearly collinear; the last digits of the weakest penalties do not
+    # matter.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return (
             lasso_path(standard, target, alphas=largest * _PENALTIES, tol=1e-3, max_iter=300)[1]

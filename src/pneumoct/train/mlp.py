@@ -47,7 +47,7 @@ class Mlp:
 def fit_mlp(
     inputs: Array, labels: Array, watched: Array, design: Design, rng: np.random.Generator
 ) -> Mlp:
-    """Train on the rows that are not `watched`, and keep the epoch that is best on those that are."""
+    """Train on the rows that are not `watched`, and keep the epoch that is best on the rest."""
     sizes = (inputs.shape[1], *[design.units] * design.layers, 1)
     # One flat vector for all weights makes the optimiser's step a few array operations.
     weights, gradient, mean, variance = np.zeros(

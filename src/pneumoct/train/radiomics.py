@@ -139,7 +139,8 @@ def _set_aside(
     needed = max(MINIMUM_CLASS_PATIENTS, protocol.folds)
     if (found := splits.class_patients(labels[~is_test], patients[~is_test])) < needed:
         raise InputError(
-            f"Training needs {needed} patients of each class outside the test set; the rarer has {found}."
+            f"Training needs {needed} patients of each class outside the test set; the rarer has "
+            f"{found}."
         )
     return np.flatnonzero(~is_test), np.flatnonzero(is_test)
 
@@ -208,7 +209,7 @@ def _held_out(
     repeats: list[list[splits.Split]],
     models: list[Learned],
 ) -> list[Scored]:
-    """The networks' and the logistic model's predictions, each row by a model that has not seen it."""
+    """The networks' and the logistic model's predictions, on rows that they have not seen."""
     probabilities = np.zeros((2, len(repeats), len(labels)))
     calls = np.zeros(probabilities.shape, bool)
     tests = [(repeat, test) for repeat, folds in enumerate(repeats) for _, test in folds]

@@ -49,7 +49,7 @@ class Run:
         return cases
 
     def trainer(self, build: Callable[[bool], nn.Module], card: dict[str, Any]) -> Trainer:
-        """Go on from the checkpoint if it is of this same run. `build` is told if the start is fresh."""
+        """Resume from a checkpoint of this same run. `build` is told if the start is fresh."""
         device = choose_device(self.device)
         settings, checkpoint = self.work / "run.json", self.work / "checkpoint.pt"
         wanted = json.dumps([asdict(self.schedule), card["settings"], card["data"]], sort_keys=True)

@@ -20,7 +20,8 @@ from pneumoct.volume.geometry import Array
 # After this share of the steps the network labels the lungs that the manifest leaves open.
 # It has seen only its own training patients, so nothing leaks from a held-out fold.
 SELF_LABEL_AT = 0.3
-# A lobe without air has only its surroundings to go by, so these come last, in a cycle of their own.
+# A lobe without air has only its surroundings to go by, so these come last, in a cycle of their
+# own.
 AIRLESS_SHARE = 1 / 6
 
 

@@ -126,8 +126,8 @@ def reorient(array: Array, source: Geometry, target: Geometry) -> Array:
 
 def bounding_box(mask: Array, *, margin: int | tuple[int, ...] = 0) -> Box:
     """The smallest box around the non-zero voxels of a mask that has some."""
-    plane = mask.any(axis=0)
-    profiles = (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))
+    plane = mask.max(axis=0)
+    profiles = (mask.max(axis=(1, 2)), plane.max(axis=1), plane.max(axis=0))
     box = []
     for profile, extra in zip(profiles, np.broadcast_to(margin, 3), strict=True):
         filled = np.flatnonzero(profile)

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
 
@@ -65,11 +65,11 @@ def _start_worker(files: FileSet, names: list[str], cleanup: ExitStack) -> IO[by
     )
     cleanup.enter_context(worker)
     cleanup.callback(worker.kill)
-    assert worker.stdin and worker.stdout
+    orders, replies = cast(IO[bytes], worker.stdin), cast(IO[bytes], worker.stdout)
     job = {"root": str(files.root), "names": names, "archive": files.archive is not None}
-    with worker.stdin:
-        worker.stdin.write(json.dumps(job).encode())
-    return worker.stdout
+    with orders:
+        orders.write(json.dumps(job).encode())
+    return replies
 
 
 def _receive(stream: IO[bytes]) -> Iterator[Array]:

@@ -99,7 +99,7 @@ def assemble(frames: list[Frame], files: FileSet) -> list[Stack]:
         try:
             with files.open(name) as file:
                 file.seek(offset)
-                return hashlib.file_digest(file, "sha1").digest()  # type: ignore[arg-type]
+                return hashlib.file_digest(file, "sha1").digest()  # type: ignore[call-overload]
         except Exception as error:  # a damaged archive raises several unrelated types
             raise InputError(f"{name} is truncated or damaged ({error}).") from error
 

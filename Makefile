@@ -1,0 +1,39 @@
+# Each target makes the environment that it needs.
+PYTHON ?= python3
+PIP = -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint wheel-check peers
+
+demo: .venv/installed
+	.venv/bin/pneumoct demo -o pneumoct-demo
+
+test: .venv-dev/installed
+	.venv-dev/bin/python -m pytest $(PYTEST_ARGS)
+
+lint: .venv-dev/installed
+	.venv-dev/bin/ruff check .
+	.venv-dev/bin/ruff format --check .
+	.venv-dev/bin/mypy
+	.venv-dev/bin/lint-imports
+
+wheel-check: .venv-dev/installed
+	bash .ci/check-wheel .venv-dev/bin/python
+
+# What the benchmarks compare against. PyRadiomics needs an old NumPy, so it lives apart.
+peers: .venv-dev/installed
+	.venv-dev/bin/python $(PIP) --no-deps lungmask==0.2.20
+	$(PYTHON) -m venv .venv-pyradiomics
+	.venv-pyradiomics/bin/python $(PIP) "numpy<2" setuptools wheel versioneer SimpleITK PyWavelets pykwalify six
+	.venv-pyradiomics/bin/python $(PIP) --no-build-isolation pyradiomics==3.0.1
+	$(PYTHON) -m venv .venv-flash
+	.venv-flash/bin/python $(PIP) flash-radiomics==1.0.0 numpy h5py SimpleITK pykwalify PyWavelets scipy scikit-image trimesh
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python $(PIP) -e .
+	touch $@
+
+.venv-dev/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-dev
+	.venv-dev/bin/python $(PIP) -e ".[train,dev]"
+	touch $@
