@@ -34,6 +34,7 @@ def slices_of(hu, geometry, **attributes):
         "StudyDate": "20200405",
         "StudyInstanceUID": STUDY_UID,
         "SeriesInstanceUID": generate_uid(),
+        "FrameOfReferenceUID": f"{STUDY_UID}.1",
         "SeriesNumber": 2,
         "ConvolutionKernel": "B30f",
         "SliceThickness": f"{geometry.spacing_mm[0]:.4g}",
@@ -56,6 +57,7 @@ def slices_of(hu, geometry, **attributes):
         dataset.ImagePositionPatient = decimals(geometry.to_patient(np.array([index, 0, 0])))
         set_pixels(dataset, plane)
         dataset.update(shared | attributes)
+        dataset.file_meta.MediaStorageSOPInstanceUID = dataset.SOPInstanceUID
         datasets.append(dataset)
     return datasets
 

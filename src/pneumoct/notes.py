@@ -35,6 +35,8 @@ class Code(StrEnum):
     ORIENTATION_DOUBTFUL = "orientation_doubtful"
     LOW_AERATION_PEAK = "low_aeration_peak"
     VOXELS_OUT_OF_RANGE = "voxels_out_of_range"
+    DICOM_UNLINKED = "dicom_unlinked"
+    TRANSFER_INTERRUPTED = "transfer_interrupted"
     SIMULATED = "simulated"
 
 

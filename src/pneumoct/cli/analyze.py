@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from pneumoct.cli import features, options
-from pneumoct.cli.classifier_output import show_card_results
+from pneumoct.cli.classifiers import show_card_results
 from pneumoct.cli.terminal import figure, say, show_notes, show_table, tell
 
 if TYPE_CHECKING:
@@ -31,17 +32,10 @@ def analyze(
         Path | None,
         Option(help="Binary, or 1 ground glass and 2 consolidation.", rich_help_panel=_MASKS),
     ] = None,
-    model: Annotated[
-        Path | None, Option(help="Also apply this classifier, from `pneumoct train`.")
-    ] = None,
-    radiomics: Annotated[
-        bool,
-        Option(
-            "--radiomics",
-            help="Also write features.csv for both lungs.",
-            rich_help_panel="Radiomics",
-        ),
-    ] = False,
+    model: options.Classifier = None,
+    pdf: options.Pdf = False,
+    dicom: options.Dicom = False,
+    radiomics: options.Radiomics = False,
     resample: features.Resample = True,
     voxel_size: features.VoxelSize = features.VOXEL_MM,
     range_hu: features.Range = features.RANGE_HU,
@@ -64,7 +58,7 @@ def analyze(
     settings = features.to_settings(
         resample, voxel_size, None if no_range else range_hu, families, bin_widths
     )
-    result_folder(output, overwrite=overwrite, radiomics=radiomics).check()
+    result_folder(output, overwrite=overwrite, radiomics=radiomics, pdf=pdf, dicom=dicom).check()
     tell("Reading the scan")
     ct = read_ct(
         scan,
@@ -75,18 +69,22 @@ def analyze(
         age_years=age,
         sex=sex,
     )
+    if dicom:
+        from pneumoct.report.dicom.source import require_origin
+
+        require_origin(ct)
     tell("Segmenting and measuring")
     result = analysis.analyze(
         ct, lungs=lungs, lobes=lobes, lesions=lesions, radiomics=radiomics and settings, model=model
     )
-    write_result(result, output, overwrite=overwrite)
-    show_analysis(result, output)
+    notes = write_result(result, output, overwrite=overwrite, pdf=pdf, dicom=dicom)
+    show_analysis(replace(result, notes=notes), output)
 
 
 def show_analysis(result: Analysis, output: Path) -> None:
     from pneumoct.analysis import NOTICE
+    from pneumoct.report.diagram import READING_ORDER
     from pneumoct.report.result_folder import REPORT
-    from pneumoct.report.scan_page import READING_ORDER
 
     score = result.severity.score
     shown = "withheld" if score is None else f"{score} / {result.severity.maximum}"

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from pneumoct.cli import options
-from pneumoct.cli.classifier_output import show_results
+from pneumoct.cli.classifiers import show_results
 from pneumoct.cli.terminal import figure, say, show_table
 
 

@@ -12,8 +12,8 @@ def demo(
 ) -> None:
     """Analyse the bundled chest, into which simulated opacities are painted."""
     from pneumoct.demo.simulation import run_demo
+    from pneumoct.report.diagram import READING_ORDER
     from pneumoct.report.result_folder import result_folder, write_result
-    from pneumoct.report.scan_page import READING_ORDER
 
     result_folder(output, overwrite=overwrite).check()
     tell("Painting simulated opacities into the sample chest, and analysing it")

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import BadParameter, Option
 
 from pneumoct.cli import options
-from pneumoct.cli.classifier_output import show_results
+from pneumoct.cli.classifiers import labelled_table, show_results
 from pneumoct.cli.terminal import interval, progress, say, show_table
 
 
@@ -42,12 +42,11 @@ def evaluate(
         from pneumoct.evaluate.classifier import evaluate_classifier
         from pneumoct.report.classifier_folder import write_test
 
-        classifier = FeatureModel(opened)
+        classifier, table = FeatureModel(opened), labelled_table(manifest, subset)
         with progress("Extracting features") as advance:
             assessment = evaluate_classifier(
                 classifier,
-                manifest,
-                subset=subset or (),
+                table,
                 cache=options.cache_folder(cache, output),
                 advance=advance,
             )

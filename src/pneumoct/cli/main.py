@@ -5,7 +5,18 @@ from typing import Annotated
 
 import typer
 
-from pneumoct.cli import analyze, compare, demo, evaluate, features, inspect, predict, train
+from pneumoct.cli import (
+    analyze,
+    batch,
+    compare,
+    demo,
+    evaluate,
+    features,
+    inspect,
+    listen,
+    predict,
+    train,
+)
 from pneumoct.cli.terminal import say, tell
 from pneumoct.errors import PneumoctError
 from pneumoct.version import __version__
@@ -16,6 +27,8 @@ for command in (
     inspect.inspect,
     analyze.analyze,
     features.features,
+    batch.batch,
+    listen.listen,
     evaluate.evaluate,
     compare.compare,
     predict.predict,

@@ -57,6 +57,18 @@ Age = Annotated[
     ),
 ]
 Sex = Annotated[str | None, Option(help="F or M, if no header gives it.", rich_help_panel=_READING)]
+Radiomics = Annotated[bool, Option("--radiomics", help="Also extract the features of both lungs.")]
+Classifier = Annotated[
+    Path | None, Option("--model", help="Also apply this classifier, from `pneumoct train`.")
+]
+Pdf = Annotated[bool, Option("--pdf", help="Also write the report as a PDF.")]
+Dicom = Annotated[
+    bool,
+    Option(
+        "--dicom", help="Also write a SEG, an SR and a PDF for the PACS. These name the patient."
+    ),
+]
+Timeout = Annotated[float, Option(min=1, metavar="SECONDS", help="Fail a case that takes longer.")]
 Model = Annotated[Path, Argument(help="A folder written by `pneumoct train`.")]
 Subset = Annotated[
     list[str] | None,
@@ -74,3 +86,13 @@ Cache = Annotated[
 
 def cache_folder(given: Path | None, output: Path) -> Path:
     return given or output.resolve().parent / "pneumoct-features"
+
+
+def checked_classifier(model: Path | None) -> str | None:
+    """Its full path, once it is known to apply to scans: better than every case failing alike."""
+    from pneumoct.classify.feature_model import FeatureModel
+
+    if model is None:
+        return None
+    FeatureModel.open(model).scan_settings()
+    return str(model.resolve())

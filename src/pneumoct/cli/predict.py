@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, BadParameter, Exit, Option
 
 from pneumoct.cli import options
-from pneumoct.cli.classifier_output import show_card_results
+from pneumoct.cli.classifiers import show_card_results
 from pneumoct.cli.terminal import figure, progress, say, show_table, tell
 from pneumoct.errors import InputError
 

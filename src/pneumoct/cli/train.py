@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from pneumoct.cli import options
-from pneumoct.cli.classifier_output import show_card_results
+from pneumoct.cli.classifiers import labelled_table, show_card_results
 from pneumoct.cli.terminal import progress, say
 from pneumoct.errors import PneumoctError
 
@@ -148,10 +148,9 @@ def radiomics(
     overwrite: Replace = False,
 ) -> None:
     """A classifier on radiomics features. Columns: patient, label, and path or features."""
-    from pneumoct.evaluate.cohort import Extraction, load_cohort, select_rows
+    from pneumoct.evaluate.cohort import Extraction, load_cohort
     from pneumoct.evaluate.splits import Classes, marked_as_test
     from pneumoct.io import model_folder
-    from pneumoct.io.table import read_table
     from pneumoct.radiomics import Settings
     from pneumoct.report.classifier_folder import MODEL_EXTRAS, REPORT, write_classifier
 
@@ -159,7 +158,7 @@ def radiomics(
         from pneumoct.train.radiomics import Protocol, train_radiomics
 
     model_folder.destination(output, MODEL_EXTRAS, overwrite=overwrite)
-    table = select_rows(read_table(manifest, ("patient", "label")), subset or ())
+    table = labelled_table(manifest, subset)
     classes = Classes.of(table, positive)
     # A fault in the splits should not wait until every scan has been measured.
     marked_as_test(table)

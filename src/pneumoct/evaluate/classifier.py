@@ -11,7 +11,7 @@ from pneumoct.classify.scaling import Scaling
 from pneumoct.errors import InputError
 from pneumoct.evaluate.assessment import Assessment
 from pneumoct.evaluate.audit import audit, not_audited
-from pneumoct.evaluate.cohort import Cohort, Extraction, load_cohort, select_rows
+from pneumoct.evaluate.cohort import Cohort, Extraction, load_cohort
 from pneumoct.evaluate.duplicates import MINIMUM_FEATURES, Signatures, feature_signatures
 from pneumoct.evaluate.metrics import Scored
 from pneumoct.evaluate.seen import Seen
@@ -22,7 +22,7 @@ from pneumoct.evaluate.splits import (
     patient_folds,
     split_name,
 )
-from pneumoct.io.table import Table, read_table
+from pneumoct.io.table import Table
 from pneumoct.volume.geometry import Array
 
 _AUDIT_FOLDS, _AUDIT_REPEATS = 4, 5
@@ -75,13 +75,11 @@ def link_copies(cohort: Cohort) -> Cohort:
 
 def evaluate_classifier(
     model: FeatureModel,
-    manifest: Path,
+    table: Table,
     *,
-    subset: Sequence[str],
     cache: Path | None,
     advance: Callable[[int, int], None],
 ) -> Assessment:
-    table = select_rows(read_table(manifest, ("patient", "label")), subset)
     if (is_test := marked_as_test(table)) is not None and is_test.any():
         table = table.where(is_test.tolist())
     classes = Classes(model.negative, model.positive)

@@ -17,7 +17,8 @@ from pneumoct.classify.domain import Traits, protocol_traits
 from pneumoct.classify.feature_model import DEMOGRAPHICS, as_columns, sex_number
 from pneumoct.errors import InputError
 from pneumoct.evaluate.scan_features import ScanFeatures, scan_features
-from pneumoct.io.table import Table, column_key
+from pneumoct.io import cohort_columns
+from pneumoct.io.table import Table, column_key, read_table
 from pneumoct.radiomics.row import ABOUT_COLUMNS
 from pneumoct.radiomics.settings import DEFAULT_BIN_WIDTHS_HU, Settings
 from pneumoct.volume.geometry import Array
@@ -80,7 +81,7 @@ class Extraction:
     advance: Callable[[int, int], None]
 
 
-def select_rows(table: Table, conditions: Sequence[str]) -> Table:
+def _select_rows(table: Table, conditions: Sequence[str]) -> Table:
     """The rows that meet every condition, each of the form COLUMN=VALUE."""
     for condition in conditions:
         name, _, wanted = condition.partition("=")
@@ -98,10 +99,25 @@ def select_rows(table: Table, conditions: Sequence[str]) -> Table:
     return table
 
 
+def read_labelled(manifest: Path, subset: Sequence[str]) -> tuple[Table, int]:
+    """The rows to use, and how many of a batch's were left out for having no score."""
+    table = _select_rows(read_table(manifest, ("patient", "label")), subset)
+    if not _is_batch(table):
+        return table, 0
+    scored = table.where([bool(score) for score in table.texts("score")])
+    if "settings" not in table.headings or not len(scored):
+        raise InputError(f"{manifest.name} holds no features. Run the batch with --radiomics.")
+    return scored, len(table) - len(scored)
+
+
 def load_cohort(
     table: Table, extraction: Extraction, *, not_features: Sequence[str] = ()
 ) -> Cohort:
-    keys = [key for key in table.headings if key not in _BOOKKEEPING and key not in DEMOGRAPHICS]
+    ignored = _BOOKKEEPING | set(DEMOGRAPHICS)
+    if _is_batch(table):
+        # What a batch measured in the lungs is no shortcut.
+        ignored |= set(cohort_columns.COLUMNS) - set(cohort_columns.ACQUISITION)
+    keys = [key for key in table.headings if key not in ignored]
     if unknown := [name for name in not_features if column_key(name) not in table.headings]:
         raise InputError(f"{table.path.name} has no column named '{unknown[0]}'.")
     numeric = [
@@ -181,12 +197,18 @@ def _extract_all(table: Table, settings: Settings, extraction: Extraction) -> li
 
 def _stored_settings(table: Table) -> Settings:
     try:
-        found = [Settings.from_dict(json.loads(text)) for text in set(table.texts("settings"))]
+        found = [
+            Settings.from_dict(json.loads(text)) for text in set(table.texts("settings")) - {""}
+        ]
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"The 'settings' column of {table.path.name} has been altered.") from error
-    if any(other.to_dict() != found[0].to_dict() for other in found):
+    if not found or any(other.to_dict() != found[0].to_dict() for other in found):
         raise InputError(f"The rows of {table.path.name} were extracted with different settings.")
     return found[0]
+
+
+def _is_batch(table: Table) -> bool:
+    return {*cohort_columns.IDENTITY, "score"} <= set(table.headings)
 
 
 def _is_numeric(texts: list[str]) -> bool:

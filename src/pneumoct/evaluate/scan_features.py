@@ -13,16 +13,12 @@ import numpy as np
 
 from pneumoct.analysis import analyze
 from pneumoct.evaluate.duplicates import image_signature
-from pneumoct.io.dicom.files import list_folder
 from pneumoct.io.output import publish_file
-from pneumoct.io.reading import read_ct
+from pneumoct.io.reading import files_of, read_ct
 from pneumoct.radiomics.settings import Settings
-from pneumoct.segment.models import shipped_model
+from pneumoct.segment.models import shipped_digests
 from pneumoct.version import __version__
 from pneumoct.volume.images import CTVolume
-
-# These hold their voxels in a file beside them.
-_DETACHED = (".mhd", ".nhdr", ".hdr", ".img")
 
 
 @dataclass(frozen=True)
@@ -41,9 +37,15 @@ def scan_features(
 ) -> ScanFeatures:
     if cache is None:
         return _extract(scan, lungs, series, settings)
-    networks = [shipped_model(kind).sha256 for kind in ("segmentation", "lobes")]
     key = json.dumps(
-        [__version__, networks, settings.to_dict(), series, _state(scan), lungs and _state(lungs)]
+        [
+            __version__,
+            shipped_digests(),
+            settings.to_dict(),
+            series,
+            _state(scan),
+            lungs and _state(lungs),
+        ]
     )
     entry = cache / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
     with suppress(OSError, ValueError, TypeError):
@@ -84,14 +86,7 @@ def _trivial_statistics(ct: CTVolume) -> dict[str, float]:
 
 def _state(path: Path) -> list[Any]:
     """Changes whenever the input does, without reading it."""
-    if path.is_dir():
-        files = [path / name for name in list_folder(path)]
-    elif path.suffix.lower() in _DETACHED:
-        files = sorted(
-            other for other in path.parent.iterdir() if other.name.startswith(f"{path.stem}.")
-        )
-    else:
-        files = [path]
     return [
-        (str(file.resolve()), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files
+        (str(file.resolve()), (stat := file.stat()).st_size, stat.st_mtime_ns)
+        for file in files_of(path)
     ]

@@ -88,7 +88,7 @@ class OutputFolder:
                 digests = {path.name: file_sha256(path) for path in sorted(new.iterdir())}
                 (new / self.record).write_text(json_text(document | {"files": digests}), "utf-8")
                 for path in new.iterdir():
-                    _flush(path)
+                    flush(path)
                 if whole and _can_swap(folder, earlier):
                     if folder.exists():
                         shutil.copymode(folder, new)
@@ -105,11 +105,16 @@ class OutputFolder:
     def publish_texts(self, document: dict[str, Any], files: Mapping[str, str | bytes]) -> None:
         def write(staging: Path) -> None:
             for name, content in files.items():
-                (staging / name).write_bytes(
-                    content.encode() if isinstance(content, str) else content
-                )
+                (staging / name).write_bytes(_as_bytes(content))
 
         self.publish(document, write)
+
+    def withdraw(self) -> None:
+        """Remove an earlier output that no longer holds, but no file that has been edited."""
+        recorded = self._recorded()
+        for name in sorted({name for name, _ in recorded}, key=lambda name: name != self.record):
+            if (path := self.path / name).is_file() and (name, file_sha256(path)) in recorded:
+                path.unlink()
 
     def _recorded(self) -> set[tuple[str, str]]:
         """Names and digests from the record, and from those of runs that were cut short."""
@@ -132,15 +137,19 @@ def check_file(path: Path, *, overwrite: bool) -> None:
         raise OutputError(f"{path} exists. Give another name, or pass --overwrite.")
 
 
-def publish_file(path: Path, text: str, *, overwrite: bool) -> None:
+def publish_file(path: Path, content: str | bytes, *, overwrite: bool) -> None:
     """Write one file, whole or not at all."""
     check_file(path, overwrite=overwrite)
     with _as_output_error(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with _staging(path.parent) as staging:
-            (staged := staging / path.name).write_text(text, "utf-8")
-            _flush(staged)
+            (staged := staging / path.name).write_bytes(_as_bytes(content))
+            flush(staged)
             staged.replace(path)
+
+
+def _as_bytes(content: str | bytes) -> bytes:
+    return content.encode() if isinstance(content, str) else content
 
 
 def _can_swap(folder: Path, earlier: list[str]) -> bool:
@@ -169,9 +178,15 @@ def _staging(parent: Path) -> Iterator[Path]:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _flush(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
+def flush(path: Path) -> None:
+    """Wait until a file's content, or a folder's list of names, is on the disk."""
+    if path.is_dir() and os.name == "nt":
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import math
 import os
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ import numpy as np
 from pneumoct.errors import InputError
 from pneumoct.io import itk, nifti
 from pneumoct.io.demographics import parse_sex
+from pneumoct.io.dicom.files import FileSet, list_folder
 from pneumoct.io.hounsfield import read_hounsfield, refuse_other_scales
 from pneumoct.io.stored import StoredVolume
 from pneumoct.notes import Code, Note
@@ -24,6 +26,8 @@ from pneumoct.volume.images import CTVolume, InputGrid, LabelMap
 _DIRECTIONS = {"L": (1, 0, 0), "R": (-1, 0, 0), "P": (0, 1, 0), "A": (0, -1, 0)}
 _DIRECTIONS |= {"S": (0, 0, 1), "I": (0, 0, -1)}
 _TILT_NOTED_DEGREES = 0.5
+# These hold their voxels in a file beside them.
+_DETACHED = (".mhd", ".nhdr", ".hdr", ".img")
 
 
 def read_ct(
@@ -67,6 +71,7 @@ def read_ct(
         tuple(notes),
         None if unknown is None else reorient(unknown, grid.true, geometry),
         None if stored.bridged_mm is None else _by_voxel(stored.bridged_mm, grid.true),
+        stored.dicom,
     )
 
 
@@ -100,18 +105,28 @@ def is_volume_file(path: Path) -> bool:
     return path.is_file() and path.name.lower().endswith(nifti.SUFFIXES + itk.SUFFIXES)
 
 
+def files_of(path: Path) -> list[Path]:
+    """Every file on which reading `path` may depend."""
+    if path.is_dir() or path.name.upper() == "DICOMDIR":
+        folder = path if path.is_dir() else path.parent
+        return [folder / name for name in list_folder(folder)]
+    if path.suffix.lower() in _DETACHED:
+        return sorted({path, *path.parent.glob(f"{glob.escape(path.stem)}.*")})
+    return [path]
+
+
 @contextmanager
 def opened(source: Any, series: str | int | None = None) -> Iterator[StoredVolume]:
     """The headers of a source, whose voxels can be read while the context lasts."""
-    is_path = isinstance(source, str | os.PathLike)
-    if is_path and not is_volume_file(path := _existing(source)):
+    path = _existing(source) if isinstance(source, str | os.PathLike) else None
+    if isinstance(source, FileSet) or (path and not is_volume_file(path)):
         from pneumoct.io.dicom.series import open_series
 
-        with open_series(path, series) as stored:
+        with open_series(path or source, series) as stored:
             yield stored
     elif series is not None:
         raise InputError("--series applies to DICOM input only.")
-    elif is_path:
+    elif path:
         is_nifti = path.name.lower().endswith(nifti.SUFFIXES)
         yield nifti.open_nifti(path) if is_nifti else itk.open_itk(path)
     elif hasattr(source, "GetDirection"):

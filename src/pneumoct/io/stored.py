@@ -12,7 +12,7 @@ from pneumoct import limits
 from pneumoct.errors import InputError, LimitError
 from pneumoct.notes import Note
 from pneumoct.volume.geometry import Array, Geometry
-from pneumoct.volume.images import Acquisition
+from pneumoct.volume.images import Acquisition, DicomOrigin
 
 # Gantries tilt by 30 degrees at most, which is a cosine of 0.5 between two axes.
 _MAXIMUM_SHEAR = 0.6
@@ -32,6 +32,7 @@ class StoredVolume:
     acquisition: Acquisition = field(default_factory=Acquisition)
     notes: tuple[Note, ...] = ()
     bridged_mm: Array | None = None
+    dicom: DicomOrigin | None = None
 
     def __post_init__(self) -> None:
         check_size(self.name, self.geometry.shape)

@@ -69,13 +69,15 @@ class Table:
         """As `texts`, with the usual spellings of a missing value made empty."""
         return ["" if text.casefold() in _MISSING else text for text in self.texts(column)]
 
-    def paths(self, column: str, *, keyword: str | None = None) -> list[Path | None]:
-        """Existing paths, relative to the table. A cell that is empty or `keyword` gives None."""
+    def paths(
+        self, column: str, *, keyword: str | None = None, must_exist: bool = True
+    ) -> list[Path | None]:
+        """Paths, relative to the table. A cell that is empty or `keyword` gives None."""
         paths: list[Path | None] = []
         for row, text in enumerate(self.optional_texts(column)):
             given = text and text.casefold() != keyword
             paths.append(self.path.parent / text.replace("\\", "/") if given else None)
-            if (path := paths[-1]) and not os.path.exists(path):
+            if must_exist and (path := paths[-1]) and not os.path.exists(path):
                 raise self.error(row, f"{text} does not exist. Paths are relative to the table.")
         return paths
 

@@ -25,14 +25,20 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["number"] = number
+    environment.filters |= {"number": number, "data_url": data_url}
     return environment.get_template(template).render(notice=NOTICE, version=__version__, **values)
 
 
-def data_url(picture: Array, *, lossless: bool = False) -> str:
-    """A grey or RGB picture, ready to be embedded."""
-    kind, options = ("png", []) if lossless else ("jpeg", [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
-    _, encoded = cv2.imencode(
-        f".{kind}", picture[..., ::-1] if picture.ndim == 3 else picture, options
+def encoded(picture: Array, *, lossless: bool = False) -> bytes:
+    """A grey or RGB picture as a JPEG or PNG file."""
+    suffix, options = (
+        (".png", []) if lossless else (".jpg", [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])
     )
-    return f"data:image/{kind};base64,{base64.b64encode(encoded.tobytes()).decode()}"
+    return cv2.imencode(suffix, picture[..., ::-1] if picture.ndim == 3 else picture, options)[
+        1
+    ].tobytes()
+
+
+def data_url(picture: Array, *, lossless: bool = False) -> str:
+    content = base64.b64encode(encoded(picture, lossless=lossless)).decode()
+    return f"data:image/{'png' if lossless else 'jpeg'};base64,{content}"

@@ -30,6 +30,7 @@ LESION_OPACITY = 0.38
 # These bound the report's size, whatever the scan's.
 _MAXIMUM_SLICES = 160
 _WIDTH_PIXELS = 448
+_THUMBNAIL_PIXELS = 220
 _SLICES_PER_SHEET = 16
 _MARGIN_MM = (8.0, 22.0, 22.0)
 _KINDS = len(Lesion) + 1
@@ -53,12 +54,12 @@ class DisplayVolume:
     slice_pixels: float
 
     @classmethod
-    def of(cls, analysis: Analysis) -> DisplayVolume:
+    def of(cls, analysis: Analysis, pixels: int = _WIDTH_PIXELS) -> DisplayVolume:
         ct, found = analysis.ct, analysis.segmentation
         spacing_mm = np.array(ct.geometry.spacing_mm)
         box = bounding_box(found.lungs, margin=tuple(np.ceil(_MARGIN_MM / spacing_mm).astype(int)))
         _, depth_mm, width_mm = ct.geometry.cropped(box).shape * spacing_mm
-        pixel_mm = max(depth_mm, width_mm) / _WIDTH_PIXELS
+        pixel_mm = max(depth_mm, width_mm) / pixels
         size = (max(1, round(width_mm / pixel_mm)), max(1, round(depth_mm / pixel_mm)))
         stride = int(np.ceil((box[0].stop - box[0].start) / _MAXIMUM_SLICES))
         slices = list(range(box[0].start, box[0].stop))[::-stride]
@@ -96,14 +97,13 @@ class DisplayVolume:
         labels = cv2.resize(self.labels[:, row], size, interpolation=cv2.INTER_NEAREST_EXACT)
         return _overlaid(cv2.resize(self.grey[:, row], size), labels)
 
-    def key_images(self) -> list[dict[str, str]]:
+    def key_images(self) -> dict[str, Array]:
         """The most affected slice of each third of the lungs, and coronal plane."""
         interest = self._interest.sum(axis=(1, 2)) * 1000 + (self.labels > 0).sum(axis=(1, 2))
         thirds = np.array_split(np.flatnonzero(interest), 3)
         indices = [int(third[interest[third].argmax()]) for third in thirds if len(third)]
-        images = [(f"Axial {self.slice_numbers[i]}", self.axial(i)) for i in indices]
-        images.append(("Coronal", self.coronal(self.key_row)))
-        return [{"caption": caption, "url": data_url(image)} for caption, image in images]
+        images = {f"Axial {self.slice_numbers[i]}": self.axial(i) for i in indices}
+        return images | {"Coronal": self.coronal(self.key_row)}
 
     def viewer_data(self) -> dict[str, Any]:
         count, rows, columns = self.grey.shape
@@ -130,7 +130,14 @@ class DisplayVolume:
         }
 
 
-def projections(analysis: Analysis) -> list[dict[str, str]]:
+def thumbnail(analysis: Analysis) -> Array:
+    volume = DisplayVolume.of(analysis, _THUMBNAIL_PIXELS)
+    views = volume.axial(volume.key_slice), volume.coronal(volume.key_row)
+    height = max(len(view) for view in views)
+    return np.hstack([np.pad(view, ((0, height - len(view)), (0, 0), (0, 0))) for view in views])
+
+
+def projections(analysis: Analysis) -> dict[str, Array]:
     box = bounding_box(analysis.segmentation.lungs, margin=4)
     hu, spacing_mm = analysis.ct.hu[box], analysis.ct.geometry.spacing_mm
     lungs = peeled(analysis.segmentation.lungs[box], spacing_mm)
@@ -140,10 +147,7 @@ def projections(analysis: Analysis) -> list[dict[str, str]]:
         ("Axial", lung_mip(hu, lungs, 0), (width, depth)),
         ("Coronal", lung_mip(hu, lungs, 1)[::-1], (width, length)),
     )
-    return [
-        {"caption": caption, "url": data_url(cv2.resize(windowed(mip, MIP_WINDOW), size))}
-        for caption, mip, size in views
-    ]
+    return {caption: cv2.resize(windowed(mip, MIP_WINDOW), size) for caption, mip, size in views}
 
 
 def _overlaid(grey: Array, labels: Array) -> Array:

@@ -8,32 +8,27 @@ from pneumoct.analysis import Analysis
 from pneumoct.measure.aeration import BANDS_HU, RegionAeration
 from pneumoct.measure.histogram import CENTRES_HU
 from pneumoct.notes import Code
-from pneumoct.report import pictures
+from pneumoct.report import diagram, pictures
 from pneumoct.report.pages import render
-from pneumoct.volume.anatomy import Lobe
-
-# As radiologists read: the patient's right first.
-READING_ORDER = (
-    Lobe.RIGHT_UPPER,
-    Lobe.RIGHT_MIDDLE,
-    Lobe.RIGHT_LOWER,
-    Lobe.LEFT_UPPER,
-    Lobe.LEFT_LOWER,
-)
 
 
-def scan_page(analysis: Analysis, document: dict[str, Any]) -> str:
+def scan_page(analysis: Analysis, document: dict[str, Any], volume: pictures.DisplayVolume) -> str:
     """`document` is what result.json holds, so the two cannot disagree."""
-    volume = pictures.DisplayVolume.of(analysis)
     return render(
         "scan.html",
         result=document,
         simulated=[note.message for note in analysis.notes if note.code == Code.SIMULATED],
         lobes=[
-            {"key": lobe.key, "name": lobe.title_text, "colour": pictures.LOBE_COLOURS[lobe]}
+            {
+                "key": lobe.key,
+                "name": lobe.title_text,
+                "colour": pictures.LOBE_COLOURS[lobe],
+                "shape": shape,
+            }
             | document["lobes"][lobe.key]
-            for lobe in READING_ORDER
+            for lobe, shape in diagram.SHAPES.items()
         ],
+        diagram=diagram,
         viewer=volume.viewer_data(),
         key_images=volume.key_images(),
         projections=pictures.projections(analysis),

@@ -14,5 +14,10 @@ def shipped_model(kind: str) -> ModelFolder:
 
 
 @cache
+def shipped_digests() -> tuple[str, ...]:
+    return tuple(shipped_model(kind).sha256 for kind in ("segmentation", "lobes"))
+
+
+@cache
 def shipped_network(kind: str) -> Network:
     return Network(shipped_model(kind).network_bytes())

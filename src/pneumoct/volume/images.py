@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -48,6 +49,14 @@ class InputGrid:
     confirmed: bool = False
 
 
+@dataclass(frozen=True)
+class DicomOrigin:
+    """The folder or archive, and each image's file, frame and nearest slice of the input's grid."""
+
+    path: Path
+    frames: tuple[tuple[str, int, int], ...]
+
+
 @dataclass(frozen=True, eq=False)
 class CTVolume:
     """Hounsfield units in the canonical orientation: int16, or float32 if not whole numbers.
@@ -63,6 +72,7 @@ class CTVolume:
     notes: tuple[Note, ...] = ()
     unknown: Array | None = None
     bridged_mm: Array | None = None
+    dicom: DicomOrigin | None = field(default=None, repr=False)
 
     @classmethod
     def from_array(cls, hu: Array, geometry: Geometry) -> CTVolume:

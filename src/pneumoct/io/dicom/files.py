@@ -25,6 +25,9 @@ class FileSet:
     names: list[str]
     archive: zipfile.ZipFile | None = None
 
+    def __str__(self) -> str:
+        return str(self.root)
+
     def open(self, name: str) -> BinaryIO:
         if self.archive:
             return cast(BinaryIO, self.archive.open(name))
@@ -32,8 +35,10 @@ class FileSet:
 
 
 @contextmanager
-def open_files(path: Path) -> Iterator[FileSet]:
-    if path.is_dir():
+def open_files(path: Path | FileSet) -> Iterator[FileSet]:
+    if isinstance(path, FileSet):
+        yield path
+    elif path.is_dir():
         yield FileSet(path, list_folder(path))
     elif not path.is_file():
         raise InputError(f"{path.name} is neither a file nor a folder.")
@@ -47,11 +52,20 @@ def open_files(path: Path) -> Iterator[FileSet]:
 
 
 def list_folder(root: Path) -> list[str]:
+    names: list[str] = []
+    for count, (_, own) in enumerate(walk_folders(root)):
+        names += own
+        _check_count(root, len(names) + count)
+    return sorted(names)
+
+
+def walk_folders(root: Path, *, skip: Path | None = None) -> Iterator[tuple[str, list[str]]]:
+    """Each folder of a tree with its own files, both relative to `root`, following links once."""
+
     def unreadable(error: OSError) -> None:
         raise InputError(f"The folder {error.filename} cannot be read: {error.strerror}.")
 
-    names: list[str] = []
-    visited = set()
+    visited = {str(skip)} - {os.path.realpath(root)}
     for folder, subfolders, files in os.walk(root, onerror=unreadable, followlinks=True):
         if (real := os.path.realpath(folder)) in visited:
             subfolders.clear()
@@ -62,14 +76,14 @@ def list_folder(root: Path) -> list[str]:
             raise LimitError(
                 f"{root} nests folders past the limit of {limits.MAXIMUM_FOLDER_DEPTH}."
             )
-        subfolders[:] = sorted(name for name in subfolders if not _is_clutter(name))
-        _check_count(root, len(names) + len(files) + len(visited))
-        for name in files:
-            path = Path(folder, name)
-            # Pipes would block; a broken link is kept, to be reported as a lost slice.
-            if not _is_clutter(name) and (path.is_file() or not path.exists()):
-                names.append((inside / name).as_posix())
-    return sorted(names)
+        _check_count(Path(folder), len(files))
+        subfolders[:] = sorted(name for name in subfolders if not is_clutter(name))
+        paths = (Path(folder, name) for name in sorted(files) if not is_clutter(name))
+        # Pipes would block; a broken link is kept, to be reported as a lost slice.
+        yield (
+            inside.as_posix(),
+            [(inside / p.name).as_posix() for p in paths if p.is_file() or not p.exists()],
+        )
 
 
 def _open_archive(path: Path) -> zipfile.ZipFile:
@@ -97,10 +111,10 @@ def _list_archive(path: Path, archive: zipfile.ZipFile) -> list[str]:
             "the archive's size."
         )
     names = {member.filename for member in members}
-    return sorted(n for n in names if not any(map(_is_clutter, PurePosixPath(n).parts)))
+    return sorted(n for n in names if not any(map(is_clutter, PurePosixPath(n).parts)))
 
 
-def _is_clutter(name: str) -> bool:
+def is_clutter(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 

@@ -6,12 +6,9 @@ some damaged streams it aborts the process that it runs in.
 
 import json
 import math
-import os
-import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import IO, cast
+from typing import IO
 
 import numpy as np
 
@@ -20,6 +17,7 @@ from pneumoct.io.dicom import decoder
 from pneumoct.io.dicom.files import FileSet
 from pneumoct.io.dicom.headers import Frame
 from pneumoct.io.hounsfield import AIR_HU, PADDING_BELOW_HU
+from pneumoct.subprocesses import start_helper
 from pneumoct.threads import thread_count
 from pneumoct.volume.geometry import Array
 
@@ -55,17 +53,9 @@ def rescaled_planes(files: FileSet, frames: list[Frame]) -> Iterator[Array]:
 
 
 def _start_worker(files: FileSet, names: list[str], cleanup: ExitStack) -> IO[bytes]:
-    worker = subprocess.Popen(
-        [sys.executable, "-P", "-m", decoder.__name__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=os.environ
-        | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
-    )
+    worker, orders, replies = start_helper(decoder.__name__)
     cleanup.enter_context(worker)
     cleanup.callback(worker.kill)
-    orders, replies = cast(IO[bytes], worker.stdin), cast(IO[bytes], worker.stdout)
     job = {"root": str(files.root), "names": names, "archive": files.archive is not None}
     with orders:
         orders.write(json.dumps(job).encode())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -16,6 +17,7 @@ from pneumoct.io.hounsfield import AIR_HU, PADDING_BELOW_HU
 from pneumoct.io.stored import StoredVolume, check_size
 from pneumoct.notes import Code, Note
 from pneumoct.volume.geometry import Array, Geometry
+from pneumoct.volume.images import DicomOrigin
 
 # Positions are stored as short decimals. A slice this near its place on the grid is on it.
 _ON_GRID_STEPS = 0.1
@@ -24,13 +26,13 @@ _NAMED_FILES = 5
 
 
 @contextmanager
-def open_series(path: Path, wanted: str | int | None) -> Iterator[StoredVolume]:
+def open_series(path: Path | FileSet, wanted: str | int | None) -> Iterator[StoredVolume]:
     with open_files(path) as files:
         found, stacks = find_stacks(files, path)
         yield plan_volume(files, found, stacks, choose(stacks, wanted, str(path)))
 
 
-def find_stacks(files: FileSet, path: Path) -> tuple[Survey, list[Stack]]:
+def find_stacks(files: FileSet, path: Path | FileSet) -> tuple[Survey, list[Stack]]:
     found = survey(files)
     if not found.frames:
         damage = f" Damaged: {_named(found.damaged)}." if found.damaged else ""
@@ -53,16 +55,18 @@ def plan_volume(files: FileSet, found: Survey, stacks: list[Stack], choice: Choi
     count = len(heights) if even else _slice_count(heights, step_mm)
     check_size(name, (count, *stack.first.size))
     geometry = _geometry(stack, count, name)
-    if even:
-        return StoredVolume(
-            name,
-            geometry,
-            lambda: rescaled_planes(files, stack.frames),
-            None,
-            stack.acquisition,
-            tuple(notes),
-        )
     grid_mm = np.linspace(0, heights[-1], count)
+    places = zip(stack.frames, np.rint(heights / grid_mm[1]).astype(int).tolist(), strict=True)
+    volume = StoredVolume(
+        name,
+        geometry,
+        lambda: rescaled_planes(files, stack.frames),
+        acquisition=stack.acquisition,
+        notes=tuple(notes),
+        dicom=DicomOrigin(files.root, tuple((frame.file, frame.index, n) for frame, n in places)),
+    )
+    if even:
+        return volume
     gaps_mm = np.diff(heights)
     message = (
         f"Slices are missing or unevenly spaced (up to {gaps_mm.max():.1f} mm apart, usually "
@@ -72,14 +76,11 @@ def plan_volume(files: FileSet, found: Survey, stacks: list[Stack], choice: Choi
     # The slices on both banks of a gap are marked too, so that lung which ends in it counts.
     banks = [np.searchsorted(heights, grid_mm + side * step_mm / 2) - 1 for side in (-1, 1)]
     bridged_mm = gaps_mm[np.clip(banks, 0, len(gaps_mm) - 1)].max(axis=0)
-    return StoredVolume(
-        name,
-        geometry,
-        lambda: _interpolated(rescaled_planes(files, stack.frames), heights, grid_mm, tolerance_mm),
-        None,
-        stack.acquisition,
-        (*notes, Note(Code.SLICES_INTERPOLATED, message)),
-        bridged_mm,
+    return replace(
+        volume,
+        planes=lambda: _interpolated(volume.planes(), heights, grid_mm, tolerance_mm),
+        notes=(*notes, Note(Code.SLICES_INTERPOLATED, message)),
+        bridged_mm=bridged_mm,
     )
 
 

@@ -1,9 +1,15 @@
-"""Printing a classifier's results."""
+"""What the classifier commands have in common."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pneumoct.cli.terminal import interval, say, show_table
+
+if TYPE_CHECKING:
+    from pneumoct.io.table import Table
 
 _COLUMNS = {
     "auc": "AUC",
@@ -11,6 +17,15 @@ _COLUMNS = {
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
 }
+
+
+def labelled_table(manifest: Path, subset: list[str] | None) -> Table:
+    from pneumoct.evaluate.cohort import read_labelled
+
+    table, unscored = read_labelled(manifest, subset or ())
+    if unscored:
+        say(f"{unscored} of the batch's cases have no score and are left out.", style="yellow")
+    return table
 
 
 def show_results(named: Iterable[tuple[str, Mapping[str, Any]]]) -> None:

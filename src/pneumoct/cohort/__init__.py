@@ -1,0 +1,1 @@
+"""Many scans: batches on Dask, and the DICOM node."""

@@ -1,0 +1,54 @@
+"""The three DICOM objects of a result. Unlike every other output, they carry the patient's identity."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import highdicom
+from pydicom import Dataset
+from pydicom.uid import EncapsulatedPDFStorage, ExplicitVRLittleEndian
+
+from pneumoct.analysis import Analysis
+from pneumoct.errors import InputError
+from pneumoct.report.dicom import codes
+from pneumoct.report.dicom.measurements import to_structured_report
+from pneumoct.report.dicom.segmentation import to_segmentation
+from pneumoct.report.dicom.source import Source
+
+_PDF_SERIES_NUMBER = 9003
+
+
+def write_objects(
+    analysis: Analysis, document: dict[str, Any], source: Source, pdf: bytes, paths: list[Path]
+) -> None:
+    """The SEG, the SR and the PDF, to `paths` in that order."""
+    try:
+        # The libraries' warnings quote the patient's name.
+        with warnings.catch_warnings(action="ignore"):
+            segmentation = to_segmentation(analysis, source)
+            objects = (
+                segmentation,
+                to_structured_report(document, source, segmentation),
+                _encapsulated(pdf, source.images[0]),
+            )
+            for dataset, path in zip(objects, paths, strict=True):
+                dataset.save_as(path, enforce_file_format=True)
+    except (ValueError, AttributeError, KeyError, TypeError) as error:
+        raise InputError(f"The source's headers do not allow DICOM results: {error}") from error
+
+
+def _encapsulated(pdf: bytes, image: Dataset) -> Dataset:
+    dataset = highdicom.SOPClass(
+        study_instance_uid=image.StudyInstanceUID,
+        sop_class_uid=EncapsulatedPDFStorage,
+        modality="DOC",
+        transfer_syntax_uid=ExplicitVRLittleEndian,
+        **codes.new_series(_PDF_SERIES_NUMBER, "report"),
+    )
+    dataset.copy_patient_and_study_information(image)
+    dataset.ConversionType, dataset.BurnedInAnnotation = "WSD", "NO"
+    dataset.AcquisitionDateTime, dataset.ConceptNameCodeSequence = None, []
+    dataset.DocumentTitle = f"Chest CT opacity report ({codes.RESEARCH_USE})"
+    dataset.MIMETypeOfEncapsulatedDocument = "application/pdf"
+    dataset.EncapsulatedDocument, dataset.EncapsulatedDocumentLength = pdf, len(pdf)
+    return dataset

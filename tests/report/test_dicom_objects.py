@@ -1,0 +1,152 @@
+import json
+import random
+import subprocess
+
+import highdicom
+import numpy as np
+import pydicom
+import pypdf
+import pytest
+from dicom_writer import STUDY_UID, enhanced, save, slices_of
+from phantom import rearranged
+from programs import program
+
+from pneumoct import read_mask
+from pneumoct.report.result_folder import DICOM_OBJECTS
+
+pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")
+
+
+@pytest.fixture
+def analysed(phantom_files, run, tmp_path):
+    def analyse(slices):
+        run(
+            "analyze",
+            save(tmp_path / "scan", slices),
+            *phantom_files[1:],
+            "--dicom",
+            "--pdf",
+            "-o",
+            tmp_path / "out",
+        )
+        return tmp_path / "out"
+
+    return analyse
+
+
+def assert_valid(folder):
+    for name in DICOM_OBJECTS:
+        said = subprocess.run(
+            [program("dciodvfy"), folder / name], capture_output=True, text=True
+        ).stderr
+        assert [line for line in said.splitlines() if line.startswith("Error")] == []
+        assert any(
+            kind in said for kind in ("Segmentation", "Comprehensive3DSR", "EncapsulatedPDF")
+        )
+
+
+def points_mm(mask, geometry):
+    return sorted(map(tuple, np.round(geometry.to_patient(np.argwhere(mask)) + 1e-3, 1)))
+
+
+@pytest.mark.parametrize("source", ["plain", "prone", "feet first", "enhanced"])
+def test_independent_reader_finds_each_segment_at_its_place_in_the_patient(
+    phantom, analysed, tmp_path, source
+):
+    flips = {"prone": (1, 2), "feet first": (0, 2)}.get(source, ())
+    slices = slices_of(*rearranged(phantom.hu, phantom.geometry, flips=flips))
+    random.Random(0).shuffle(slices)
+    folder = analysed([enhanced(slices)] if source == "enhanced" else slices)
+    (read_back := tmp_path / "read").mkdir()
+    command = [
+        program("segimage2itkimage"),
+        "--inputDICOM",
+        folder / "segmentation.dcm",
+        "--outputDirectory",
+        read_back,
+    ]
+    subprocess.run(command, check=True, capture_output=True)
+    masks = [read_mask(path) for path in read_back.glob("*.nrrd")]
+    expected = [phantom.lobes == lobe for lobe in range(1, 6)] + [phantom.lesions]
+    for number, mask in enumerate(expected, 1):
+        found = [
+            point for each in masks for point in points_mm(each.labels == number, each.geometry)
+        ]
+        assert found == points_mm(mask, phantom.geometry)
+    assert_valid(folder)
+
+
+def test_objects_join_the_source_study_and_say_what_they_are(phantom, analysed):
+    slices = slices_of(
+        phantom.hu, phantom.geometry, SpecificCharacterSet="ISO_IR 100", PatientName="Müller^Zoë"
+    )
+    folder = analysed(slices[:17] + slices[18:])
+    assert_valid(folder)
+    segmentation, report, document = (pydicom.dcmread(folder / name) for name in DICOM_OBJECTS)
+    for each in (segmentation, report, document):
+        assert (each.StudyInstanceUID, each.PatientID, each.PatientName) == (
+            STUDY_UID,
+            "MRN-4471902",
+            "Müller^Zoë",
+        )
+        assert "research use only" in each.SeriesDescription
+    assert (report.VerificationFlag, segmentation.SegmentationType) == ("UNVERIFIED", "BINARY")
+    assert report.ContentTemplateSequence[0].TemplateIdentifier == "1500"
+    assert segmentation.FrameOfReferenceUID == slices[0].FrameOfReferenceUID
+    references = segmentation.ReferencedSeriesSequence[0].ReferencedInstanceSequence
+    assert {each.ReferencedSOPInstanceUID for each in references} < {
+        each.SOPInstanceUID for each in slices
+    }
+    assert document.EncapsulatedDocument.startswith((folder / "report.pdf").read_bytes())
+
+    result, content = (
+        json.loads((folder / "result.json").read_text()),
+        highdicom.sr.srread(folder / "measurements.dcm").content,
+    )
+    assert "dicom_unlinked" not in str(result["notes"])
+    both = {
+        m.name.meaning: m.value
+        for m in content.get_image_measurement_groups()[0].get_measurements()
+    }
+    assert both["Severity score"] == result["severity"]["score"]
+    lobe = content.get_volumetric_roi_measurement_groups()[-1]
+    assert (lobe.tracking_identifier, lobe.referenced_segment.referenced_segment_numbers) == (
+        "Right lower lobe",
+        [5],
+    )
+    values = {m.name.meaning: m.value for m in lobe.get_measurements()}
+    assert values["Opacity share"] == pytest.approx(
+        result["lobes"]["right_lower"]["opacity_percent"], abs=1e-3
+    )
+
+
+def test_source_without_usable_uids_says_what_cannot_be_linked(phantom, analysed):
+    folder = analysed(
+        slices_of(
+            phantom.hu, phantom.geometry, SOPInstanceUID="", SeriesInstanceUID="09bc8aea-ff9c"
+        )
+    )
+    assert_valid(folder)
+    note = json.loads((folder / "result.json").read_text())["notes"][0]
+    assert note["code"] == "dicom_unlinked"
+    assert [
+        name in note["message"] for name in ("SOPInstance", "SeriesInstance", "StudyInstance")
+    ] == [True, True, False]
+
+
+def test_pdf_has_two_pages_of_plain_text_and_no_identity(phantom, analysed):
+    folder = analysed(
+        slices_of(phantom.hu, phantom.geometry, SeriesDescription="<b>&x</para> Zzyzx")
+    )
+    pages = [page.extract_text() for page in pypdf.PdfReader(folder / "report.pdf").pages]
+    assert len(pages) == 2
+    assert "3 / 25" in pages[0]
+    assert "<b>&x</para> ***" in pages[1]
+    assert all("Research use only" in page and "4471902" not in page for page in pages)
+
+
+def test_dicom_output_needs_dicom_input(phantom_files, run, tmp_path):
+    assert (
+        "needs DICOM input"
+        in run("analyze", *phantom_files, "--dicom", "-o", tmp_path / "out", status=1).err
+    )

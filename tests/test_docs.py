@@ -1,0 +1,35 @@
+import re
+from pathlib import Path
+
+import pytest
+from phantom import save_nifti
+
+ROOT = Path(__file__).parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_documented_commands_take_their_options(run, monkeypatch):
+    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 200)
+    lines = [
+        line
+        for page in PAGES
+        for line in re.findall(r"^pneumoct ([a-z].*)", page.read_text(), re.M)
+    ]
+    assert len(lines) > 10
+    for line in lines:
+        words = line.split()
+        shown = re.sub(r"\x1b\[[\d;]*m", "", run(*words[: 1 + (words[0] == "train")], "--help").out)
+        assert [option for option in re.findall(r"--[\w-]+", line) if option not in shown] == []
+
+
+def test_python_example_runs(chest, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_nifti("scan.nii.gz", chest.hu, chest.geometry)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/analyze.md").read_text(), re.S)[1], {})
+    assert (tmp_path / "out/report.pdf").exists()
