@@ -55,6 +55,12 @@ def test_lobe_masks_in_an_unknown_numbering_are_refused(phantom, numbers):
         analyze(phantom.ct, lobes=phantom.mask(np.take(numbers, phantom.lobes)))
 
 
+def test_two_lobes_of_one_lung_are_not_taken_for_two_lungs(phantom):
+    left = phantom.mask(phantom.lobes * (phantom.lobes < 3))
+    result = analyze(phantom.ct, lungs=left, lesions=phantom.mask(0 * phantom.lesions))
+    assert result.severity.maximum == 10
+
+
 def test_lobes_are_completed_to_the_lung_mask(phantom):
     partial = phantom.lobes * (np.arange(36) < 29)[:, None, None]
     result = analyze(

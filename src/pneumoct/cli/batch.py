@@ -49,7 +49,7 @@ def batch(
         return
     folder, asked = (
         CohortFolder(output.resolve()),
-        Options(radiomics, pdf, dicom, options.checked_classifier(model)),
+        Options(radiomics, pdf, dicom, options.checked_classifier(model), overwrite),
     )
     summary_folder(folder, overwrite=overwrite).check()
     with folder.locked():

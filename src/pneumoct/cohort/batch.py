@@ -89,6 +89,7 @@ def _connected(cluster: Cluster, job_count: int) -> Iterator[tuple[Any, int]]:
     """A client, and how many threads each case may use."""
     import dask
     from distributed import Client, LocalCluster
+    from distributed.comm import inproc
     from distributed.system import MEMORY_LIMIT
 
     with ExitStack() as stack:
@@ -104,14 +105,9 @@ def _connected(cluster: Cluster, job_count: int) -> Iterator[tuple[Any, int]]:
         workers = min(
             job_count, cluster.workers or max(1, min(thread_count(), MEMORY_LIMIT // WORKER_BYTES))
         )
-        stack.enter_context(
-            dask.config.set(
-                {
-                    "distributed.worker.profile.enabled": False,
-                    "distributed.scheduler.http.routes": [],
-                }
-            )
-        )
+        stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
+        # Dask would take the machine's outward address, and bind its status servers to it.
+        inproc.global_manager._ip = "127.0.0.1"
         # Cases run in processes of their own anyway. Workers that are threads open no port
         # through which another user of this machine could hand them code.
         local = LocalCluster(

@@ -1,6 +1,7 @@
 """Analysing one case; as a program, the process that does so for one job after another."""
 
 import json
+import math
 import os
 import queue
 import sys
@@ -59,7 +60,13 @@ def _analyse(job: Job, options: Options, folder: CohortFolder) -> dict[str, Any]
     ct = read_ct(job.source(), series=job.series, age_years=job.age_years, sex=job.sex)
     ct = replace(ct, notes=(_INTERRUPTED, *ct.notes)) if job.interrupted else ct
     result = analyze(ct, **job.masks, radiomics=options.radiomics, model=options.model)
-    notes = write_result(result, folder.result(job.case), pdf=options.pdf, dicom=options.dicom)
+    notes = write_result(
+        result,
+        folder.result(job.case),
+        overwrite=options.overwrite,
+        pdf=options.pdf,
+        dicom=options.dicom,
+    )
     publish_file(folder.thumbnail(job.case), encoded(thumbnail(result)), overwrite=True)
     return _row(result, notes)
 
@@ -71,7 +78,9 @@ def _row(result: Analysis, notes: tuple[Note, ...]) -> dict[str, Any]:
         result.classification or {},
     )
     features = result.radiomics.to_row() if result.radiomics else {}
-    return {name: None if value != value else value for name, value in features.items()} | {
+    return {
+        name: None if isinstance(v, float) and math.isnan(v) else v for name, v in features.items()
+    } | {
         "age": facts.age_years,
         "sex": facts.sex,
         "scanner": facts.scanner,

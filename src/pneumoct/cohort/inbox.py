@@ -64,7 +64,7 @@ class Inbox:
         self._lock = threading.Lock()
 
     def store(self, sender: object, study_key: str, image_key: str, content: bytes) -> None:
-        """Returns once the image would survive a power cut. Names are digests of the sender's text."""
+        """Returns once the image would survive a power cut. Names are digests of the keys."""
         study = Study(self.path / _digest(study_key))
         target, partial = (
             study.images / f"{_digest(image_key)}.dcm",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ class Options:
     pdf: bool = False
     dicom: bool = False
     model: str | None = None
+    overwrite: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Job:
         return FileSet(root, [path.relative_to(root).as_posix() for path in paths])
 
     def key(self, options: Options, *, by_content: bool) -> str:
-        """Changes with the input, settings or models. By file times it is quick, by content sure."""
+        """Changes with the input, settings or models. Quick by file times, sure by content."""
         source = self.source()
         files = (
             [source.root / name for name in source.names]
@@ -77,7 +78,7 @@ class Job:
         content = [
             __version__,
             shipped_digests(),
-            asdict(options) | {"model": model},
+            (options.radiomics, options.pdf, options.dicom, model),
             settings,
             states,
         ]

@@ -1,5 +1,6 @@
 """The DICOM node's work between arrivals: analyse, send on, and let go."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -15,6 +16,11 @@ from pneumoct.io.cohort_columns import STATUS_OK
 from pneumoct.threads import thread_count
 
 LONGEST_RETRY_SECONDS = 300
+# Then the study waits, images and all, for a restart or a new image.
+ANALYSIS_ATTEMPTS = 3
+
+# A study as of its latest image.
+Arrival = tuple[Study, float | None]
 
 
 @dataclass
@@ -30,8 +36,8 @@ class Node:
     keep_seconds: float
     timeout_seconds: float
     log: Callable[[str], None]
-    _setbacks: Counter[Study] = field(default_factory=Counter)
-    _not_before: dict[Study, float] = field(default_factory=dict)
+    _setbacks: Counter[Arrival] = field(default_factory=Counter)
+    _not_before: dict[Arrival, float] = field(default_factory=dict)
 
     def tend(self) -> None:
         """Take each study one step further, if it is ready for one."""
@@ -41,7 +47,7 @@ class Node:
                 self.log(f"{case}: its received images were deleted.")
             elif (
                 not study.time_of("finished")
-                and time.monotonic() >= self._not_before.get(study, 0)
+                and time.monotonic() >= self._not_before.get((study, received), 0)
                 and self.inbox.is_complete(study, self.quiet_seconds)
             ):
                 step, mark = (
@@ -54,11 +60,11 @@ class Node:
                 except OutputError as error:
                     problem = str(error)
                 if problem:
-                    self._postpone(study, problem)
+                    self._postpone((study, received), problem, patiently=mark == "finished")
                 else:
                     self.inbox.mark(study, mark, as_of=received)
-                    self._setbacks.pop(study, None)
-                    self._not_before.pop(study, None)
+                    self._setbacks.pop((study, received), None)
+                    self._not_before.pop((study, received), None)
 
     def _analyse(self, study: Study) -> str | None:
         job = Job(study.case, str(study.images), interrupted=bool(study.time_of("open")))
@@ -82,8 +88,11 @@ class Node:
         self.log(f"{study.case}: sent to {self.destination.title}.")
         return None
 
-    def _postpone(self, study: Study, problem: str) -> None:
-        self._setbacks[study] += 1
-        wait = min(2 ** min(self._setbacks[study] - 1, 10), LONGEST_RETRY_SECONDS)
-        self._not_before[study] = time.monotonic() + wait
-        self.log(f"{study.case}: {problem} Trying again in {wait} s.")
+    def _postpone(self, arrival: Arrival, problem: str, *, patiently: bool) -> None:
+        self._setbacks[arrival] += 1
+        setbacks = self._setbacks[arrival]
+        wait = min(2 ** min(setbacks - 1, 10), LONGEST_RETRY_SECONDS)
+        again = patiently or setbacks < ANALYSIS_ATTEMPTS
+        self._not_before[arrival] = time.monotonic() + (wait if again else math.inf)
+        plan = f"Trying again in {wait} s." if again else "Its images are kept until a restart."
+        self.log(f"{arrival[0].case}: {problem} {plan}")

@@ -13,6 +13,7 @@ import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -164,12 +165,18 @@ def _can_swap(folder: Path, earlier: list[str]) -> bool:
     )
 
 
-@contextmanager
-def _staging(parent: Path) -> Iterator[Path]:
+@cache
+def _clear_abandoned(parent: Path) -> None:
+    """Once for each process, or a batch would list its folders again for every case."""
     for other in parent.glob(f"{_STAGING}*"):
         started = other.name.removeprefix(_STAGING).split("-")[0]
         if started.isdecimal() and time.time() - int(started) > _ABANDONED_SECONDS:
             shutil.rmtree(other, ignore_errors=True)
+
+
+@contextmanager
+def _staging(parent: Path) -> Iterator[Path]:
+    _clear_abandoned(parent)
     staging = parent / f"{_STAGING}{int(time.time())}-{uuid.uuid4().hex[:8]}"
     staging.mkdir()
     try:

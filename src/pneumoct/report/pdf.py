@@ -102,13 +102,13 @@ def _heading(text: str) -> Any:
 
 def _summary(document: dict[str, Any]) -> list[Any]:
     severity, lungs = document["severity"], document["lungs"]
+    share, volume = number(lungs["opacity_percent"]), number(lungs["volume_ml"], 0)
     score = "Withheld" if severity["withheld"] else f"{severity['score']} / {severity['maximum']}"
     return [
         _heading("Severity score"),
         _text(score, 36, _BOLD),
         _text(
-            severity["withheld"]
-            or f"{number(lungs['opacity_percent'])}% of {number(lungs['volume_ml'], 0)} ml of lung is opaque.",
+            severity["withheld"] or f"{share}% of {volume} ml of lung is opaque.",
             10,
         ),
     ]

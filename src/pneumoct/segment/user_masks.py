@@ -67,7 +67,12 @@ def as_lungs(labels: Array, name: str) -> tuple[Array, bool]:
     if len(present) < 2:
         return labels > 0, False
     # Tools disagree on which side is 1, so the position decides.
-    right, left = sorted(present, key=lambda label: _centre(labels == label)[2])
+    across = {label: _centre(labels == label)[2] for label in present}
+    right, left = sorted(present, key=across.__getitem__)
+    width = bounding_box(labels)[2]
+    if across[left] - across[right] < 0.25 * (width.stop - width.start):
+        # They do not lie side by side, so they are parts of the lungs, such as two lobes.
+        return labels > 0, False
     table = np.zeros(max(present) + 1)
     table[[right, left]] = Side.RIGHT, Side.LEFT
     return relabelled(labels, table), True

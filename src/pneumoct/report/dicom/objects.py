@@ -1,4 +1,4 @@
-"""The three DICOM objects of a result. Unlike every other output, they carry the patient's identity."""
+"""The three DICOM objects of a result. They alone carry the patient's identity."""
 
 import warnings
 from pathlib import Path

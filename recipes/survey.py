@@ -1,0 +1,72 @@
+"""Analyse every real scan: the signs behind the checks' thresholds, and pictures to look at.
+
+Usage: python recipes/survey.py DATA OUT
+"""
+
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+from matplotlib.figure import Figure
+
+from pneumoct import analyze
+from pneumoct.checks.scan import check_orientation
+from pneumoct.checks.segmentation import INCOMPLETE_EDGE
+from pneumoct.checks.signs import Signs
+from pneumoct.demo.simulation import SAMPLE_CT
+from pneumoct.measure.histogram import CENTRES_HU
+from pneumoct.report.pictures import DisplayVolume
+from pneumoct.volume.anatomy import Side
+
+SIGNS = (
+    "taper",
+    "spine_backward",
+    "heart_leftward",
+    "soft_wall_share",
+    "missed_air_ratio",
+    "blood_hu",
+)
+
+data, output = map(Path, sys.argv[1:])
+output.mkdir(parents=True, exist_ok=True)
+scans = {path.parent.name: path for path in sorted(data.glob("labelled/*/ct.nii.gz"))}
+scans |= {path.name.split(".")[0]: path for path in sorted(data.glob("unlabelled/*"))}
+scans |= {"covid_md002": data / "dicom/covid_md002", "sample": SAMPLE_CT}
+fits = Figure((14, 1.2 * len(scans)), layout="constrained")
+found, beyond, mirrors_noted = [], [], 0
+for (name, path), row in zip(scans.items(), fits.subplots(len(scans), 5), strict=True):
+    result = analyze(path)
+    ct, lungs = result.ct, result.segmentation.lungs
+    signs = Signs.of(ct.hu, lungs, ct.geometry.spacing_mm)
+    found.append([getattr(signs, sign) for sign in SIGNS])
+    swapped = np.uint8([0, Side.LEFT, Side.RIGHT])[signs.sides[..., ::-1]]
+    mirrors_noted += len(
+        check_orientation(ct, Signs(signs.hu[..., ::-1], swapped, signs.spacing_mm), whole=True)
+    )
+    areas = np.count_nonzero(lungs, axis=(1, 2))
+    first, last = np.flatnonzero(areas > INCOMPLETE_EDGE * areas.max())[[0, -1]]
+    beyond += [areas[:first].sum() / areas.sum(), areas[last + 1 :].sum() / areas.sum()]
+    warnings = [note.code.value for note in result.notes if note.level == "warning"]
+    print(
+        f"{name:24} score {result.severity.score}, {result.lungs.opacity_percent:.2f}%", *warnings
+    )
+
+    volume = DisplayVolume.of(result)
+    views = [volume.axial(int(i)) for i in np.linspace(3, len(volume.grey) - 7, 5)]
+    views += [volume.axial(volume.key_slice), volume.coronal(volume.key_row)]
+    cv2.imwrite(
+        str(output / f"{name}.png"),
+        np.hstack([cv2.resize(v, (320, 250)) for v in views])[..., ::-1],
+    )
+    for axes, (region, own) in zip(row, result.aeration.regions.items(), strict=True):
+        axes.plot(CENTRES_HU, own.counts, "k", CENTRES_HU, own.aerated, "b", lw=0.7)
+        axes.set(xlim=(-1025, -500), yticks=())
+        axes.set_title(f"{name} {region} {own.method}", fontsize=7)
+fits.savefig(output / "aeration.png")
+for sign, values in zip(SIGNS, np.sort(found, axis=0).T, strict=True):
+    print(f"{sign}: {values[0]:.2f} to {values[-1]:.2f}")
+print(
+    f"beyond the margin: {min(beyond):.0%} to {max(beyond):.0%}; mirrors noted: {mirrors_noted} "
+    f"of {len(scans)}"
+)
