@@ -134,13 +134,15 @@ def analyze(
 
     signs = Signs.of(ct.hu, found.lungs, ct.geometry.spacing_mm)
     child, clear_lung_hu = is_child(ct, signs), _clear_lung_hu(ct, found)
-    doubts = plausibility.coverage_notes(found.lungs, signs)
+    doubts = plausibility.coverage_notes(ct.hu, found.lungs, signs)
     doubts += check_orientation(
         ct, signs, whole=all(n.code != Code.LUNGS_INCOMPLETE for n in doubts)
     )
     if lungs is None and lobes is None:
         volume_ml = np.count_nonzero(found.lungs) * ct.geometry.voxel_ml
         doubts += plausibility.failure_notes(signs, volume_ml, clear_lung_hu, child=child)
+    else:
+        doubts += plausibility.misplaced_mask_notes(clear_lung_hu)
     withheld = next((n.message for n in doubts if n.code in plausibility.WITHHOLDING), None)
 
     both, by_lobe = severity.measure_opacity(

@@ -116,6 +116,12 @@ def test_lungs_cut_off_give_no_score(chest, part):
     assert all(lobe.score is None for lobe in result.lobes.values())
 
 
+def test_blank_slices_do_not_hide_that_the_lungs_are_cut_off(chest):
+    padded = chest.hu.copy()
+    padded[:16] = -1000
+    assert analyze(scan(chest, padded)).severity.score is None
+
+
 def test_one_lung_is_scored_on_its_own_lobes(chest):
     result = analyze(filled(chest, chest.lungs == 2, 20))
     assert (result.severity.maximum, result.lobes["left_upper"].score) == (15, None)

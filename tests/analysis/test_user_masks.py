@@ -48,7 +48,14 @@ def test_lung_masks_in_any_numbering(phantom, numbers):
 
 
 @pytest.mark.parametrize(
-    "numbers", [[0, 7, 8, 4, 5, 6], [0, 4, 5, 1, 2, 3], [0, 2, 2, 1, 1, 1], [0, 1, 1, 1, 1, 1]]
+    "numbers",
+    [
+        [0, 7, 8, 4, 5, 6],
+        [0, 4, 5, 1, 2, 3],
+        [0, 2, 2, 1, 1, 1],
+        [0, 1, 1, 2, 2, 2],
+        [0, 1, 1, 1, 1, 1],
+    ],
 )
 def test_lobe_masks_in_an_unknown_numbering_are_refused(phantom, numbers):
     with pytest.raises(InputError, match="do not lie as lobes do"):
@@ -59,6 +66,14 @@ def test_two_lobes_of_one_lung_are_not_taken_for_two_lungs(phantom):
     left = phantom.mask(phantom.lobes * (phantom.lobes < 3))
     result = analyze(phantom.ct, lungs=left, lesions=phantom.mask(0 * phantom.lesions))
     assert result.severity.maximum == 10
+
+
+def test_lung_mask_that_lies_on_tissue_gives_no_score(phantom):
+    solid = np.where(phantom.lobes > 0, 30, phantom.hu)
+    assert (
+        "lies on tissue"
+        in analyze(as_nifti(solid, phantom.geometry), **phantom.masks).severity.withheld
+    )
 
 
 def test_lobes_are_completed_to_the_lung_mask(phantom):

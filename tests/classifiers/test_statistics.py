@@ -56,6 +56,13 @@ def test_one_class_gives_what_can_be_computed():
     }
 
 
+def test_a_perfect_result_on_few_patients_is_not_certain():
+    found = scored([1, 1, 0, 0], [0.9, 0.8, 0.2, 0.1]).metrics()["sensitivity"]
+    assert found["low"] == pytest.approx(
+        stats.binomtest(2, 2).proportion_ci(method="wilson").low, abs=1e-4
+    )
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_delong_equals_the_definition(seed):
     labels, models = noisy(seed, models=2)

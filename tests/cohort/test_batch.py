@@ -234,13 +234,13 @@ def test_studies_are_found_in_any_tree_and_traced_without_identities(phantom, ru
     save(tree / "mixed", study("MRN-2002", "2.1") + study("MRN-3003", "3.1"))
     for name in ("blank 1", "blank 2"):
         save(tree / name, study("", "", PatientName=""))
-    save_nifti(tree / "volume.nii.gz", phantom.hu * 0, phantom.geometry)
+    save_nifti(tree / "Zzyzx_MRN-1001/volume.nii.gz", phantom.hu * 0, phantom.geometry)
     (tree / "mixed/notes.txt").write_text("stray")
     cases = find_cases(tree, skip=tree / "out")
     sizes = [
         len(source.names) if hasattr(source := case.job.source(), "names") else 1 for case in cases
     ]
-    assert sizes == [16, 8, 8, 8, 8, 8, 8, 1]
+    assert sizes == [16, 8, 1, 8, 8, 8, 8, 8]
     assert len({case.columns["patient"] for case in cases}) == 6
 
     (tree / "Zzyzx_MRN-1001/later/Zzyzx.dcm").touch()

@@ -11,6 +11,7 @@ from phantom import assert_same_scan, codes, rearranged
 from pydicom import uid
 
 from pneumoct import Geometry, InputError, analyze, read_ct
+from pneumoct.io.dicom.protocol import has_contrast
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")
 
@@ -401,3 +402,63 @@ def test_too_many_files_are_refused(slices, tmp_path, monkeypatch):
     monkeypatch.setattr("pneumoct.limits.MAXIMUM_FILES", 30)
     with pytest.raises(InputError, match="limit of 30 files"):
         read_ct(save(tmp_path, slices))
+
+
+@pytest.mark.parametrize("name", ["Hu^Wei", "COVID CT 012"])
+def test_a_name_that_is_also_a_dicom_term_changes_nothing(phantom, tmp_path, name):
+    slices = slices_of(phantom.hu, phantom.geometry, PatientName=name, RescaleType="HU")
+    assert_same_scan(read_ct(save(tmp_path, slices)), phantom)
+
+
+def test_identities_are_struck_from_the_description_however_they_are_joined(phantom, tmp_path):
+    who = {"PatientName": "Lee-Smith^Ann", "OtherPatientIDs": ["AB12345", "25"]}
+    text = "Planned 1.25 Ann.Lee smith_AB12345 03.02.1971 25"
+    ct = read_ct(
+        save(tmp_path, slices_of(phantom.hu, phantom.geometry, SeriesDescription=text, **who))
+    )
+    assert ct.acquisition.description == "Planned 1.25 ***.*** ***_*** *** ***"
+
+
+@pytest.mark.parametrize("shift_mm", [0, 3.1])
+def test_chest_and_abdomen_that_partly_overlap_are_not_blended(phantom, slices, tmp_path, shift_mm):
+    same_series = {"SeriesInstanceUID": slices[0].SeriesInstanceUID, "AcquisitionNumber": 2}
+    abdomen = slices_of(phantom.hu * 0 + 77, phantom.geometry, **same_series)
+    for dataset in abdomen:
+        dataset.ImagePositionPatient[2] += shift_mm - 30 * 7
+    assert_same_scan(read_ct(save(tmp_path, slices + abdomen)), phantom)
+
+
+def test_even_slices_numbered_before_odd_ones_are_one_pass(phantom, slices, tmp_path):
+    for number, dataset in enumerate(slices[::2] + slices[1::2]):
+        dataset.InstanceNumber = number
+    (save(tmp_path, slices, "IM{}") / "export.7z").write_text("stray")
+    assert_same_scan(read_ct(tmp_path), phantom)
+
+
+def test_copies_in_another_encoding_are_dropped(phantom, slices, tmp_path):
+    transcode(save(tmp_path, slices, "packed{}.dcm"), uid.RLELossless)
+    assert_same_scan(ct := read_ct(save(tmp_path, slices)), phantom)
+    assert codes(ct) == {"duplicates_dropped"}
+
+
+def test_slice_without_its_intercept_is_named(slices, tmp_path):
+    del slices[7].RescaleIntercept
+    with pytest.raises(InputError, match=r"IM0007\.dcm \(it has no RescaleIntercept"):
+        read_ct(save(tmp_path, slices))
+
+
+@pytest.mark.parametrize(
+    ("agent", "description", "enhanced"),
+    [
+        ("", "Chest non-enhanced", False),
+        ("", "NON-CE", False),
+        ("Iomeron", "Chest w/out contrast", False),
+        ("NONE", "Thorax", False),
+        ("", "CHEST W/WO CONTRAST", False),
+        ("Iomeron", "CHEST W/WO CONTRAST", True),
+        ("", "CTPA 1.0", True),
+        ("", "Thorax +C", True),
+    ],
+)
+def test_contrast_from_the_headers_words(agent, description, enhanced):
+    assert has_contrast(agent, description) == enhanced

@@ -64,6 +64,10 @@ def test_workbook_with_a_title_and_formatted_ids(folder):
     sheet["A4"].number_format = "000"
     book.save(folder / "table.xlsx")
     assert content(folder / "table.xlsx") == EXPECTED
+    book.copy_worksheet(sheet)
+    book.save(folder / "table.xlsx")
+    with pytest.raises(InputError, match="2 sheets"):
+        content(folder / "table.xlsx")
 
 
 def test_grouped_and_missing_numbers(folder):
@@ -84,6 +88,7 @@ def test_grouped_and_missing_numbers(folder):
         (CLEAN.replace("2.nii", "3.nii"), "line 3: scans/3.nii does not exist"),
         (CLEAN.replace(",M", ",1"), "line 3: '1' in column 'sex'"),
         (CLEAN.replace("age", "Weight"), "two columns"),
+        (CLEAN.replace(",F", ',"F'), "swallows whole rows"),
         ("patient,ct\n", "no rows"),
         ("", "no column"),
     ],

@@ -196,6 +196,12 @@ def test_command_stores_its_settings_and_replaces_nothing(phantom_files, run, tm
     run(*command, "--families", "shape", status=2)
 
 
+def test_lung_features_get_the_checks_of_an_analysis(phantom):
+    assert "thick_slices" in codes(extract(phantom.ct, phantom.mask(phantom.lungs), resample=False))
+    with pytest.raises(InputError, match="upside down"):
+        features_of(phantom.hu[::-1], phantom.lungs[::-1], geometry=phantom.geometry)
+
+
 def test_mask_mostly_outside_the_range_is_noted(phantom):
     assert "voxels_out_of_range" in codes(
         extract(phantom.ct, phantom.mask(phantom.lungs), Settings(None, (-860, 0)))

@@ -123,7 +123,12 @@ def test_objects_join_the_source_study_and_say_what_they_are(phantom, analysed):
 def test_source_without_usable_uids_says_what_cannot_be_linked(phantom, analysed):
     folder = analysed(
         slices_of(
-            phantom.hu, phantom.geometry, SOPInstanceUID="", SeriesInstanceUID="09bc8aea-ff9c"
+            phantom.hu,
+            phantom.geometry,
+            SOPInstanceUID="",
+            SeriesInstanceUID="09bc8aea-ff9c",
+            PatientBirthDate="00000000",
+            StudyTime="93000",
         )
     )
     assert_valid(folder)

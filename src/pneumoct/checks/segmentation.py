@@ -30,12 +30,13 @@ USUAL_LOBE_SHARES = {
 MAXIMUM_MISSED_AIR = 0.2
 # Denser than this, what was called clear lung is not.
 MAXIMUM_CLEAR_LUNG_HU = -500
+SOLID_HU = -200
 
 
-def coverage_notes(lungs: Array, signs: Signs) -> list[Note]:
+def coverage_notes(hu: Array, lungs: Array, signs: Signs) -> list[Note]:
     areas = np.array([np.count_nonzero(plane) for plane in lungs])
     notes = []
-    for end, area in (("base", areas[0]), ("apex", areas[-1])):
+    for end, area in (("base", _end_area(hu, areas)), ("apex", _end_area(hu[::-1], areas[::-1]))):
         share = area / areas.max()
         found = (
             f"The scan ends at the lungs' {end} where they still have {share:.0%} of their "
@@ -114,6 +115,19 @@ def failure_notes(
         "--lungs."
     )
     return [Note(Code.SEGMENTATION_IMPLAUSIBLE, message)] if faults else []
+
+
+def misplaced_mask_notes(clear_lung_hu: float) -> list[Note]:
+    """The sign that a user's lung mask belongs to another scan, or was flipped."""
+    message = f"The lung mask lies on tissue of {clear_lung_hu:.0f} HU. Is it this scan's?"
+    return [Note(Code.SEGMENTATION_IMPLAUSIBLE, message)] if clear_lung_hu > SOLID_HU else []
+
+
+def _end_area(hu: Array, areas: Array) -> int:
+    """The lungs' area where the scan begins, which is after any blank slices that pad it."""
+    first = next((n for n, plane in enumerate(hu) if plane.max() > -500 and np.ptp(plane)), 0)
+    # Beside the padding a mask fades out, so its next slice counts too.
+    return int(areas[first : first + 1 + bool(first)].max())
 
 
 def _within(value: float, bounds: tuple[float, float]) -> bool:

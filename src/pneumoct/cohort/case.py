@@ -15,7 +15,7 @@ from pneumoct.cohort.jobs import Job, Options
 from pneumoct.cohort.records import FAILED, REFUSED, CohortFolder, Record
 from pneumoct.errors import InputError, OutputError
 from pneumoct.io import cohort_columns as columns
-from pneumoct.io.dicom.headers import without_identities
+from pneumoct.io.dicom.identities import without_identities
 from pneumoct.io.output import publish_file
 from pneumoct.io.reading import read_ct
 from pneumoct.measure.aeration import BOTH_LUNGS

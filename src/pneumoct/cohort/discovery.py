@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +13,8 @@ from pneumoct.cohort.jobs import Job, case_name
 from pneumoct.errors import InputError
 from pneumoct.io.cohort_columns import COLUMNS
 from pneumoct.io.dicom.files import FileSet, open_files, walk_folders
-from pneumoct.io.dicom.headers import Frame, survey, without_identities
+from pneumoct.io.dicom.headers import Frame, survey
+from pneumoct.io.dicom.identities import without_identities
 from pneumoct.io.dicom.passes import grouped
 from pneumoct.io.reading import is_volume_file
 from pneumoct.io.table import read_table
@@ -40,6 +41,7 @@ class _Study:
     parts: list[str] = field(default_factory=list)
     images: set[object] = field(default_factory=set)
     identities: set[str] = field(default_factory=set)
+    is_file: bool = False
 
 
 def find_cases(source: Path, *, skip: Path) -> list[Case]:
@@ -76,7 +78,7 @@ def _in_manifest(manifest: Path) -> list[Case]:
         columns: dict[str, object] = {
             "input": given[row],
             "line": table.lines[row],
-            "patient": patients[row] or name,
+            "patient": patients[row],
         }
         cases.append(
             Case(
@@ -87,20 +89,47 @@ def _in_manifest(manifest: Path) -> list[Case]:
 
 
 def _in_tree(root: Path, skip: Path) -> list[Case]:
-    cases: list[Case] = []
+    studies = _studies_in_tree(root, skip)
+    # A folder named after one study's patient names them for whatever else is in it, too.
+    in_folder_names: dict[Path, set[str]] = defaultdict(set)
+    for study in studies:
+        for folder in Path(study.parts[0]).parents:
+            in_folder_names[folder] |= {
+                w for w in study.identities if without_identities(folder.name, [w]) != folder.name
+            }
+    cases, first_case = [], dict[tuple[str, ...], str]()
+    for study in studies:
+        place = study.parts[0]
+        # With the UID in it, the name cannot be traced to a folder by trying every patient id.
+        name = case_name(place, study.uid)
+        words = sorted(study.identities.union(*(in_folder_names[f] for f in Path(place).parents)))
+        job = (
+            Job(name, str(root / place), identities=words)
+            if study.is_file
+            else Job(name, str(root), study.parts, identities=words)
+        )
+        patient = first_case.setdefault(study.patient, name) if any(study.patient) else name
+        cases.append(
+            Case(
+                job,
+                {"input": without_identities(place, words), "patient": patient},
+                str(root / place),
+            )
+        )
+    return sorted(cases, key=lambda case: case.location)
+
+
+def _studies_in_tree(root: Path, skip: Path) -> list[_Study]:
     studies: list[_Study] = []
     latest: dict[object, _Study] = {}
     for folder, names in walk_folders(root, skip=skip):
-        whole = [
-            n
-            for n in names
-            if n.lower().endswith(".zip")
-            or (is_volume_file(root / n) and not n.lower().endswith(".img"))
+        kinds = grouped(names, lambda n: n.lower().endswith(".zip") or is_volume_file(root / n))
+        # An .img file is the second half of its .hdr.
+        studies += [
+            _in_one_file(root, n) for n in kinds.get(True, []) if not n.lower().endswith(".img")
         ]
-        cases += [_single_file_case(root, name) for name in whole]
-        for found in _studies_in(root, folder, [name for name in names if name not in whole]):
-            # One study may fill several folders. The same images again are a copy, and a case of
-            # its own.
+        for found in _studies_in(root, folder, kinds.get(False, [])):
+            # One study may fill several folders. The same images again are a case of their own.
             earlier = latest.get((found.patient, found.uid)) if found.uid else None
             if earlier and earlier.images.isdisjoint(found.images):
                 earlier.parts += found.parts
@@ -108,29 +137,18 @@ def _in_tree(root: Path, skip: Path) -> list[Case]:
             else:
                 studies.append(found)
                 latest[found.patient, found.uid] = found
-    first_case: dict[tuple[str, ...], str] = {}
-    for study in studies:
-        name = case_name(study.parts[0])
-        patient = first_case.setdefault(study.patient, name) if any(study.patient) else name
-        job = Job(name, str(root), study.parts, identities=sorted(study.identities))
-        columns: dict[str, object] = {
-            "input": without_identities(study.parts[0], study.identities),
-            "patient": patient,
-        }
-        cases.append(Case(job, columns, str(root / study.parts[0])))
-    return sorted(cases, key=lambda case: case.location)
+    return studies
 
 
-def _single_file_case(root: Path, file: str) -> Case:
-    identities: set[str] = set()
-    if file.lower().endswith(".zip"):
-        # An archive is often named after its patient. If it is unreadable, its case will say so.
-        with suppress(InputError), open_files(root / file) as files:
-            identities = {
-                word for frame in survey(_sample(files)).frames for word in frame.identities
-            }
-    job = Job(case_name(file), str(root / file), identities=sorted(identities))
-    return Case(job, {"input": without_identities(file, identities), "patient": job.case}, job.path)
+def _in_one_file(root: Path, file: str) -> _Study:
+    # If an archive is unreadable, its case will say so.
+    with suppress(InputError), open_files(root / file) as files:
+        if files.archive and (frames := survey(_sample(files)).frames):
+            words = {word for frame in frames for word in frame.identities}
+            return _Study(
+                frames[0].patient, frames[0].study_uid, [file], set(), words, is_file=True
+            )
+    return _Study((), "", [file], is_file=True)
 
 
 def _sample(files: FileSet) -> FileSet:

@@ -76,6 +76,8 @@ class Inbox:
                 shutil.disk_usage(self.path).free - RESERVED_BYTES,
             )
             if len(content) > free_bytes:
+                if study.path.exists():
+                    study.set("open")
                 raise LimitError("there is no room for more images")
             self._senders[sender].add(study)
             if not (study.path / "case").exists():

@@ -81,8 +81,11 @@ class Node:
 
     def _deliver(self, study: Study) -> str | None:
         record = self.folder.read(study.case)
-        if self.destination is None or record is None or record.status != STATUS_OK:
+        if self.destination is None or (record and record.status != STATUS_OK):
             return None
+        if record is None:
+            study.clear("analysed")
+            return "Its result went before it was sent."
         if problem := self.destination.send(self.folder.result(study.case), self.title):
             return f"Not sent: {problem}."
         self.log(f"{study.case}: sent to {self.destination.title}.")

@@ -141,6 +141,7 @@ def start_receiver(address: Address, inbox: Inbox, log: Callable[[str], None]) -
                     )
                 ]
         except Exception:  # pydicom raises a dozen unrelated types on damaged input
+            event.assoc.lost_an_image = True
             return _CANNOT_UNDERSTAND
         try:
             inbox.store(

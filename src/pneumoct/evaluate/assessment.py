@@ -96,9 +96,12 @@ class Assessment:
             for i in sorted(wrong, key=lambda i: -abs(probabilities[i] - scored.labels[i]))[:_WORST]
         ]
 
-    @property
+    @cached_property
     def _order(self) -> Array:
-        return np.lexsort((self.rows, self.scored.patients))
+        """By patient and then by scan, so that two tables of the same cases agree on it."""
+        table = self.cohort.table
+        scans = table.texts(next((k for k in ("path", "input") if k in table.headings), "case"))
+        return np.lexsort((self.rows, np.array(scans)[self.rows], self.scored.patients))
 
     def _by_site(self) -> dict[str, Any]:
         if self.sites is None:

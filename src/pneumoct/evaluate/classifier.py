@@ -26,12 +26,15 @@ from pneumoct.io.table import Table
 from pneumoct.volume.geometry import Array
 
 _AUDIT_FOLDS, _AUDIT_REPEATS = 4, 5
+_FEW_VALUES = 12
 
 
 def cohort_for(
     model: FeatureModel, table: Table, cache: Path | None, advance: Callable[[int, int], None]
 ) -> Cohort:
-    cohort = load_cohort(table, Extraction(model.scan_settings, cache, advance))
+    cohort = load_cohort(
+        table, Extraction(model.scan_settings, cache, advance), expected=model.inputs
+    )
     theirs, ours = (s and (s.voxel_mm, s.range_hu) for s in (cohort.extraction, model.extraction))
     if theirs and ours and theirs != ours:
         raise InputError(
@@ -41,12 +44,21 @@ def cohort_for(
     return cohort
 
 
-def signatures_by_kind(cohort: Cohort, names: Sequence[str], scaled: Array) -> dict[str, Array]:
-    """Age and sex are left out, since a copy may have been filed with others."""
-    measured = scaled[:, [name not in DEMOGRAPHICS for name in names]]
+def telling_columns(names: Sequence[str], values: Array) -> list[int]:
+    """Those in which two patients do not agree by chance. A copy may bear another age and sex."""
+    varied = (len(np.unique(column)) > _FEW_VALUES for column in values.T)
+    return [
+        n
+        for n, (name, varies) in enumerate(zip(names, varied, strict=True))
+        if varies and name not in DEMOGRAPHICS
+    ]
+
+
+def signatures_by_kind(cohort: Cohort, scaled: Array) -> dict[str, Array]:
+    """`scaled` holds the telling columns."""
     found = {} if cohort.image_signatures is None else {"image": cohort.image_signatures}
     return found | (
-        {"features": feature_signatures(measured)} if measured.shape[1] >= MINIMUM_FEATURES else {}
+        {"features": feature_signatures(scaled)} if scaled.shape[1] >= MINIMUM_FEATURES else {}
     )
 
 
@@ -59,7 +71,7 @@ def link_copies(cohort: Cohort) -> Cohort:
     )
     given, copies = table.texts("split"), set()
     for kind, rows in signatures_by_kind(
-        cohort, list(cohort.features), Scaling.fit(values)(values)
+        cohort, Scaling.fit(values)(values)[:, telling_columns(list(cohort.features), values)]
     ).items():
         for row, earlier in Signatures.of(rows, kind).matches(rows):
             if row > earlier and patients[row] != patients[earlier]:
@@ -94,7 +106,9 @@ def evaluate_classifier(
         )
     cohort = cohort_for(model, table, cache, advance)
     values = model.matrix(cohort.features)
-    for kind, rows in signatures_by_kind(cohort, model.inputs, model.scaling(values)).items():
+    for kind, rows in signatures_by_kind(
+        cohort, model.scaling(values)[:, stored["columns"]]
+    ).items():
         if kind in stored and (copies := Signatures.from_dict(stored[kind]).matches(rows)):
             raise table.error(
                 copies[0][0], f"the model was trained on the same {kind}, under another patient id."

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,30 +15,12 @@ from scipy.sparse.csgraph import connected_components
 from pneumoct.classify.domain import Traits, protocol_traits
 from pneumoct.classify.feature_model import DEMOGRAPHICS, as_columns, sex_number
 from pneumoct.errors import InputError
+from pneumoct.evaluate.columns import audit_columns, is_batch, likely_features, own_features
 from pneumoct.evaluate.scan_features import ScanFeatures, scan_features
-from pneumoct.io import cohort_columns
 from pneumoct.io.table import Table, column_key, read_table
-from pneumoct.radiomics.row import ABOUT_COLUMNS
-from pneumoct.radiomics.settings import DEFAULT_BIN_WIDTHS_HU, Settings
+from pneumoct.radiomics.settings import Settings
 from pneumoct.volume.geometry import Array
 
-_BOOKKEEPING = {
-    "patient",
-    "label",
-    "split",
-    "fold",
-    "case",
-    "path",
-    "lungs",
-    "series",
-    *ABOUT_COLUMNS,
-}
-# Never features, even when coded as numbers.
-_CIRCUMSTANCES = {"site", "scanner", "kernel", "centre", "center", "hospital", "manufacturer"}
-_CIRCUMSTANCES |= {"thickness", "slice_thickness", "slice_thickness_mm", "kvp", "date", "year"}
-_OWN_FEATURE = re.compile(rf"({'|'.join(DEFAULT_BIN_WIDTHS_HU)})_\w+_[\d.]+|aeration_\w+")
-_NUMBERING = re.compile(r"(\w+_)?(id|index|no|nr|number|row)\.?|#|unnamed.*|diagnostics_.*")
-_LOOKS_NUMERIC = re.compile(r"[-+\u2212]?[\d.,' ]*\d([eE][-+]?\d+)?")
 _LISTED_FAILURES = 10
 
 
@@ -102,7 +83,7 @@ def _select_rows(table: Table, conditions: Sequence[str]) -> Table:
 def read_labelled(manifest: Path, subset: Sequence[str]) -> tuple[Table, int]:
     """The rows to use, and how many of a batch's were left out for having no score."""
     table = _select_rows(read_table(manifest, ("patient", "label")), subset)
-    if not _is_batch(table):
+    if not is_batch(table):
         return table, 0
     scored = table.where([bool(score) for score in table.texts("score")])
     if "settings" not in table.headings or not len(scored):
@@ -111,30 +92,33 @@ def read_labelled(manifest: Path, subset: Sequence[str]) -> tuple[Table, int]:
 
 
 def load_cohort(
-    table: Table, extraction: Extraction, *, not_features: Sequence[str] = ()
+    table: Table,
+    extraction: Extraction,
+    *,
+    not_features: Sequence[str] = (),
+    expected: Sequence[str] = (),
 ) -> Cohort:
-    ignored = _BOOKKEEPING | set(DEMOGRAPHICS)
-    if _is_batch(table):
-        # What a batch measured in the lungs is no shortcut.
-        ignored |= set(cohort_columns.COLUMNS) - set(cohort_columns.ACQUISITION)
-    keys = [key for key in table.headings if key not in ignored]
+    """`expected` names a model's inputs; without it, the features are told from the table."""
     if unknown := [name for name in not_features if column_key(name) not in table.headings]:
         raise InputError(f"{table.path.name} has no column named '{unknown[0]}'.")
-    numeric = [
-        key for key in keys if key not in _CIRCUMSTANCES and _is_numeric(table.optional_texts(key))
+    own = own_features(table)
+    given = [
+        key
+        for key in map(column_key, expected)
+        if key in table.headings and key not in DEMOGRAPHICS
     ]
-    own = [key for key in keys if _OWN_FEATURE.fullmatch(key)]
-    from_scans = "path" in table.headings and not own
-    chosen = [] if from_scans else own or [key for key in numeric if not _is_numbering(table, key)]
-    chosen = [key for key in chosen if key not in map(column_key, not_features)]
-    features = {key: np.array(table.numbers(key)) for key in chosen}
+    from_scans = "path" in table.headings and not own and not given
+    chosen = [] if from_scans else dict.fromkeys([*likely_features(table), *given])
+    features = {
+        key: np.array(table.numbers(key))
+        for key in chosen
+        if key not in map(column_key, not_features)
+    }
+    if features and (blank := np.isnan(list(features.values())).all(axis=0)).any():
+        raise table.error(int(blank.argmax()), "every feature is missing.")
+    columns = audit_columns(table, features)
     features["age"] = np.array(table.ages_years(), float)
     features["sex"] = np.array([sex_number(sex) for sex in table.sexes()])
-    columns = {
-        key: np.array(table.numbers(key) if key in numeric else table.optional_texts(key))
-        for key in keys
-        if key not in features
-    }
     names = table.headings | {name: name for name in DEMOGRAPHICS}
     described = "settings" in table.headings and bool(own)
     traits: list[Traits | None] = [
@@ -205,19 +189,3 @@ def _stored_settings(table: Table) -> Settings:
     if not found or any(other.to_dict() != found[0].to_dict() for other in found):
         raise InputError(f"The rows of {table.path.name} were extracted with different settings.")
     return found[0]
-
-
-def _is_batch(table: Table) -> bool:
-    return {*cohort_columns.IDENTITY, "score"} <= set(table.headings)
-
-
-def _is_numeric(texts: list[str]) -> bool:
-    """Mostly numbers is enough: stray cells are then errors, and no silent loss of a column."""
-    filled = [text for text in texts if text]
-    return sum(bool(_LOOKS_NUMERIC.fullmatch(text)) for text in filled) > 0.7 * len(filled)
-
-
-def _is_numbering(table: Table, key: str) -> bool:
-    """PyRadiomics has a feature named Id, but its values are no whole numbers."""
-    whole = all(text.isdecimal() for text in table.texts(key))
-    return bool(_NUMBERING.fullmatch(key)) and (whole or key.startswith("diagnostics"))

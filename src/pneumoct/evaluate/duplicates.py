@@ -1,6 +1,6 @@
 """Finding the same case twice, also after it was saved again, rounded or resized.
 
-A signature is a fixed random projection. It keeps distances, but gives no picture back.
+A signature is a fixed random projection. It keeps distances, but is too short to give its case back.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.resample import average_slices, resize_planes
 
-SIGNATURE_LENGTH = 64
+_LONGEST_SIGNATURE = 64
 # Copies lie closer than these, and far closer than the cohort's cases usually do.
 _LARGEST_RADIUS = {"image": 0.12, "features": 0.01}
 _USUAL_DISTANCE_SHARE = 0.3
@@ -37,7 +37,8 @@ def image_signature(hu: Array) -> Array:
 def feature_signatures(scaled: Array) -> Array:
     """Their distances estimate the root mean square difference between rows."""
     # RandomState's streams are frozen, so stored signatures stay comparable.
-    projection = np.random.RandomState(0).standard_normal((scaled.shape[1], SIGNATURE_LENGTH))
+    length = min(_LONGEST_SIGNATURE, max(MINIMUM_FEATURES // 2, scaled.shape[1] // 3))
+    projection = np.random.RandomState(0).standard_normal((scaled.shape[1], length))
     return (scaled @ projection / np.sqrt(projection.size)).astype(np.float32)
 
 
@@ -56,12 +57,16 @@ class Signatures:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Signatures:
         rows = np.frombuffer(base64.b64decode(stored["float32"]), "<f4")
-        return cls(rows.reshape(-1, SIGNATURE_LENGTH), stored["radius"])
+        return cls(rows.reshape(-1, stored["length"]), stored["radius"])
 
     def to_dict(self) -> dict[str, Any]:
         # Sorted, so that a row's place says nothing about whose it is.
         rows = self.rows[np.lexsort(self.rows.T)].astype("<f4")
-        return {"radius": self.radius, "float32": base64.b64encode(rows.tobytes()).decode()}
+        return {
+            "radius": self.radius,
+            "length": rows.shape[1],
+            "float32": base64.b64encode(rows.tobytes()).decode(),
+        }
 
     def matches(self, others: Array) -> list[tuple[int, int]]:
         """Pairs of (row of `others`, own row) that are copies."""

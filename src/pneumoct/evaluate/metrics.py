@@ -15,6 +15,7 @@ from pneumoct.volume.geometry import Array
 
 NAMES = ("auc", "accuracy", "sensitivity", "specificity", "precision", "f1")
 _RESAMPLES_AT_ONCE = 100
+_Z_95 = 1.96
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,12 @@ class Scored:
         return dict(zip(names, counts.tolist(), strict=True))
 
     def metrics(self) -> dict[str, Estimate]:
-        return dict(zip(NAMES, _bootstrapped(self.patients, self._figures), strict=True))
+        everyone, positives, negatives = (
+            len(set(self.patients[rows])) for rows in (np.s_[:], self.labels, ~self.labels)
+        )
+        counts = (min(positives, negatives), everyone, positives, negatives, positives, positives)
+        found = zip(NAMES, _bootstrapped(self.patients, self._figures), counts, strict=True)
+        return {name: _widened(own, count) for name, own, count in found}
 
     def auc(self) -> Estimate:
         return _bootstrapped(self.patients, lambda weights: [self._auc(weights)])[0]
@@ -125,6 +131,16 @@ def _placements(scored: Scored) -> Array:
             ~own
         )
     return np.where(labels, passed, 1 - passed).mean(axis=0)
+
+
+def _widened(found: Estimate, patients: int) -> Estimate:
+    """Resampling cannot move a share of 0 or 1, however few the patients. Wilson's bound does."""
+    if found["value"] not in (0, 1):
+        return found
+    reach = _Z_95**2 / (patients + _Z_95**2)
+    return found | (
+        {"low": 1 - reach, "high": 1.0} if found["value"] else {"low": 0.0, "high": reach}
+    )
 
 
 def _bootstrapped(patients: Array, figures: Callable[[Array], list[Array]]) -> list[Estimate]:

@@ -11,7 +11,8 @@ from pneumoct.errors import InputError
 from pneumoct.io.table import Table
 from pneumoct.volume.geometry import Array
 
-_USUALLY_POSITIVE = re.compile(r"covid([\s_-]?19)?|sars-cov-2|pos(itive)?|yes|true|1")
+_POSITIVE = re.compile(r"covid|sars|(?<![a-z])pos(itive)?(?![a-z])|^(yes|true|1)$|\+$")
+_NEGATED = re.compile(r"(?<![a-z])(no[nt]?|neg)|[-\u2212]$")
 _SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLIT_NAMES |= dict.fromkeys(("val", "valid", "validation", "dev"), "validation")
 
@@ -36,7 +37,8 @@ class Classes:
         wanted = (positive or "").casefold()
         return cls(
             *sorted(
-                names, key=lambda name: (name == wanted, bool(_USUALLY_POSITIVE.fullmatch(name)))
+                names,
+                key=lambda n: (n == wanted, not _NEGATED.search(n), bool(_POSITIVE.search(n))),
             )
         )
 

@@ -102,7 +102,7 @@ def read_mask(source: Any) -> LabelMap:
 
 
 def is_volume_file(path: Path) -> bool:
-    return path.is_file() and path.name.lower().endswith(nifti.SUFFIXES + itk.SUFFIXES)
+    return path.name.lower().endswith(nifti.SUFFIXES + itk.SUFFIXES) and path.is_file()
 
 
 def files_of(path: Path) -> list[Path]:

@@ -139,16 +139,24 @@ def read_table(path: Path, required: Sequence[str], *, otherwise: Sequence[str] 
         raise InputError(f"{path} is not a file. Give a table (.csv, .tsv or .xlsx).")
     _check_bytes(path, path.stat().st_size)
     seen: list[str] = []
+    tables = []
     try:
         for separator, lines in _readings(path):
             filled = ((number, cells) for number, raw in lines if any(cells := _cleaned(raw)))
             for _, cells in islice(filled, _TITLE_ROWS):
                 keys = {column_key(cell) for cell in cells}
                 if any(wanted and set(wanted) <= keys for wanted in (required, otherwise)):
-                    return _table(path, cells, filled, separator)
+                    tables.append(_table(path, cells, filled, separator))
+                    break
                 seen = max(seen, cells, key=len)
+            if tables and separator:
+                break
     except csv.Error as error:
         raise InputError(f"{path.name} is not a well-formed table: {error}.") from error
+    if len(tables) > 1:
+        raise InputError(f"{path.name} has {len(tables)} sheets with these columns. Make them one.")
+    if tables:
+        return tables[0]
     missing = [name for name in required if name not in map(column_key, seen)]
     raise InputError(
         f"{path.name} has no column named {' or '.join(map(repr, (*missing, *otherwise)))}. "
@@ -168,6 +176,11 @@ def _table(path: Path, header: list[str], lines: Lines, separator: str | None) -
     if not rows:
         raise InputError(f"{path.name} has a header but no rows.")
     for number, cells in rows:
+        if separator and any("\n" in c and c.count(separator) >= len(header) - 1 for c in cells):
+            raise InputError(
+                f"{path.name}: a quote that opens before line {number} swallows whole rows. Close "
+                "it."
+            )
         if any(cells[len(header) :]):
             raise InputError(
                 f"{path.name}, line {number}: more cells than columns. "

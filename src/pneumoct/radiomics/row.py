@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pneumoct.checks.scan import require_real_voxels
+from pneumoct.checks.acquisition import acquisition_notes
+from pneumoct.checks.scan import check_orientation, require_real_voxels
+from pneumoct.checks.segmentation import coverage_notes
+from pneumoct.checks.signs import Signs
 from pneumoct.errors import InputError
 from pneumoct.io.reading import as_ct, read_mask
 from pneumoct.measure.aeration import FEATURE_NAMES, Aeration, measure_aeration
@@ -69,8 +72,11 @@ def extract(
         raise InputError(f"The mask {found}.")
     require_real_voxels(ct, inside)
     settings = settings if resample else replace(settings, voxel_mm=None)
-    aeration = _aeration(ct, inside) if label is None else None
-    features = feature_row(ct, inside, settings, aeration, list(ct.notes))
+    aeration, notes = None, list(ct.notes)
+    if label is None and (lungs := _as_lungs(ct, inside)) is not None:
+        notes = _lung_notes(ct, lungs) + notes
+        aeration = measure_aeration(ct.hu, lungs, inside.view(np.uint8), ct.geometry)
+    features = feature_row(ct, inside, settings, aeration, notes)
     features.settings["label"] = label
     return features
 
@@ -103,11 +109,21 @@ def feature_row(
     return Features(values, settings.to_dict(), notes)
 
 
-def _aeration(ct: CTVolume, mask: Array) -> Aeration | None:
+def _as_lungs(ct: CTVolume, mask: Array) -> Array | None:
+    """The mask numbered by side, if it is large and airy enough to be lungs."""
     if np.count_nonzero(mask) * ct.geometry.voxel_ml < _LUNGS_FROM_ML:
         return None
     if np.mean(ct.hu[::2, ::2][mask[::2, ::2]] < -700) < _LUNGS_AERATED_SHARE:
         return None
     grid = WorkingGrid.around_body(ct.hu, ct.geometry)
-    lungs = label_sides(mask, grid, grid.from_source(ct.hu))
-    return measure_aeration(ct.hu, lungs, mask.view(np.uint8), ct.geometry)
+    return label_sides(mask, grid, grid.from_source(ct.hu))
+
+
+def _lung_notes(ct: CTVolume, lungs: Array) -> list[Note]:
+    """The checks of `analyze`. A crop shows too little anatomy for all but the first."""
+    signs = Signs.of(ct.hu, lungs, ct.geometry.spacing_mm)
+    notes = coverage_notes(ct.hu, lungs, signs)
+    if any(note.code == Code.LUNGS_INCOMPLETE for note in notes):
+        return notes
+    # Without a lesion mask, clear lung cannot be told from diseased.
+    return notes + check_orientation(ct, signs, whole=True) + acquisition_notes(ct, signs, -np.inf)

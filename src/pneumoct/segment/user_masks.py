@@ -15,6 +15,8 @@ _ABOVE = (
     (Lobe.RIGHT_UPPER, Lobe.RIGHT_MIDDLE),
     (Lobe.RIGHT_UPPER, Lobe.RIGHT_LOWER),
 )
+# Two lungs' centres are half their joint width apart; two lobes' far less, even of one lung.
+_SIDES_APART = 0.35
 _NEAREST_LOBE_VOXELS = 4_000_000
 
 
@@ -67,11 +69,10 @@ def as_lungs(labels: Array, name: str) -> tuple[Array, bool]:
     if len(present) < 2:
         return labels > 0, False
     # Tools disagree on which side is 1, so the position decides.
-    across = {label: _centre(labels == label)[2] for label in present}
-    right, left = sorted(present, key=across.__getitem__)
-    width = bounding_box(labels)[2]
-    if across[left] - across[right] < 0.25 * (width.stop - width.start):
-        # They do not lie side by side, so they are parts of the lungs, such as two lobes.
+    centres = {label: _centre(labels == label) for label in present}
+    right, left = sorted(present, key=lambda label: centres[label][2])
+    if not _side_by_side(centres[right], centres[left], labels):
+        # They are parts of the lungs, such as two lobes.
         return labels > 0, False
     table = np.zeros(max(present) + 1)
     table[[right, left]] = Side.RIGHT, Side.LEFT
@@ -121,11 +122,15 @@ def _lie_as_lobes_do(lobes: Array) -> bool:
     )
     sided = min(left, default=np.inf) > max(right, default=-np.inf)
     pairs = [(centres[high], centres[low]) for high, low in _ABOVE if {high, low} <= set(centres)]
-    # A lobe is above or in front of the next; two lungs numbered 1 and 2 lie side by side.
-    stacked = all(
-        (high - low)[0] > 0 or (low - high)[1] > abs(high - low)[2] for high, low in pairs
-    )
+    # A lobe is above or in front of the next, and not across the chest as the other lung is.
+    stacked = all((high - low)[0] > 0 or (low - high)[1] > 0 for high, low in pairs)
+    stacked &= not any(_side_by_side(high, low, lobes) for high, low in pairs)
     return len(centres) > 1 and sided and stacked
+
+
+def _side_by_side(first: Array, second: Array, labels: Array) -> bool:
+    width = bounding_box(labels)[2]
+    return bool(abs(first[2] - second[2]) > _SIDES_APART * (width.stop - width.start))
 
 
 def _centre(mask: Array) -> Array:

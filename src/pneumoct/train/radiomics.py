@@ -18,7 +18,7 @@ from pneumoct.errors import InputError
 from pneumoct.evaluate import splits
 from pneumoct.evaluate.assessment import Assessment
 from pneumoct.evaluate.audit import audit, not_audited
-from pneumoct.evaluate.classifier import link_copies, signatures_by_kind
+from pneumoct.evaluate.classifier import link_copies, signatures_by_kind, telling_columns
 from pneumoct.evaluate.cohort import Cohort
 from pneumoct.evaluate.comparison import CROSS_VALIDATION, TEST
 from pneumoct.evaluate.duplicates import Signatures
@@ -166,10 +166,13 @@ def _input_keys(cohort: Cohort, model: str, rows: Array) -> list[str]:
 
 def _seen(cohort: Cohort, names: list[str], scaled: Array, development: Array) -> dict[str, Any]:
     ids = [cohort.table.texts("patient")[row].casefold() for row in development]
-    signatures = signatures_by_kind(cohort, names, scaled).items()
-    return Seen.of(ids, ()).to_dict() | {
-        kind: Signatures.of(rows[development], kind).to_dict() for kind, rows in signatures
-    }
+    columns = telling_columns(names, scaled[development])
+    signatures = signatures_by_kind(cohort, scaled[:, columns]).items()
+    return (
+        Seen.of(ids, ()).to_dict()
+        | {"columns": columns}
+        | {kind: Signatures.of(rows[development], kind).to_dict() for kind, rows in signatures}
+    )
 
 
 def _learn_each(

@@ -53,9 +53,7 @@ def choose(stacks: list[Stack], wanted: str | int | None, name: str) -> Choice:
 
 def _merits(stacks: list[Stack]) -> dict[Stack, dict[str, bool]]:
     """What each stack has in its favour, most important first."""
-    chests = [
-        s for s in stacks if protocol.may_be_chest(s.acquisition.description, s.first.body_part)
-    ]
+    chests = [s for s in stacks if s.first.maybe_chest]
     rivals = [stack for stack in chests if stack.plane == "axial"] or stacks
     # A child's lungs are smaller, so the largest field on offer always counts as whole.
     length_mm = min(_WHOLE_LUNGS_MM, 0.9 * max(stack.length_mm for stack in rivals))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -19,6 +18,7 @@ from pneumoct.errors import LimitError
 from pneumoct.io.demographics import parse_age_years, parse_sex
 from pneumoct.io.dicom import protocol
 from pneumoct.io.dicom.files import FileSet
+from pneumoct.io.dicom.identities import KEYWORDS, identity_words, without_identities
 from pneumoct.volume.images import Acquisition
 
 _PIXEL_DATA = 0x7FE00010
@@ -26,7 +26,6 @@ _PIXEL_DATA = 0x7FE00010
 _BARE_STARTS = (b"\x02\x00", b"\x08\x00")
 # pydicom inflates such a file whole, with no bound.
 _MAXIMUM_DEFLATED_BYTES = 2**20
-_IDENTITIES = ("PatientName", "PatientID", "PatientBirthDate", "OtherPatientIDs", "AccessionNumber")
 _TEXT_LENGTH = 64
 
 
@@ -37,6 +36,7 @@ class Frame:
     file: str
     index: int
     pixel_offset: int
+    syntax: str
     compressed: bool
     lossy: bool
     patient: tuple[str, ...] = field(repr=False)
@@ -45,7 +45,7 @@ class Frame:
     series_uid: str
     instance_uid: str
     modality: str
-    body_part: str
+    maybe_chest: bool
     image_type: tuple[str, ...]
     units: str
     acquisition: Acquisition
@@ -57,7 +57,7 @@ class Frame:
     cosines: tuple[float, ...] | None
     spacing_mm: tuple[float, ...] | None
     slope: float
-    intercept: float
+    intercept: float | None
     padding: float | None
 
 
@@ -89,17 +89,6 @@ def survey(files: FileSet) -> Survey:
         if len(found.frames) > limits.MAXIMUM_FILES:
             raise LimitError(f"There are more than the limit of {limits.MAXIMUM_FILES:,} images.")
     return found
-
-
-def without_identities(text: str, identities: Iterable[str]) -> str:
-    """Free text with the patient's name, birth date and ids struck out."""
-    for word in sorted(identities, key=len, reverse=True):
-        # A short id such as "1" is struck out only where it stands alone.
-        pattern = (
-            re.escape(word) if len(word) > 3 else rf"(?<![^\W_]|\.){re.escape(word)}(?![^\W_]|\.\d)"
-        )
-        text = re.sub(pattern, "***", text, flags=re.IGNORECASE)
-    return text
 
 
 class _DamageError(Exception):
@@ -166,15 +155,14 @@ def _frame(
     def number(keyword: str) -> float | None:
         return _number(value(keyword))
 
-    def shown(*keywords: str) -> str | None:
-        words = without_identities(" ".join(map(text, keywords)).strip(), identities)
-        return "".join(c if c.isprintable() else " " for c in words)[:_TEXT_LENGTH] or None
+    def shown(words: str) -> str | None:
+        return "".join(c if c.isprintable() else " " for c in words.strip())[:_TEXT_LENGTH] or None
 
     for keyword in ("RescaleSlope", "RescaleIntercept"):
         if text(keyword) and (number(keyword) is None or number("RescaleSlope") == 0):
             raise _DamageError(f"its {keyword} is no usable number")
-    words = [*re.split(r"[\^=,\s]+", text("PatientName")), *map(text, _IDENTITIES[1:])]
-    identities = tuple(word for word in words if len(word) > 1)
+    identities = identity_words({keyword: _texts(value(keyword)) for keyword in KEYWORDS})
+    description = text("SeriesDescription")
     syntax = dataset.file_meta.get("TransferSyntaxUID")
     agent = text("ContrastBolusAgent") or ("yes" if value("ContrastBolusAgentSequence") else "")
     series_number, intercept = number("SeriesNumber"), number("RescaleIntercept")
@@ -182,6 +170,7 @@ def _frame(
         file=name,
         index=index,
         pixel_offset=offset,
+        syntax=str(syntax),
         compressed=bool(syntax and syntax.is_transfer_syntax and syntax.is_compressed),
         lossy=text("LossyImageCompression") == "01",
         patient=(text("PatientID"), text("PatientName")),
@@ -189,18 +178,18 @@ def _frame(
         study_uid=text("StudyInstanceUID"),
         series_uid=text("SeriesInstanceUID"),
         instance_uid=text("SOPInstanceUID"),
-        modality=(shown("Modality") or "").upper(),
-        body_part=text("BodyPartExamined"),
+        modality=(shown(text("Modality")) or "").upper(),
+        maybe_chest=protocol.may_be_chest(description, text("BodyPartExamined")),
         image_type=tuple(word.upper() for word in _texts(value("FrameType") or value("ImageType"))),
-        units=(shown("RescaleType") or "").upper(),
+        units=(shown(text("RescaleType")) or "").upper(),
         acquisition=Acquisition(
             series_number=None if series_number is None else int(series_number),
-            description=shown("SeriesDescription"),
-            scanner=shown("Manufacturer", "ManufacturerModelName"),
-            kernel=shown("ConvolutionKernel"),
+            description=shown(without_identities(description, identities)),
+            scanner=shown(f"{text('Manufacturer')} {text('ManufacturerModelName')}"),
+            kernel=shown(text("ConvolutionKernel")),
             slice_thickness_mm=_positive(number("SliceThickness")),
             kvp=_positive(number("KVP")),
-            contrast=protocol.has_contrast(agent, text("SeriesDescription")),
+            contrast=protocol.has_contrast(agent, description),
             age_years=_age_years(text("PatientAge"), text("PatientBirthDate"), text("StudyDate")),
             sex=parse_sex(text("PatientSex")),
         ),
@@ -212,7 +201,7 @@ def _frame(
         cosines=_numbers(value("ImageOrientationPatient"), 6),
         spacing_mm=_numbers(value("PixelSpacing"), 2),
         slope=number("RescaleSlope") or 1.0,
-        intercept=intercept or 0.0,
+        intercept=intercept,
         padding=number("PixelPaddingValue"),
     )
 

@@ -19,7 +19,7 @@ SAME_POSITION_MM = 0.02
 _MINIMUM_PASS_SLICES = 5
 _MAXIMUM_PASSES = 32
 # Blocks of one pass may share a slice or two where they meet.
-_SEAM_SHARE = 0.05
+_SEAM_SLICES = 2
 
 _PASS_MARKS: tuple[Callable[[Frame], Hashable], ...] = (
     lambda frame: frame.acquisition.slice_thickness_mm,
@@ -51,9 +51,7 @@ def split_passes(
 ) -> list[Pass]:
     frames = sorted(frames, key=lambda f: (height[f], f.instance_number or 0, f.file, f.index))
     spots = _spots(frames, height)
-    distinct = [
-        [same[0] for same in grouped(spot, pixels).values()] if spot[1:] else spot for spot in spots
-    ]
+    distinct = [_distinct(spot, pixels) if spot[1:] else spot for spot in spots]
     contested = sum(len(spot) > 1 for spot in distinct)
     # Copies go first, unless passes are there too: those can have a blank slice in common.
     kept = frames if contested else [spot[0] for spot in distinct]
@@ -61,11 +59,12 @@ def split_passes(
     if contested:
         candidates.append(list(grouped(kept, lambda f: PurePosixPath(f.file).parent).values()))
         candidates.append(list(grouped(kept, lambda frame: frame.file).values()))
-    candidates.append(_sweeps(kept, height))
+    if not _fit_together(kept, height):
+        candidates.append(_sweeps(kept, height))
     for parts in candidates:
-        if _cover_same_range(parts, height):
+        if _overlap(parts, height):
             return [found for part in parts for found in split_passes(part, height, pixels)]
-    tangled = contested > max(1, _SEAM_SHARE * len(spots))
+    tangled = contested > _SEAM_SLICES
     return [Pass([spot[0] for spot in spots], len(frames) - len(spots), tangled)]
 
 
@@ -93,11 +92,30 @@ def _sweeps(frames: list[Frame], height: dict[Frame, float]) -> list[list[Frame]
     return sweeps
 
 
-def _cover_same_range(parts: list[list[Frame]], height: dict[Frame, float]) -> bool:
+def _distinct(spot: list[Frame], pixels: Fingerprint) -> list[Frame]:
+    """The different images at one position. One instance in two encodings is one image."""
+    syntaxes = {frame.instance_uid: frame.syntax for frame in reversed(spot)}
+    originals = [f for f in spot if not f.instance_uid or f.syntax == syntaxes[f.instance_uid]]
+    return [same[0] for same in grouped(originals, pixels).values()]
+
+
+def _fit_together(frames: list[Frame], height: dict[Frame, float]) -> bool:
+    """Whether the slices lie evenly and side by side, as those of a single pass do."""
+    steps_mm = np.diff([height[frame] for frame in frames])
+    thickness_mm = frames[0].acquisition.slice_thickness_mm or 0
+    return not len(steps_mm) or bool(steps_mm.min() > 0.75 * max(steps_mm.max(), thickness_mm))
+
+
+def _overlap(parts: list[list[Frame]], height: dict[Frame, float]) -> bool:
+    """Whether any two parts cover the same ground, by more than a seam."""
     if not 1 < len(parts) <= _MAXIMUM_PASSES or min(map(len, parts)) < _MINIMUM_PASS_SLICES:
         return False
-    ranges = [(min(height[f] for f in part), max(height[f] for f in part)) for part in parts]
+    heights = [np.array([height[frame] for frame in part]) for part in parts]
     return any(
-        min(a_top, b_top) - max(a_low, b_low) > 0.5 * min(a_top - a_low, b_top - b_low)
-        for (a_low, a_top), (b_low, b_top) in combinations(ranges, 2)
+        min(
+            np.count_nonzero((own >= other.min()) & (own <= other.max()))
+            for own, other in (pair, pair[::-1])
+        )
+        > _SEAM_SLICES
+        for pair in combinations(heights, 2)
     )

@@ -72,10 +72,11 @@ def _receive(stream: IO[bytes]) -> Iterator[Array]:
 
 
 def _rescaled(stored: Array, frame: Frame) -> Array:
-    if frame.slope == 1 and frame.intercept.is_integer() and abs(frame.intercept) < 2**20:
-        hu = np.add(stored, int(frame.intercept), dtype=np.result_type(stored, np.int32))
+    intercept = frame.intercept or 0.0
+    if frame.slope == 1 and intercept.is_integer() and abs(intercept) < 2**20:
+        hu = np.add(stored, int(intercept), dtype=np.result_type(stored, np.int32))
     else:
-        hu = stored * np.float64(frame.slope) + frame.intercept
+        hu = stored * np.float64(frame.slope) + intercept
     # Low padding is found by its value later. The tag matters where padding looks like tissue.
     corner = int(stored[0, 0])
     tagged = frame.padding is not None and (corner - int(frame.padding)) % 2**16 == 0

@@ -12,12 +12,16 @@ def _words(*alternatives: str) -> re.Pattern[str]:
 
 _NO_AGENT = re.compile(r"(no|none|n|nil|n/?a|0|-|no contrast|native?)?", re.IGNORECASE)
 _UNENHANCED = _words(
-    r"(non|no|pre|without|w/?o)[\s_-]*(iv[\s_-]*)?contrast", "unenhanced", "native?", "plain", "nc"
+    r"(non|no|un|pre|without|w/?o(ut)?)[\s_-]*(iv[\s_-]*)?(contrast|enhanced|ce)",
+    "native?",
+    "plain",
+    "nc",
 )
 _ENHANCED = _words(
     "contrast", "enhanced", "ctpa", "cta", r"angio\w*", "arterial", "venous", "portal", "ce",
     r"c\+", r"\+ ?c",
 )  # fmt: skip
+_BOTH_PHASES = _words(r"w(ith)?\s*(/|&|and)\s*(w/?o|without)")
 _CHEST = _words(r"chest\w*", r"thora\w*", r"lung\w*", r"pulm\w*", "hrct", "cap", r"torax")
 _ELSEWHERE = _words("head", "brain", "skull", "neck", r"abd\w*", r"pelvi\w*", "liver", r"\w?spine")
 _EXPIRATION = _words("exp", r"exs?pir\w*")
@@ -31,6 +35,8 @@ _SIEMENS_SHARP_FROM = 50
 
 
 def has_contrast(agent: str, description: str) -> bool:
+    if _BOTH_PHASES.search(description):
+        return not _NO_AGENT.fullmatch(agent)
     # Some scanners stamp the agent on every series of a study, the unenhanced one too.
     if _UNENHANCED.search(description):
         return False
@@ -43,8 +49,8 @@ def is_sharp(kernel: str | None) -> bool:
     return bool(_SHARP_NAMES.search(kernel or ""))
 
 
-def may_be_chest(description: str | None, body_part: str) -> bool:
-    for text in (description or "", body_part):
+def may_be_chest(description: str, body_part: str) -> bool:
+    for text in (description, body_part):
         if _CHEST.search(text):
             return True
         if _ELSEWHERE.search(text):

@@ -10,7 +10,8 @@ import numpy as np
 from pneumoct.errors import InputError
 from pneumoct.io.dicom.choice import Choice, choose
 from pneumoct.io.dicom.files import FileSet, open_files
-from pneumoct.io.dicom.headers import Survey, survey, without_identities
+from pneumoct.io.dicom.headers import Survey, survey
+from pneumoct.io.dicom.identities import without_identities
 from pneumoct.io.dicom.pixels import rescaled_planes
 from pneumoct.io.dicom.stacks import Stack, assemble
 from pneumoct.io.hounsfield import AIR_HU, PADDING_BELOW_HU
@@ -48,6 +49,9 @@ def plan_volume(files: FileSet, found: Survey, stacks: list[Stack], choice: Choi
     stack = choice.stack
     name = f"Series {stack.key}"
     notes = _file_notes(found, stack) + _stack_notes(stacks, choice)
+    unscaled = {f.file: "it has no RescaleIntercept" for f in stack.frames if f.intercept is None}
+    if unscaled and any(frame.intercept for frame in stack.frames):
+        raise InputError(f"{name} has slices whose HU are unknown: {_named(unscaled)}.")
     heights = stack.heights_mm - stack.heights_mm[0]
     step_mm = stack.step_mm or 1.0
     tolerance_mm = max(_ON_GRID_MM, _ON_GRID_STEPS * step_mm)
@@ -153,7 +157,7 @@ def _file_notes(found: Survey, stack: Stack) -> list[Note]:
 
 
 def _ending(path: PurePosixPath) -> str:
-    if path.suffix[1:].isalpha():
+    if any(c.isalpha() for c in path.suffix):
         return path.suffix.lower()
     return "numbered" if any(c.isdigit() for c in path.name) else "word"
 

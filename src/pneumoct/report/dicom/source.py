@@ -11,6 +11,7 @@ import numpy as np
 import pydicom
 from pydicom import Dataset
 from pydicom.uid import CTImageStorage, EnhancedCTImageStorage, generate_uid
+from pydicom.valuerep import DA, TM
 
 from pneumoct.errors import InputError
 from pneumoct.io.dicom.files import FileSet, open_files
@@ -81,12 +82,10 @@ def _tidy(image: Dataset) -> None:
         setattr(image, keyword, image.get(keyword, ""))
     if image.PatientSex not in ("F", "M", "O"):
         image.PatientSex = ""
-    for keyword, form in (
-        ("PatientBirthDate", r"\d{8}"),
-        ("StudyDate", r"\d{8}"),
-        ("StudyTime", r"[\d.]+"),
-    ):
-        if not re.fullmatch(form, str(image.get(keyword))):
+    for keyword, kind in (("PatientBirthDate", DA), ("StudyDate", DA), ("StudyTime", TM)):
+        try:
+            kind(str(image.get(keyword)))
+        except ValueError:
             setattr(image, keyword, "")
 
 
