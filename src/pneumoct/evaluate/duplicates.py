@@ -1,6 +1,6 @@
 """Finding the same case twice, also after it was saved again, rounded or resized.
 
-A signature is a fixed random projection. It keeps distances, but is too short to give its case back.
+A signature is a fixed random projection. It keeps distances, but is too short to invert.
 """
 
 from __future__ import annotations
