@@ -6,7 +6,6 @@ Usage: python recipes/score_floor.py WORK, after networks.sh
 import sys
 from pathlib import Path
 
-import numpy as np
 from summarise_folds import WITHOUT_PNEUMONIA
 
 from pneumoct import analyze, read_ct
@@ -27,5 +26,8 @@ for case in read_cases(work / "segmentation.csv", needs="ct"):
         )
         result = analyze(ct, lungs=lungs, lesions=lesions)
         shares += (own := [lobe.opacity_percent for lobe in result.lobes.values()])
-        print(f"{case.name:10} {result.lungs.opacity_percent:.2f}%, by lobe", np.round(own, 2))
-print(np.sort(shares).round(2))
+        print(
+            f"{case.name:10} {result.lungs.opacity_percent:.2f}%, by lobe",
+            *(f"{s:.2f}" for s in own),
+        )
+print(*(f"{share:.2f}" for share in sorted(shares)))

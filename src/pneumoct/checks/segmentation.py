@@ -12,7 +12,7 @@ from pneumoct.volume.geometry import Array
 WITHHOLDING = (Code.LUNGS_INCOMPLETE, Code.SEGMENTATION_IMPLAUSIBLE)
 
 # The lungs' area in the scan's first or last slice, as a share of their largest. At a half,
-# 3 to 10% of the volume is missing on the real scans at hand.
+# up to 11% of the volume is missing on the real scans at hand.
 CLIPPED_EDGE, INCOMPLETE_EDGE = 0.02, 0.5
 # The share of the lungs' outline that runs along the edge of the field of view.
 CLIPPED_OUTLINE, INCOMPLETE_OUTLINE = 0.01, 0.15

@@ -91,7 +91,7 @@ class Signs:
         """The logarithm of how much wider the chest is at the lungs' base than at their apex."""
         reach = (self.lungs.any(axis=1) * self.off_midline).max(axis=1)
         quarter = max(1, len(reach) // 4)
-        return float(np.log((reach[:quarter].mean() + 1) / (reach[-quarter:].mean() + 1)))
+        return float(np.log((reach[:quarter].max() + 1) / (reach[-quarter:].max() + 1)))
 
     @property
     def spine_backward(self) -> float:

@@ -2,10 +2,13 @@
 
 import cv2
 import numpy as np
+from scipy import ndimage
 
 from pneumoct.segment.slices import CERTAIN_LOGIT, Predictor, main_pieces, predict_logits
 from pneumoct.segment.working_grid import WorkingGrid
 from pneumoct.volume.geometry import Array
+
+_ON_SURFACE_SHARE = 0.6
 
 
 def find_lungs_and_lesions(
@@ -19,4 +22,16 @@ def find_lungs_and_lesions(
         # With a rim, or interpolation from the next slice could bring part of it back.
         rim = cv2.dilate(stray[index].view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
         lung[index][stray[index] | (rim & ~found[index])] = -CERTAIN_LOGIT
+    lesion[_surface_blur(found & (lesion > 0), found)] = -CERTAIN_LOGIT
     return grid.to_source_mask(lung), grid.to_source_mask(np.minimum(lesion, lung))
+
+
+def _surface_blur(lesions: Array, lungs: Array) -> Array:
+    """Foci that lie flat on the lungs' floor: a slice that grazes the diaphragm looks opaque."""
+    on_floor = np.zeros(lungs.shape, bool)
+    on_floor[1:] = ~lungs[:-1]
+    foci, count = ndimage.label(lesions)
+    sizes, lying = (
+        np.bincount(foci[part], minlength=count + 1) for part in (lesions, lesions & on_floor)
+    )
+    return (lying > _ON_SURFACE_SHARE * sizes)[foci]
