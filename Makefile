@@ -26,7 +26,7 @@ peers: .venv-dev/installed
 	.venv-pyradiomics/bin/python $(PIP) "numpy<2" setuptools wheel versioneer SimpleITK PyWavelets pykwalify six
 	.venv-pyradiomics/bin/python $(PIP) --no-build-isolation pyradiomics==3.0.1
 	$(PYTHON) -m venv .venv-flash
-	.venv-flash/bin/python $(PIP) flash-radiomics==1.0.0 numpy h5py SimpleITK pykwalify PyWavelets scipy scikit-image trimesh
+	.venv-flash/bin/python $(PIP) flash-radiomics==1.0.0 numpy h5py SimpleITK pykwalify PyWavelets scipy scikit-image scikit-learn trimesh
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
