@@ -81,10 +81,11 @@ def main(scan: str, scratch: Path) -> None:
         )
         cost = cost_of(python, HERE / f"{short}_peer.py", "time", *files)
         theirs = json.loads(files[2].read_text())
-        apart = max(abs(ours["values"][key] / value - 1) for key, value in theirs["values"].items())
+        common = ours["values"].keys() & theirs["values"].keys()
+        apart = max(abs(ours["values"][key] / theirs["values"][key] - 1) for key in common)
         print(
             f"{name:16} {theirs['seconds']:6.2f} s   {cost.peak_gb:.2f} GB  "
-            f"{theirs['seconds'] / ours['seconds']:.0f} times as long; {len(theirs['values'])} "
+            f"{theirs['seconds'] / ours['seconds']:.0f} times as long; {len(common)} "
             f"values, at most {apart:.0e} apart"
         )
 

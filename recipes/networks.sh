@@ -16,4 +16,5 @@ for kind in lobes segmentation; do
   [ -d "$work/$kind-all" ] || pneumoct train $kind "$work/$kind.csv" -o "$work/$kind-all"
 done
 python "$here/summarise_folds.py" "$work"
+python "$here/score_floor.py" "$work"
 echo "To ship: copy $work/KIND-all to src/pneumoct/segment/weights/KIND."

@@ -28,7 +28,7 @@ _GROUND_GLASS_FILL = 0.42
 _NOTE = Note(
     Code.SIMULATED,
     "The opacities were painted into a real chest without pneumonia (LIDC-IDRI-0001, Armato et "
-    "al., CC BY 3.0). The nodule in the left lower lobe is real.",
+    "al., CC BY 3.0). The scan's one nodule is real.",
 )
 
 
