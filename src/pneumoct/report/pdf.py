@@ -2,7 +2,7 @@
 
 import io
 import re
-from importlib.resources import files
+from importlib.metadata import distribution
 from typing import Any
 from xml.sax.saxutils import escape
 
@@ -29,10 +29,9 @@ _INK, _SOFT, _LINE, _WARNING = map(colors.HexColor, ("#1b2530", "#566472", "#dbe
 
 
 def scan_pdf(analysis: Analysis, document: dict[str, Any], volume: pictures.DisplayVolume) -> bytes:
+    fonts = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf")
     for name in (_FONT, _BOLD):
-        pdfmetrics.registerFont(
-            TTFont(name, str(files("matplotlib") / f"mpl-data/fonts/ttf/{name}.ttf"))
-        )
+        pdfmetrics.registerFont(TTFont(name, str(fonts / f"{name}.ttf")))
     first = [
         _text("Chest CT opacity report", 15, _BOLD),
         _text(NOTICE, font=_BOLD, colour=_WARNING),
