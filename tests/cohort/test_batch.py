@@ -121,9 +121,12 @@ def test_interrupted_run_resumes_to_the_same_table(finished, run, tmp_path, how)
     command = ("batch", finished / "manifest.csv", "--radiomics", "-o", output := tmp_path / "out")
     with running(*PNEUMOCT, *command, log=tmp_path / "log") as process:
         wait_for(lambda: len(list(output.glob("records/*.json"))) >= 5)
+        # Held still, or it could finish before it is interrupted.
+        process.send_signal(signal.SIGSTOP)
         assert "Another run" in run(*command, status=1).err
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(how)
+        process.send_signal(signal.SIGCONT)
         process.wait(60)
     wait_for(
         lambda: not any(c.is_running() and c.status() != psutil.STATUS_ZOMBIE for c in children)

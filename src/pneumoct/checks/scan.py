@@ -14,7 +14,7 @@ MINIMUM_LUNG_ML = 60.0
 MAXIMUM_MISSING_MM = 10.0
 MAXIMUM_UNKNOWN_SHARE = 0.005
 
-# On real scans (recipes/survey.py) taper is 0.06 or more, the spine's offset 0.12 or more, the
+# On real scans (recipes/survey.py) taper is 0.11 or more, the spine's offset 0.12 or more, the
 # heart's -0.04 or more, and the soft wall's share 0.82 or more. A flip changes the sign.
 _UPSIDE_DOWN_TAPER = -0.03
 _BACK_TO_FRONT_OFFSET = -0.07
