@@ -72,11 +72,8 @@ def _analyse(job: Job, options: Options, folder: CohortFolder) -> dict[str, Any]
 
 
 def _row(result: Analysis, notes: tuple[Note, ...]) -> dict[str, Any]:
-    facts, both, answer = (
-        result.ct.acquisition,
-        result.aeration.regions[BOTH_LUNGS],
-        result.classification or {},
-    )
+    facts, answer = result.ct.acquisition, result.classification or {}
+    both = result.aeration.regions[BOTH_LUNGS]
     features = result.radiomics.to_row() if result.radiomics else {}
     return {
         name: None if isinstance(v, float) and math.isnan(v) else v for name, v in features.items()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pneumoct.io.dicom.files import FileSet, is_clutter
-from pneumoct.io.output import file_sha256
+from pneumoct.io.model_folder import CARD
+from pneumoct.io.output import file_sha256, text_sha256
 from pneumoct.io.reading import files_of
 from pneumoct.segment.models import shipped_digests
 from pneumoct.version import __version__
@@ -73,7 +73,7 @@ class Job:
             else ((stat := file.stat()).st_size, stat.st_mtime_ns, str(file))
             for file in files
         ]
-        model = options.model and file_sha256(Path(options.model, "card.json"))
+        model = options.model and file_sha256(Path(options.model, CARD))
         settings = (self.series, list(self.masks), self.age_years, self.sex, self.interrupted)
         content = [
             __version__,
@@ -82,9 +82,9 @@ class Job:
             settings,
             states,
         ]
-        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+        return text_sha256(json.dumps(content))
 
 
 def case_name(*origin: object) -> str:
     """Stable from run to run, safe as a folder name, and silent about the patient."""
-    return f"case-{hashlib.sha256(json.dumps(origin).encode()).hexdigest()[:12]}"
+    return f"case-{text_sha256(json.dumps(origin))[:12]}"

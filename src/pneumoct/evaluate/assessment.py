@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +12,7 @@ import numpy as np
 from pneumoct.evaluate.cohort import Cohort
 from pneumoct.evaluate.metrics import Scored
 from pneumoct.evaluate.splits import Classes
+from pneumoct.io.output import text_sha256
 from pneumoct.volume.geometry import Array
 
 _LISTED_SITES = 30
@@ -46,7 +46,7 @@ class Assessment:
             "title": self.title,
             **_counts(scored),
             "repeats": len(scored.probabilities),
-            "cohort_fingerprint": hashlib.sha256(names.encode()).hexdigest(),
+            "cohort_fingerprint": text_sha256(names),
             **scored.metrics(),
             "brier": float(np.mean((scored.probabilities - scored.labels) ** 2)),
             "confusion": scored.confusion,

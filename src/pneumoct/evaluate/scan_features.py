@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -13,7 +12,7 @@ import numpy as np
 
 from pneumoct.analysis import analyze
 from pneumoct.evaluate.duplicates import image_signature
-from pneumoct.io.output import publish_file
+from pneumoct.io.output import publish_file, text_sha256
 from pneumoct.io.reading import files_of, read_ct
 from pneumoct.radiomics.settings import Settings
 from pneumoct.segment.models import shipped_digests
@@ -47,7 +46,7 @@ def scan_features(
             lungs and _state(lungs),
         ]
     )
-    entry = cache / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+    entry = cache / f"{text_sha256(key)[:32]}.json"
     with suppress(OSError, ValueError, TypeError):
         return ScanFeatures(**json.loads(entry.read_bytes()))
     found = _extract(scan, lungs, series, settings)

@@ -7,10 +7,8 @@ from pneumoct.evaluate.comparison import FORMAT, METRICS, PREDICTIONS
 from pneumoct.evaluate.segmentation import IDENTITY, LESION_DICE_FROM_PERCENT, MaskEvaluation
 from pneumoct.io.output import OutputFolder
 from pneumoct.io.table_writer import csv_text
-from pneumoct.report.pages import render
+from pneumoct.report.pages import REPORT, render
 from pneumoct.version import __version__
-
-REPORT = "report.html"
 
 
 def evaluation_folder(path: Path, *, overwrite: bool) -> OutputFolder:

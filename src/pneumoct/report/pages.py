@@ -10,6 +10,8 @@ from pneumoct.analysis import NOTICE
 from pneumoct.version import __version__
 from pneumoct.volume.geometry import Array
 
+REPORT = "report.html"
+
 _JPEG_QUALITY = 82
 
 

@@ -10,12 +10,12 @@ from pneumoct.io.nifti import write_labels
 from pneumoct.io.output import OutputFolder
 from pneumoct.io.table_writer import csv_text
 from pneumoct.notes import Note
+from pneumoct.report.pages import REPORT
 from pneumoct.report.pictures import DisplayVolume
 from pneumoct.report.scan_page import scan_page
 from pneumoct.threads import thread_count
 
 RESULT = "result.json"
-REPORT = "report.html"
 FEATURES = "features.csv"
 PDF = "report.pdf"
 DICOM_OBJECTS = ("segmentation.dcm", "measurements.dcm", "report.dcm")

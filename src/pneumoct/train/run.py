@@ -1,6 +1,5 @@
 """One training run: its checkpoint folder while it lasts, and the model folder at its end."""
 
-import hashlib
 import json
 import shutil
 from collections import Counter
@@ -18,7 +17,7 @@ from pneumoct.errors import InputError, OutputError
 from pneumoct.evaluate.cases import Case, read_cases, split
 from pneumoct.evaluate.seen import Seen
 from pneumoct.io import model_folder
-from pneumoct.io.output import json_text
+from pneumoct.io.output import json_text, text_sha256
 from pneumoct.train.export import export_onnx
 from pneumoct.train.loop import Schedule, Trainer, choose_device
 from pneumoct.volume.geometry import Array
@@ -97,7 +96,7 @@ def describe_cases(cases: list[Case], images: list[str], labels: list[str]) -> d
             "cases": len(cases),
             "patients": len({case.patient for case in cases}),
             "sources": dict(Counter(case.source for case in cases)),
-            "fingerprint": hashlib.sha256(content.encode()).hexdigest(),
+            "fingerprint": text_sha256(content),
         },
         "seen": Seen.of((case.patient for case in cases), images).to_dict(),
     }
