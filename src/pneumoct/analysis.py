@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,11 @@ from pneumoct.checks import segmentation as plausibility
 from pneumoct.checks.acquisition import acquisition_notes, is_child
 from pneumoct.checks.scan import check_orientation, require_air_and_tissue, require_real_voxels
 from pneumoct.checks.signs import Signs
-from pneumoct.classify.domain import protocol_traits
+from pneumoct.classify.classifier import Classifier
+from pneumoct.classify.domain import Traits, protocol_traits
 from pneumoct.classify.feature_model import FeatureModel, as_columns
+from pneumoct.classify.image_model import ImageModel
+from pneumoct.classify.kinds import open_classifier
 from pneumoct.errors import InputError
 from pneumoct.io.reading import as_ct, read_mask
 from pneumoct.measure import severity
@@ -23,6 +26,7 @@ from pneumoct.notes import Code, Note
 from pneumoct.radiomics.row import Features, feature_row
 from pneumoct.radiomics.settings import Settings
 from pneumoct.segment.pipeline import Segmentation, segment
+from pneumoct.segment.segmenter import Segmenter
 from pneumoct.version import __version__
 from pneumoct.volume.images import CTVolume, LabelMap
 
@@ -51,6 +55,10 @@ class Analysis:
         names = ("lungs", "lobes", "lesions")
         return {name: self.ct.to_input_grid(getattr(self.segmentation, name)) for name in names}
 
+    @property
+    def traits(self) -> Traits:
+        return protocol_traits((note.code for note in self.notes), self.ct.acquisition.kernel)
+
     def whole_lung_features(self) -> Features:
         """The radiomics, for uses that cannot carry the doubt of a withheld score."""
         if self.radiomics is None or self.severity.withheld:
@@ -59,6 +67,7 @@ class Analysis:
 
     def to_dict(self) -> dict[str, Any]:
         """The content of result.json."""
+        estimated = self.segmentation.estimated_lobes
         wave = ("wave_th_percent", "wave_f_percent")
         lobes = {
             key: asdict(lobe)
@@ -73,6 +82,7 @@ class Analysis:
             "severity": asdict(self.severity),
             "lungs": asdict(self.lungs),
             "lobes": lobes,
+            "fissures_seen_percent": estimated.seen_percent if estimated else None,
             "aeration": self.aeration.to_dict(),
             "classification": self.classification,
             "notes": [
@@ -80,6 +90,13 @@ class Analysis:
             ],
             "provenance": self._provenance(),
         }
+
+    def _source_of_lobes(self) -> str:
+        if not (estimated := self.segmentation.estimated_lobes):
+            return "user"
+        return (
+            "fitted_to_fissures" if any(estimated.seen_percent.values()) else "estimated_from_shape"
+        )
 
     def _provenance(self) -> dict[str, Any]:
         facts, grid = self.ct.acquisition, self.ct.input_grid.true
@@ -90,7 +107,7 @@ class Analysis:
                 "score_floor_percent": severity.FLOOR_PERCENT,
                 "consolidation_from_hu": severity.CONSOLIDATION_FROM_HU,
                 "smoothing_mm": severity.SMOOTHING_MM,
-                "lobes": "estimated_from_shape" if "lobes" in self.segmentation.models else "user",
+                "lobes": self._source_of_lobes(),
                 "radiomics": self.radiomics.settings if self.radiomics else None,
             },
             "series_number": facts.series_number,
@@ -113,23 +130,26 @@ def analyze(
     lesions: Any = None,
     radiomics: Settings | bool = False,
     model: Any = None,
+    segmenter: Any = None,
 ) -> Analysis:
     """Segment and measure a chest CT.
 
     `ct` is a `CTVolume` or anything that `read_ct` takes. Each mask, if given, replaces the
     network's, and is a `LabelMap`, a path, or a SimpleITK or nibabel image on the scan's grid.
     `radiomics` is True for the paper's features of both lungs, or the settings to use.
-    `model` is the folder of a classifier to apply.
+    `model` is the folder of a classifier to apply, and `segmenter` that of a lung and lesion
+    network to use in place of the shipped one.
     """
-    classifier = (
-        model if model is None or isinstance(model, FeatureModel) else FeatureModel.open(model)
-    )
-    model_settings = classifier and classifier.scan_settings()
+    classifier = model if model is None or isinstance(model, Classifier) else open_classifier(model)
+    if classifier:
+        classifier.require_scans()
+    if segmenter is not None and not isinstance(segmenter, Segmenter):
+        segmenter = Segmenter.open(segmenter)
     ct = as_ct(ct)
     given = {"lungs": lungs, "lobes": lobes, "lesions": lesions}
     masks = {name: read_mask(mask) for name, mask in given.items() if mask is not None}
     require_air_and_tissue(ct)
-    found = segment(ct, **masks)
+    found = segment(ct, **masks, segmenter=segmenter)
     require_real_voxels(ct, found.lungs)
 
     signs = Signs.of(ct.hu, found.lungs, ct.geometry.spacing_mm)
@@ -157,18 +177,29 @@ def analyze(
         settings = radiomics if isinstance(radiomics, Settings) else Settings()
         features = feature_row(ct, found.lungs > 0, settings, aeration, notes)
         notes = features.notes
-    answer = None
-    if classifier and model_settings:
-        same = features and features.settings == model_settings.to_dict()
-        inputs = (
-            features
-            if features and same
-            else feature_row(ct, found.lungs > 0, model_settings, aeration, notes)
-        )
-        traits = protocol_traits((note.code for note in notes), ct.acquisition.kernel)
-        answer = asdict(classifier.predict(as_columns([inputs]), [traits])[0]) | classifier.about()
     total = severity.total_severity(by_lobe, withheld)
-    return Analysis(ct, found, total, both, by_lobe, aeration, tuple(notes), features, answer)
+    if found.estimated_lobes:
+        shifts = found.estimated_lobes.shifted_counts(found.lesions)
+        total, by_lobe = severity.with_ranges(
+            total, by_lobe, [counts * ct.geometry.voxel_ml for counts in shifts]
+        )
+    result = Analysis(ct, found, total, both, by_lobe, aeration, tuple(notes), features)
+    if classifier:
+        return replace(result, classification=_answer(classifier, result) | classifier.about())
+    return result
+
+
+def _answer(classifier: Classifier, result: Analysis) -> dict[str, Any]:
+    ct, lungs = result.ct, result.segmentation.lungs
+    if isinstance(classifier, ImageModel):
+        age = ct.acquisition.age_years
+        views = classifier.preparation.of_scan(ct, lungs)
+        return classifier.answer(views, np.nan if age is None else age, result.traits)
+    assert isinstance(classifier, FeatureModel)
+    settings, inputs = classifier.scan_settings(), result.radiomics
+    if not inputs or inputs.settings != settings.to_dict():
+        inputs = feature_row(ct, lungs > 0, settings, result.aeration, result.notes)
+    return asdict(classifier.predict(as_columns([inputs]), [result.traits])[0])
 
 
 def _clear_lung_hu(ct: CTVolume, found: Segmentation) -> float:

@@ -20,6 +20,7 @@ class Code(StrEnum):
     EXPIRATION = "expiration"
     CHILD = "child"
     USER_MASK = "user_mask"
+    USER_SEGMENTER = "user_segmenter"
     LESIONS_OUTSIDE_LUNGS = "lesions_outside_lungs"
     LOBES_ESTIMATED = "lobes_estimated"
     LOBES_COMPLETED = "lobes_completed"
@@ -49,6 +50,7 @@ _ROUTINE = {
     Code.PADDING_REPLACED,
     Code.ORIENTATION_STATED,
     Code.USER_MASK,
+    Code.USER_SEGMENTER,
     Code.LOBES_ESTIMATED,
 }
 

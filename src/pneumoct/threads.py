@@ -1,6 +1,12 @@
-"""How many processor cores to use."""
+"""Using the processor's cores."""
 
 import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def thread_count() -> int:
@@ -11,3 +17,11 @@ def thread_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """For work in NumPy, SciPy and OpenCV, which let go of the interpreter's lock."""
+    if len(items := list(items)) < 2 or thread_count() == 1:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(thread_count()) as pool:
+        return list(pool.map(work, items))

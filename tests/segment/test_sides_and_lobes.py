@@ -45,7 +45,7 @@ def test_single_lung_that_crosses_the_midline_stays_whole(chest, side):
 
 
 def test_lobes_resemble_those_of_a_scan_never_trained_on(chest):
-    lobes = find_lobes(shipped_network("lobes"), chest.lungs, chest.geometry.spacing_mm)
+    lobes = find_lobes(shipped_network("lobes"), chest.lungs, chest.geometry.spacing_mm).labels
     assert np.mean([dice(lobes == label, chest.lobes == label) for label in range(1, 6)]) > 0.8
 
 
@@ -56,5 +56,5 @@ def test_every_lung_voxel_is_in_one_lobe_of_its_own_side(seed):
         np.uint8
     )
     lungs[..., : lungs.shape[2] * (seed % 3) // 2] *= 2
-    lobes = find_lobes(shipped_network("lobes"), lungs, rng.uniform(0.5, 6, 3))
+    lobes = find_lobes(shipped_network("lobes"), lungs, rng.uniform(0.5, 6, 3)).labels
     np.testing.assert_array_equal(SIDE_OF_LOBE[lobes], lungs)

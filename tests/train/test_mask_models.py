@@ -6,9 +6,17 @@ from phantom import make_phantom, save_nifti
 
 torch = pytest.importorskip("torch")
 
-from pneumoct.train import export  # noqa: E402
+from pneumoct.cli.train.masks import ArchitectureName  # noqa: E402
+from pneumoct.evaluate.seen import Seen  # noqa: E402
+from pneumoct.segment.models import SHIPPED, shipped_model  # noqa: E402
+from pneumoct.segment.runtime import Network  # noqa: E402
+from pneumoct.segment.segmenter import Segmenter  # noqa: E402
+from pneumoct.segment.working_grid import to_network_range  # noqa: E402
+from pneumoct.train import export, quantise  # noqa: E402
+from pneumoct.train.backbones import Source  # noqa: E402
 from pneumoct.train.loop import Trainer  # noqa: E402
-from pneumoct.train.slice_network import partial_label_loss  # noqa: E402
+from pneumoct.train.restore import restore  # noqa: E402
+from pneumoct.train.slice_network import SliceNetwork, partial_label_loss  # noqa: E402
 
 QUICK = ("--steps", 4, "--batch-size", 2)
 
@@ -36,7 +44,8 @@ def manifest(tmp_path):
 def test_segmentation_trains_on_partial_labels_and_is_tested_on_the_rest(manifest, run, tmp_path):
     model, output = tmp_path / "model", tmp_path / "test"
     run("train", "segmentation", manifest, "-o", model, "--hold-out", 1, "--no-pretrained", *QUICK)
-    assert sorted(path.name for path in tmp_path.glob("model*/*")) == ["card.json", "model.onnx"]
+    written = {path.name for path in tmp_path.glob("model*/*")}
+    assert written - {"model-int8.onnx"} == {"card.json", "model.onnx"}
     assert "subject" not in (model / "card.json").read_text()
     run("evaluate", model, manifest, "-o", output)
     metrics = json.loads((output / "metrics.json").read_text())
@@ -141,3 +150,54 @@ def test_training_on_cuda(manifest, run, tmp_path):
         *QUICK,
     )
     assert (tmp_path / "model/model.onnx").exists()
+
+
+@pytest.mark.parametrize("name", [name.value for name in ArchitectureName][1:])
+def test_architecture_trains_exports_and_segments_any_size(manifest, run, tmp_path, name):
+    chosen = ("--architecture", name, "--width", 4, "--no-pretrained", "--steps", 1)
+    manifest.write_text(manifest.read_text().replace(";;lesion2", ";lung2.nii;lesion2"))
+    run(
+        "train", "segmentation", manifest, "-o", model := tmp_path / "m", *chosen, "--batch-size", 2
+    )
+    card = json.loads((model / "card.json").read_text())
+    assert card["settings"]["architecture"] == name
+    assert card["export_probability_error"] < 0.03
+    logits = Segmenter.open(model).predict(np.zeros((2, 3, 48, 112), np.float32))
+    assert logits.shape == (2, 2, 48, 112)
+    assert np.isfinite(logits).all()
+
+
+def test_restored_network_computes_what_was_exported(chest):
+    exported = shipped_model("segmentation").network_bytes()
+    slices = to_network_range(chest.hu[12:24, :160, :160].reshape(4, 3, 160, 160))
+    restore(network := SliceNetwork(Source(pretrained=False)), exported, slices[:2])
+    found = network(torch.from_numpy(slices[2:])).detach()
+    np.testing.assert_allclose(found, Network(exported)(slices[2:]), atol=0.01)
+
+
+def test_fine_tuned_network_is_used_by_analyze(manifest, chest, chest_result, run, tmp_path):
+    model, output = tmp_path / "model", tmp_path / "out"
+    run(
+        "train", "segmentation", manifest, "-o", model, "--from", "shipped", "--hold-out", 1, *QUICK
+    )
+    card = json.loads((model / "card.json").read_text())
+    assert Seen.from_dict(card["seen"]).among(["lctsc_101", "subject-0", "subject-3"]) == [
+        "lctsc_101",
+        "subject-0",
+    ]
+    scan = save_nifti(tmp_path / "chest.nii", chest.hu, chest.geometry)
+    run("analyze", scan, "--segmenter", model, "-o", output)
+    result = json.loads((output / "result.json").read_text())
+    assert result["provenance"]["models"]["segmentation"] in card["files"].values()
+    assert result["lungs"]["volume_ml"] == pytest.approx(chest_result.lungs.volume_ml, rel=0.1)
+    wrong = run("analyze", scan, "--segmenter", SHIPPED / "lobes", "-o", output, status=1)
+    assert "not a segmentation model" in wrong.err
+
+
+def test_integer_form_is_kept_only_if_its_masks_agree(chest, monkeypatch):
+    exported = shipped_model("segmentation").network_bytes()
+    crops = to_network_range(chest.hu[8:32, 40:200, :160].reshape(8, 3, 160, 160))
+    monkeypatch.setattr(quantise, "LEAST_AGREEMENT", (0.99, 0.9))
+    assert len(quantise.quantised(exported, crops)) < 0.6 * len(exported)
+    monkeypatch.setattr(quantise, "LEAST_AGREEMENT", (1, 1))
+    assert quantise.quantised(exported, crops) is None

@@ -33,6 +33,7 @@ _KERNELS = ("a soft kernel", "a sharp kernel")
 _LEAST_FEATURE_REACH = 3.6
 
 Traits = frozenset[str]
+PICTURE_TRAITS = frozenset({_TRAITS[Code.INTENSITY_STATED]})
 
 
 def protocol_traits(codes: Iterable[str], kernel: str | None) -> Traits:
@@ -75,6 +76,18 @@ class Domain:
         self, used: dict[int, str], values: Array, scaled: Array, age: float, traits: Traits | None
     ) -> list[str]:
         """Why one case lies outside. `used` names the features that are read, by position."""
+        found = self.patient_objections(age, traits)
+        if lacking := [
+            name for i, name in used.items() if np.isnan(values[i]) and not self.often_missing[i]
+        ]:
+            found.append(f"it needs {', '.join(lacking[:3])}")
+        if extreme := [name for i, name in used.items() if abs(scaled[i]) > self.feature_reach[i]]:
+            found.append(f"{', '.join(extreme[:3])} is far outside the training range")
+        elif self.is_far(scaled[None])[0]:
+            found.append("the features as a whole are far from those of the training cases")
+        return found
+
+    def patient_objections(self, age: float, traits: Traits | None) -> list[str]:
         found = []
         if self.traits is not None and (unseen := sorted((traits or set()) - set(self.traits))):
             found.append(f"the scan has {' and '.join(unseen)}, unlike the training scans")
@@ -82,15 +95,10 @@ class Domain:
             youngest, oldest = self.ages_years
             if age < youngest - AGE_MARGIN_YEARS or age > oldest + AGE_MARGIN_YEARS:
                 found.append(f"the training patients were {youngest:.0f} to {oldest:.0f} years old")
-        if lacking := [
-            name for i, name in used.items() if np.isnan(values[i]) and not self.often_missing[i]
-        ]:
-            found.append(f"it needs {', '.join(lacking[:3])}")
-        if extreme := [name for i, name in used.items() if abs(scaled[i]) > self.feature_reach[i]]:
-            found.append(f"{', '.join(extreme[:3])} is far outside the training range")
-        elif _distances(scaled[None])[0] > DISTANCE_MARGIN * self.typical_distance:
-            found.append("the features as a whole are far from those of the training cases")
         return found
+
+    def is_far(self, scaled: Array) -> Array:
+        return _distances(scaled) > DISTANCE_MARGIN * self.typical_distance
 
 
 def _distances(scaled: Array) -> Array:

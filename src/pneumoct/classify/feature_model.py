@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
+from pneumoct.classify.classifier import Classifier, Prediction, reading_card
 from pneumoct.classify.domain import Domain, Traits
 from pneumoct.classify.scaling import Scaling
 from pneumoct.errors import InputError, ModelError
-from pneumoct.io.model_folder import CARD, ModelFolder
+from pneumoct.io.model_folder import ModelFolder
 from pneumoct.io.table import column_key
 from pneumoct.radiomics.settings import Settings
 from pneumoct.segment.runtime import Network
@@ -28,34 +26,20 @@ def sex_number(sex: str | None) -> float:
     return {"female": 0.0, "male": 1.0}.get(sex or "", np.nan)
 
 
-@dataclass(frozen=True)
-class Prediction:
-    """The calibrated probability of the positive class and the answer; None if it `abstained`."""
-
-    probability: float | None
-    label: str | None
-    abstained: str | None
-
-
-class FeatureModel:
+class FeatureModel(Classifier):
     def __init__(self, folder: ModelFolder) -> None:
-        self.folder, card = folder, folder.card
-        try:
-            self.negative, self.positive = card["classes"]["negative"], card["classes"]["positive"]
-            self.threshold = float(card["threshold"])
-            self.results: dict[str, Any] = card["results"]
+        super().__init__(folder)
+        card = folder.card
+        with reading_card(folder):
             self.inputs: list[str] = card["inputs"]["names"]
             self.scaling = Scaling.from_dict(card["inputs"])
             self._used = {self.inputs.index(name): name for name in card["selected"]}
             self._domain = Domain(**card["domain"])
             self.extraction = card["extraction"] and Settings.from_dict(card["extraction"])
-        except (KeyError, TypeError, ValueError) as error:
-            raise ModelError(f"{folder.path / CARD} is damaged ({error!r}).") from error
         self._network = Network(folder.network_bytes())
 
-    @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> FeatureModel:
-        return cls(ModelFolder.open(Path(path), kind=KIND))
+    def require_scans(self) -> None:
+        self.scan_settings()
 
     def scan_settings(self) -> Settings:
         if self.extraction is None:
@@ -89,19 +73,9 @@ class FeatureModel:
             if objections := self._domain.objections(self._used, *case):
                 predictions.append(Prediction(None, None, "; ".join(objections)))
             else:
-                label = self.positive if probability >= self.threshold else self.negative
+                label = self.label(probability >= self.threshold)
                 predictions.append(Prediction(float(probability), label, None))
         return predictions
-
-    def about(self) -> dict[str, Any]:
-        """What must be shown beside any of this model's answers."""
-        return {
-            "model_sha256": self.folder.sha256,
-            "positive": self.positive,
-            "negative": self.negative,
-            "threshold": self.threshold,
-            "results": self.results,
-        }
 
 
 def as_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, Array]:

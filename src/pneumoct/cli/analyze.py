@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from pneumoct.cli import features, options
-from pneumoct.cli.classifiers import show_card_results
+from pneumoct.cli.classifiers import show_card_results, show_votes
 from pneumoct.cli.terminal import figure, say, show_notes, show_table, tell
+from pneumoct.subprocesses import started_early
+from pneumoct.threads import thread_count
 
 if TYPE_CHECKING:
     from pneumoct.analysis import Analysis
 
+_EARLY_DECODERS = 2
 _MASKS = "Your own masks, on the scan's grid"
 
 
@@ -32,6 +35,7 @@ def analyze(
         Path | None,
         Option(help="Binary, or 1 ground glass and 2 consolidation.", rich_help_panel=_MASKS),
     ] = None,
+    segmenter: options.Segmenter = None,
     model: options.Classifier = None,
     pdf: options.Pdf = False,
     dicom: options.Dicom = False,
@@ -51,31 +55,41 @@ def analyze(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure one chest CT: masks, severity score, aeration and a report."""
-    from pneumoct import analysis
-    from pneumoct.io.reading import read_ct
-    from pneumoct.report.result_folder import result_folder, write_result
+    decoders = _EARLY_DECODERS if scan.is_dir() and thread_count() > 1 else 0
+    with started_early("pneumoct.io.dicom.decoder", decoders):
+        from pneumoct import analysis
+        from pneumoct.io.reading import read_ct
+        from pneumoct.report.result_folder import result_folder, write_result
 
-    settings = features.to_settings(
-        resample, voxel_size, None if no_range else range_hu, families, bin_widths
-    )
-    result_folder(output, overwrite=overwrite, radiomics=radiomics, pdf=pdf, dicom=dicom).check()
-    tell("Reading the scan")
-    ct = read_ct(
-        scan,
-        series=series,
-        orientation=orientation,
-        hu_offset=hu_offset,
-        window=window,
-        age_years=age,
-        sex=sex,
-    )
+        settings = features.to_settings(
+            resample, voxel_size, None if no_range else range_hu, families, bin_widths
+        )
+        result_folder(
+            output, overwrite=overwrite, radiomics=radiomics, pdf=pdf, dicom=dicom
+        ).check()
+        tell("Reading the scan")
+        ct = read_ct(
+            scan,
+            series=series,
+            orientation=orientation,
+            hu_offset=hu_offset,
+            window=window,
+            age_years=age,
+            sex=sex,
+        )
     if dicom:
         from pneumoct.report.dicom.source import require_origin
 
         require_origin(ct)
     tell("Segmenting and measuring")
     result = analysis.analyze(
-        ct, lungs=lungs, lobes=lobes, lesions=lesions, radiomics=radiomics and settings, model=model
+        ct,
+        lungs=lungs,
+        lobes=lobes,
+        lesions=lesions,
+        radiomics=radiomics and settings,
+        model=model,
+        segmenter=segmenter,
     )
     notes = write_result(result, output, overwrite=overwrite, pdf=pdf, dicom=dicom)
     show_analysis(replace(result, notes=notes), output)
@@ -89,6 +103,8 @@ def show_analysis(result: Analysis, output: Path) -> None:
     score = result.severity.score
     shown = "withheld" if score is None else f"{score} / {result.severity.maximum}"
     say(f"Severity score: {shown}", style="bold")
+    if (ends := result.severity.score_range) and ends[0] < ends[1]:
+        say(f"With a plausible shift of the lobe boundaries: {ends[0]} to {ends[1]}")
     regions = [
         (lobe.title_text, result.lobes[lobe.key].score, result.lobes[lobe.key])
         for lobe in READING_ORDER
@@ -117,6 +133,7 @@ def show_analysis(result: Analysis, output: Path) -> None:
                 f"{answer['probability']:.3f})",
                 style="bold",
             )
+        show_votes(answer)
         show_card_results(answer)
     show_notes(result.notes)
     say(f"Report: {output / REPORT}\n{NOTICE}")

@@ -21,6 +21,7 @@ def batch(
     output: options.Output,
     radiomics: options.Radiomics = False,
     model: options.Classifier = None,
+    segmenter: options.Segmenter = None,
     pdf: options.Pdf = False,
     dicom: options.Dicom = False,
     workers: Annotated[
@@ -49,7 +50,14 @@ def batch(
         return
     folder, asked = (
         CohortFolder(output.resolve()),
-        Options(radiomics, pdf, dicom, options.checked_classifier(model), overwrite),
+        Options(
+            radiomics,
+            pdf,
+            dicom,
+            options.checked_classifier(model),
+            overwrite,
+            options.checked_segmenter(segmenter),
+        ),
     )
     summary_folder(folder, overwrite=overwrite).check()
     with folder.locked():

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pneumoct.cli.terminal import interval, say, show_table
+from pneumoct.cli.terminal import figure, interval, say, show_table
 
 if TYPE_CHECKING:
     from pneumoct.io.table import Table
@@ -32,7 +32,12 @@ def show_results(named: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
     """Each set's figures, and the audit's verdict on it."""
     named = list(named)
     rows = (
-        (name, own["patients"], *(interval(own[key], 2) for key in _COLUMNS)) for name, own in named
+        (name, own["patients"], *(interval(figures[key], 2) for key in _COLUMNS))
+        for title, own in named
+        for name, figures in (
+            (title, own),
+            *((f"  {member}", part) for member, part in own.get("members", {}).items()),
+        )
     )
     show_table(("", "Patients", *_COLUMNS.values()), rows)
     for name, own in named:
@@ -44,6 +49,28 @@ def show_results(named: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
                 f"(lines {listed}).",
                 style="yellow",
             )
+
+
+def show_votes(answer: Mapping[str, Any]) -> None:
+    """An ensemble's members, and the slices of a model that reads them one by one."""
+    chance = f"Probability of {answer['positive']}"
+    if len(members := answer.get("members", ())) > 1:
+        rows = ((own["name"], own["label"], figure(own["probability"], 3)) for own in members)
+        show_table(("Member", "Answer", chance), rows, left=2)
+    if slices := answer.get("slices"):
+        show_table(
+            ("Slice", "Answer", f"Votes for {answer['positive']}", chance),
+            (
+                (
+                    own["slice"],
+                    own["label"] or "unlike the training images",
+                    own["label"] and f"{own['votes']} of {own['voters']}",
+                    figure(own["probability"], 3),
+                )
+                for own in slices
+            ),
+            left=2,
+        )
 
 
 def show_card_results(about: Mapping[str, Any]) -> None:

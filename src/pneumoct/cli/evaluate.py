@@ -27,28 +27,30 @@ def evaluate(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Test a model on patients that it was not trained on."""
-    from pneumoct.classify.feature_model import KIND, FeatureModel
+    from pneumoct.classify.image_model import ImageModel
+    from pneumoct.classify.kinds import KINDS, open_classifier
     from pneumoct.io.model_folder import ModelFolder
     from pneumoct.report.evaluation_folder import REPORT, evaluation_folder, write_mask_evaluation
 
     opened = ModelFolder.open(model)
-    if fold is not None if opened.kind == KIND else subset:
+    if fold is not None if opened.kind in KINDS else subset:
         raise BadParameter(
             "--fold is for segmentation and lobe models, and --subset for classifiers."
         )
     destination = evaluation_folder(output, overwrite=overwrite)
     destination.check()
-    if opened.kind == KIND:
+    if opened.kind in KINDS:
         from pneumoct.evaluate.classifier import evaluate_classifier
+        from pneumoct.evaluate.image_classifier import evaluate_image_classifier
         from pneumoct.report.classifier_folder import write_test
 
-        classifier, table = FeatureModel(opened), labelled_table(manifest, subset)
-        with progress("Extracting features") as advance:
-            assessment = evaluate_classifier(
-                classifier,
-                table,
-                cache=options.cache_folder(cache, output),
-                advance=advance,
+        classifier, table = open_classifier(model), labelled_table(manifest, subset)
+        kept = options.cache_folder(cache, output)
+        with progress("Testing") as advance:
+            assessment = (
+                evaluate_image_classifier(classifier, table, cache=kept, advance=advance)
+                if isinstance(classifier, ImageModel)
+                else evaluate_classifier(classifier, table, cache=kept, advance=advance)
             )
         write_test(classifier, assessment, destination)
         show_results([(assessment.title, assessment.summary)])

@@ -1,5 +1,7 @@
 """The `pneumoct` command. Exit status: 0 done, 1 refused or failed, 2 wrong usage."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -20,6 +22,8 @@ from pneumoct.cli import (
 from pneumoct.cli.terminal import say, tell
 from pneumoct.errors import PneumoctError
 from pneumoct.version import __version__
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
@@ -50,6 +54,15 @@ def _about(
     ] = False,
 ) -> None:
     """Lungs, lobes, opacities and severity from a chest CT. Research use only."""
+
+
+def command_line() -> None:
+    """The program's entry, with settings that would be rude inside someone else's process."""
+    # Nearly all objects belong to modules and live to the end, so searching them for garbage
+    # as they are imported, and again on leaving, only costs time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    main()
 
 
 def main(arguments: list[str] | None = None) -> None:

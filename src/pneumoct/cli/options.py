@@ -61,6 +61,9 @@ Radiomics = Annotated[bool, Option("--radiomics", help="Also extract the feature
 Classifier = Annotated[
     Path | None, Option("--model", help="Also apply this classifier, from `pneumoct train`.")
 ]
+Segmenter = Annotated[
+    Path | None, Option(help="Segment with this network, from `pneumoct train segmentation`.")
+]
 Pdf = Annotated[bool, Option("--pdf", help="Also write the report as a PDF.")]
 Dicom = Annotated[
     bool,
@@ -79,7 +82,7 @@ Subset = Annotated[
 Cache = Annotated[
     Path | None,
     Option(
-        help="Where scans' features are kept. The default is pneumoct-features, beside the output."
+        help="Where extracted data is kept. The default is pneumoct-features, beside the output."
     ),
 ]
 
@@ -88,11 +91,20 @@ def cache_folder(given: Path | None, output: Path) -> Path:
     return given or output.resolve().parent / "pneumoct-features"
 
 
+def checked_segmenter(folder: Path | None) -> str | None:
+    from pneumoct.segment import segmenter
+
+    if folder is None:
+        return None
+    segmenter.Segmenter.open(folder)
+    return str(folder.resolve())
+
+
 def checked_classifier(model: Path | None) -> str | None:
     """Its full path, once it is known to apply to scans: better than every case failing alike."""
-    from pneumoct.classify.feature_model import FeatureModel
+    from pneumoct.classify.kinds import open_classifier
 
     if model is None:
         return None
-    FeatureModel.open(model).scan_settings()
+    open_classifier(model).require_scans()
     return str(model.resolve())

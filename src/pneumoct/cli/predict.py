@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,12 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, BadParameter, Exit, Option
 
 from pneumoct.cli import options
-from pneumoct.cli.classifiers import show_card_results
+from pneumoct.cli.classifiers import show_card_results, show_votes
 from pneumoct.cli.terminal import figure, progress, say, show_table, tell
-from pneumoct.errors import InputError
+from pneumoct.errors import InputError, NoLungsError
 
 if TYPE_CHECKING:
     from pneumoct.classify.feature_model import FeatureModel
+    from pneumoct.classify.image_model import ImageModel
 
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 
@@ -23,7 +25,7 @@ def predict(
     model: options.Model,
     inputs: Annotated[
         list[Path],
-        Argument(metavar="INPUT...", help="Scans, manifests of scans, or feature tables."),
+        Argument(metavar="INPUT...", help="Scans, pictures, manifests or feature tables."),
     ],
     output: Annotated[
         Path | None, Option("--output", "-o", help="Also write the answers to this CSV file.")
@@ -34,7 +36,7 @@ def predict(
 ) -> None:
     """Apply a classifier. It abstains on input that is unlike its training data."""
     from pneumoct.analysis import NOTICE
-    from pneumoct.classify.feature_model import FeatureModel
+    from pneumoct.classify.kinds import open_classifier
     from pneumoct.io.output import check_file, publish_file
     from pneumoct.io.table_writer import csv_text
 
@@ -42,7 +44,7 @@ def predict(
         raise BadParameter(
             "--age and --sex go with one scan. For more, use a manifest with those columns."
         )
-    opened = FeatureModel.open(model)
+    opened = open_classifier(model)
     if output:
         check_file(output, overwrite=overwrite)
     rows: list[dict[str, Any]] = []
@@ -66,6 +68,8 @@ def predict(
             ),
             left=2,
         )
+        if len(answered) == 1:
+            show_votes(answered[0] | opened.about())
         show_card_results(opened.about())
         say(NOTICE)
         if output:
@@ -76,25 +80,44 @@ def predict(
 
 
 def _scan_row(
-    model: FeatureModel, path: Path, age: float | None, sex: str | None
+    model: FeatureModel | ImageModel, path: Path, age: float | None, sex: str | None
 ) -> dict[str, Any]:
     from pneumoct.analysis import analyze
+    from pneumoct.classify.domain import PICTURE_TRAITS
+    from pneumoct.classify.image_model import ImageModel
+    from pneumoct.io.pictures import picture_files, read_pictures
     from pneumoct.io.reading import read_ct
 
-    model.scan_settings()
+    model.require_scans()
+    if files := picture_files(path):
+        if not isinstance(model, ImageModel):
+            raise InputError("A radiomics model needs a scan's HU, which pictures do not have.")
+        views = model.preparation.of_pictures(read_pictures(files)[0])
+        if not views.lung_slices:
+            raise NoLungsError("No lungs found. Pictures must be axial slices in a lung window.")
+        years = math.nan if age is None else age
+        return {"input": str(path)} | model.answer(views, years, PICTURE_TRAITS)
     result = analyze(read_ct(path, age_years=age, sex=sex), model=model)
     return {"input": str(path)} | (result.classification or {})
 
 
-def _table_rows(model: FeatureModel, path: Path) -> list[dict[str, Any]]:
+def _table_rows(model: FeatureModel | ImageModel, path: Path) -> list[dict[str, Any]]:
+    from pneumoct.classify.image_model import ImageModel
     from pneumoct.evaluate.classifier import cohort_for
+    from pneumoct.evaluate.image_cohort import load_image_cohort
     from pneumoct.io.table import column_key, read_table
 
-    table = read_table(path, [column_key(model.inputs[0])], otherwise=["path"])
-    with progress("Extracting features") as advance:
-        cohort = cohort_for(model, table, None, advance)
-    answers = model.predict(cohort.features, cohort.traits)
+    with progress("Reading the cases") as advance:
+        if isinstance(model, ImageModel):
+            table = read_table(path, ["path"])
+            cases = load_image_cohort(table, model.preparation, None, advance)
+            about = zip(cases.views, cases.cohort.features["age"], cases.cohort.traits, strict=True)
+            answers = [model.answer(*case) for case in about]
+        else:
+            table = read_table(path, [column_key(model.inputs[0])], otherwise=["path"])
+            cohort = cohort_for(model, table, None, advance)
+            answers = [asdict(own) for own in model.predict(cohort.features, cohort.traits)]
     return [
-        {"input": str(path), "line": line, "patient": patient} | asdict(answer)
+        {"input": str(path), "line": line, "patient": patient} | answer
         for line, patient, answer in zip(table.lines, table.texts("patient"), answers, strict=True)
     ]

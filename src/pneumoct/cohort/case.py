@@ -59,7 +59,13 @@ def run_case(job: Job, options: Options, folder: CohortFolder) -> Record:
 def _analyse(job: Job, options: Options, folder: CohortFolder) -> dict[str, Any]:
     ct = read_ct(job.source(), series=job.series, age_years=job.age_years, sex=job.sex)
     ct = replace(ct, notes=(_INTERRUPTED, *ct.notes)) if job.interrupted else ct
-    result = analyze(ct, **job.masks, radiomics=options.radiomics, model=options.model)
+    result = analyze(
+        ct,
+        **job.masks,
+        radiomics=options.radiomics,
+        model=options.model,
+        segmenter=options.segmenter,
+    )
     notes = write_result(
         result,
         folder.result(job.case),

@@ -17,13 +17,14 @@ from pneumoct.version import __version__
 
 @dataclass(frozen=True)
 class Options:
-    """The same for every case. `model` is a classifier's folder."""
+    """The same for every case. `model` and `segmenter` are model folders."""
 
     radiomics: bool = False
     pdf: bool = False
     dicom: bool = False
     model: str | None = None
     overwrite: bool = False
+    segmenter: str | None = None
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ class Job:
             settings,
             states,
         ]
+        if options.segmenter:
+            content.append(file_sha256(Path(options.segmenter, CARD)))
         return text_sha256(json.dumps(content))
 
 

@@ -36,7 +36,7 @@ _NOTE = Note(
 class Demo:
     """The same scan, measured with the painted mask and with the network's.
 
-    Both estimate the lobes from lung shape, so the two differ in their opacities.
+    Both find the lobes in the same way, so the two differ in their opacities.
     """
 
     painted: Analysis

@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pneumoct.evaluate.cohort import Cohort
-from pneumoct.evaluate.metrics import Scored
+from pneumoct.evaluate.metrics import NAMES, Scored
 from pneumoct.evaluate.splits import Classes
 from pneumoct.io.output import text_sha256
 from pneumoct.volume.geometry import Array
 
 _LISTED_SITES = 30
 _WORST = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Look:
+    """The image that weighed most in a case, and where it speaks for the positive class."""
+
+    case: int
+    image: Array
+    evidence: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +41,8 @@ class Assessment:
     audit: dict[str, Any]
     logistic: Scored | None = None
     abstained: list[str | None] | None = None
+    members: dict[str, Scored] = field(default_factory=dict)
+    looks: list[Look] = field(default_factory=list)
 
     @property
     def sites(self) -> Array | None:
@@ -55,9 +66,16 @@ class Assessment:
                 [lines[a], lines[b]] for a, b in self.cohort.copies if a in self.rows
             ],
             "logistic": self.logistic and self.logistic.metrics(),
+            "members": {name: own.metrics() for name, own in self.members.items()},
             "by_site": self._by_site(),
             "audit": self.audit,
         }
+
+    @property
+    def headline(self) -> dict[str, Any]:
+        """What a model's card keeps, to show beside its answers."""
+        names = ("title", "cases", "patients", *NAMES, "audit", "duplicate_lines", "members")
+        return {name: self.summary[name] for name in names}
 
     def predictions(self, *, named: bool) -> list[dict[str, Any]]:
         """One row a case and repeat, in an order that depends on the patients alone.
@@ -76,6 +94,10 @@ class Assessment:
                 "probability": float(scored.probabilities[repeat, i]),
                 "predicted": names[int(scored.calls[repeat, i])],
                 "would_abstain": self.abstained and self.abstained[i],
+            }
+            | {
+                f"probability_{name}": float(own.probabilities[repeat, i])
+                for name, own in self.members.items()
             }
             for repeat in range(len(scored.probabilities))
             for i in self._order
@@ -112,6 +134,13 @@ class Assessment:
             str(name) or "not given": self.scored.where(self.sites == name) for name in largest
         }
         return {name: _counts(part) | part.metrics() for name, part in parts.items()}
+
+
+@dataclass(frozen=True)
+class TrainedClassifier:
+    card: dict[str, Any]
+    onnx: bytes
+    assessments: dict[str, Assessment]
 
 
 def _counts(scored: Scored) -> dict[str, Any]:

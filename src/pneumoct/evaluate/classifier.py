@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from pneumoct.classify.classifier import Classifier
 from pneumoct.classify.feature_model import DEMOGRAPHICS, FeatureModel
 from pneumoct.classify.scaling import Scaling
 from pneumoct.errors import InputError
@@ -85,6 +87,40 @@ def link_copies(cohort: Cohort) -> Cohort:
     return replace(cohort, copies=sorted(copies))
 
 
+def unseen_rows(model: Classifier, table: Table) -> Table:
+    """The rows to test on, if the model has trained on none of their patients."""
+    if (is_test := marked_as_test(table)) is not None and is_test.any():
+        table = table.where(is_test.tolist())
+    Classes(model.negative, model.positive).encode(table)
+    if known := Seen.from_dict(model.folder.card["seen"]).among(
+        name.casefold() for name in table.texts("patient", required=True)
+    ):
+        raise InputError(
+            f"The model was trained on {len(known)} of these patients, such as '{known[0]}'. Test "
+            "on others. If two cohorts merely number their patients alike, give the ids a prefix."
+        )
+    return table
+
+
+def refuse_seen_copies(model: Classifier, table: Table, signatures: dict[str, Array]) -> None:
+    stored = model.folder.card["seen"]
+    for kind, rows in signatures.items():
+        if kind in stored and (copies := Signatures.from_dict(stored[kind]).matches(rows)):
+            raise table.error(
+                copies[0][0], f"the model was trained on the same {kind}, under another patient id."
+            )
+
+
+def audit_within(cohort: Cohort, scored: Scored) -> dict[str, Any]:
+    """With no training set at hand, the shortcuts are cross-validated in the test set."""
+    labels, patients = scored.labels, scored.patients
+    if class_patients(labels, patients) < _AUDIT_FOLDS:
+        return not_audited(f"that takes {_AUDIT_FOLDS} patients of each class")
+    rng = np.random.default_rng(0)
+    repeats = [patient_folds(labels, patients, _AUDIT_FOLDS, rng) for _ in range(_AUDIT_REPEATS)]
+    return audit(cohort, labels, repeats, scored)
+
+
 def evaluate_classifier(
     model: FeatureModel,
     table: Table,
@@ -92,49 +128,23 @@ def evaluate_classifier(
     cache: Path | None,
     advance: Callable[[int, int], None],
 ) -> Assessment:
-    if (is_test := marked_as_test(table)) is not None and is_test.any():
-        table = table.where(is_test.tolist())
-    classes = Classes(model.negative, model.positive)
-    labels = classes.encode(table)
-    stored = model.folder.card["seen"]
-    if known := Seen.from_dict(stored).among(
-        name.casefold() for name in table.texts("patient", required=True)
-    ):
-        raise InputError(
-            f"The model was trained on {len(known)} of these patients, such as '{known[0]}'. Test "
-            "on others. If two cohorts merely number their patients alike, give the ids a prefix."
-        )
+    table, classes = unseen_rows(model, table), Classes(model.negative, model.positive)
     cohort = cohort_for(model, table, cache, advance)
     values = model.matrix(cohort.features)
-    for kind, rows in signatures_by_kind(
-        cohort, model.scaling(values)[:, stored["columns"]]
-    ).items():
-        if kind in stored and (copies := Signatures.from_dict(stored[kind]).matches(rows)):
-            raise table.error(
-                copies[0][0], f"the model was trained on the same {kind}, under another patient id."
-            )
+    telling = model.scaling(values)[:, model.folder.card["seen"]["columns"]]
+    refuse_seen_copies(model, table, signatures_by_kind(cohort, telling))
     cohort = link_copies(cohort)
-    patients = cohort.patients
     probabilities = model.probabilities(values)[None]
-    scored = Scored(labels, patients, probabilities, probabilities >= model.threshold)
-    if class_patients(labels, patients) < _AUDIT_FOLDS:
-        shortcuts = not_audited(f"that takes {_AUDIT_FOLDS} patients of each class")
-    else:
-        rng = np.random.default_rng(0)
-        repeats = [
-            patient_folds(labels, patients, _AUDIT_FOLDS, rng) for _ in range(_AUDIT_REPEATS)
-        ]
-        shortcuts = audit(cohort, labels, repeats, scored)
-    abstained = [each.abstained for each in model.predict(cohort.features, cohort.traits)]
-    rows = np.arange(len(table))
+    scored = Scored(
+        classes.encode(table), cohort.patients, probabilities, probabilities >= model.threshold
+    )
     return Assessment(
         "Test",
         cohort,
-        rows,
+        np.arange(len(table)),
         classes,
         scored,
         model.network_inputs(values),
-        shortcuts,
-        None,
-        abstained,
+        audit_within(cohort, scored),
+        abstained=[each.abstained for each in model.predict(cohort.features, cohort.traits)],
     )

@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -22,6 +23,8 @@ from pneumoct.radiomics.settings import Settings
 from pneumoct.volume.geometry import Array
 
 _LISTED_FAILURES = 10
+
+Measured = TypeVar("Measured")
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,24 +119,37 @@ def load_cohort(
     }
     if features and (blank := np.isnan(list(features.values())).all(axis=0)).any():
         raise table.error(int(blank.argmax()), "every feature is missing.")
+    cohort = table_cohort(table, features)
+    return _with_scans(cohort, extraction) if from_scans else cohort
+
+
+def table_cohort(table: Table, features: dict[str, Array]) -> Cohort:
+    """What the table itself says of its cases, without opening their files."""
     columns = audit_columns(table, features)
     features["age"] = np.array(table.ages_years(), float)
     features["sex"] = np.array([sex_number(sex) for sex in table.sexes()])
     names = table.headings | {name: name for name in DEMOGRAPHICS}
-    described = "settings" in table.headings and bool(own)
+    described = "settings" in table.headings and bool(own_features(table))
     traits: list[Traits | None] = [
         protocol_traits(codes.split(), kernel) if described else None
         for codes, kernel in zip(table.texts("notes"), table.optional_texts("kernel"), strict=True)
     ]
-    cohort = Cohort(
+    return Cohort(
         table, features, names, columns, traits, _stored_settings(table) if described else None
     )
-    return _with_scans(cohort, extraction) if from_scans else cohort
 
 
 def _with_scans(cohort: Cohort, extraction: Extraction) -> Cohort:
     settings = extraction.settings()
-    scans = _extract_all(cohort.table, settings, extraction)
+    extract = partial(scan_features, settings=settings, cache=extraction.cache)
+    return replace(
+        with_measured(cohort, each_input(cohort.table, extract, extraction.advance)),
+        extraction=settings,
+    )
+
+
+def with_measured(cohort: Cohort, scans: Sequence[ScanFeatures]) -> Cohort:
+    """The cohort with what its files showed. The table's age and sex overrule the headers'."""
     features = as_columns([scan.values for scan in scans])
     for name in DEMOGRAPHICS:
         features[name] = np.where(
@@ -148,17 +164,20 @@ def _with_scans(cohort: Cohort, extraction: Extraction) -> Cohort:
         names=cohort.names | {column_key(name): name for name in scans[0].values},
         columns=columns,
         traits=[protocol_traits(scan.codes, scan.header["kernel"]) for scan in scans],
-        extraction=settings,
         trivial={
-            name: np.array([scan.trivial[name] for scan in scans], float)
-            for name in scans[0].trivial
+            name: np.array([scan.trivial.get(name, np.nan) for scan in scans], float)
+            for name in dict.fromkeys(name for scan in scans for name in scan.trivial)
         },
         image_signatures=np.array([scan.signature for scan in scans], np.float32),
     )
 
 
-def _extract_all(table: Table, settings: Settings, extraction: Extraction) -> list[ScanFeatures]:
-    """Every scan is tried, so that one run names all that fail; none is dropped in silence."""
+def each_input(
+    table: Table,
+    measure: Callable[[Path, Path | None, str | None], Measured],
+    advance: Callable[[int, int], None],
+) -> list[Measured]:
+    """Every row is tried, so that one run names all that fail; none is dropped in silence."""
     scans, failures = [], []
     inputs = zip(
         table.paths("path"), table.paths("lungs"), table.optional_texts("series"), strict=True
@@ -167,10 +186,10 @@ def _extract_all(table: Table, settings: Settings, extraction: Extraction) -> li
         try:
             if path is None:
                 raise InputError("the 'path' cell is empty.")
-            scans.append(scan_features(path, lungs, series or None, settings, extraction.cache))
+            scans.append(measure(path, lungs, series or None))
         except InputError as error:
             failures.append(str(table.error(row, str(error))))
-        extraction.advance(row + 1, len(table))
+        advance(row + 1, len(table))
     if failures:
         listed = "".join(f"\n  {failure}" for failure in failures[:_LISTED_FAILURES])
         raise InputError(

@@ -42,8 +42,8 @@ def scan_features(
             shipped_digests(),
             settings.to_dict(),
             series,
-            _state(scan),
-            lungs and _state(lungs),
+            file_state(scan),
+            lungs and file_state(lungs),
         ]
     )
     entry = cache / f"{text_sha256(key)[:32]}.json"
@@ -63,12 +63,12 @@ def _extract(
         dict(features),
         [note.code.value for note in features.notes],
         {"scanner": ct.acquisition.scanner, "kernel": ct.acquisition.kernel},
-        _trivial_statistics(ct),
+        trivial_statistics(ct),
         image_signature(ct.hu).tolist(),
     )
 
 
-def _trivial_statistics(ct: CTVolume) -> dict[str, float]:
+def trivial_statistics(ct: CTVolume) -> dict[str, float]:
     """What can be told without looking at the patient."""
     top_rows = ct.hu[::4, : max(2, ct.hu.shape[1] // 40)]
     air = top_rows[top_rows < -800] if (top_rows < -800).any() else top_rows
@@ -83,7 +83,7 @@ def _trivial_statistics(ct: CTVolume) -> dict[str, float]:
     }
 
 
-def _state(path: Path) -> list[Any]:
+def file_state(path: Path) -> list[Any]:
     """Changes whenever the input does, without reading it."""
     return [
         (str(file.resolve()), (stat := file.stat()).st_size, stat.st_mtime_ns)

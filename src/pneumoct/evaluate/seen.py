@@ -37,6 +37,10 @@ class Seen:
             salt, frozenset(_hidden(name, salt) for name in set(patients)), frozenset(images)
         )
 
+    def joined(self, patients: Iterable[str], images: Iterable[str]) -> Seen:
+        hidden = {_hidden(name, self.salt) for name in set(patients)}
+        return Seen(self.salt, self.patients | hidden, self.images | set(images))
+
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Seen:
         return cls(stored["salt"], frozenset(stored["patients"]), frozenset(stored["images"]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from pneumoct.segment.lobes import find_lobes
 from pneumoct.segment.lungs import find_lungs_and_lesions
 from pneumoct.segment.models import shipped_network
 from pneumoct.segment.runtime import Network
+from pneumoct.segment.segmenter import Segmenter
 from pneumoct.segment.sides import label_sides
 from pneumoct.segment.working_grid import WorkingGrid
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe
@@ -25,6 +27,7 @@ from pneumoct.volume.geometry import Array
 
 # Dice says little about a lesion of a few voxels, so its mean leaves out scans under this.
 LESION_DICE_FROM_PERCENT = 1.0
+_Z_95 = 1.96
 IDENTITY = ("case", "patient", "source")
 
 Row = dict[str, Any]
@@ -70,9 +73,14 @@ def evaluate_masks(
     cases = [case for case in cases if is_lobes or case.lung or case.lesion or case.lesion_free]
     if not cases:
         raise InputError(f"{manifest.name} has no 'lung' or 'lesion' mask to test against.")
-    network, rows = Network(model.network_bytes()), []
+    score: Callable[[Case], Row] = (
+        partial(_score_lobes, Network(model.network_bytes()), seen)
+        if is_lobes
+        else partial(_score_segmentation, Segmenter.of(model), seen)
+    )
+    rows = []
     for case in cases:
-        scores = (_score_lobes if is_lobes else _score_segmentation)(case, network, seen)
+        scores = score(case)
         rows.append({"case": case.name, "patient": case.patient, "source": case.source} | scores)
         advance(len(rows), len(cases))
     return MaskEvaluation(model, rows)
@@ -90,6 +98,11 @@ def summarise(rows: list[Row]) -> dict[str, Row]:
         if counted and name.endswith(("dice", "iou", "error", "bias")):
             values, patients = ([row[column] for row in counted] for column in (name, "patient"))
             summary[name] = mean_estimate(values, patients) | {"n": len(counted)}
+            if name.endswith("bias") and len(values) > 1:
+                reach = _Z_95 * float(np.std(values, ddof=1))
+                summary[name]["limits_of_agreement"] = [
+                    summary[name]["value"] + side * reach for side in (-1, 1)
+                ]
     return summary
 
 
@@ -100,23 +113,23 @@ def _refuse_if_seen(case: Case, voxels: Array, seen: Seen) -> None:
         )
 
 
-def _score_lobes(case: Case, network: Network, seen: Seen) -> Row:
+def _score_lobes(network: Network, seen: Seen, case: Case) -> Row:
     reference, geometry = case.lobe_labels()
     _refuse_if_seen(case, reference, seen)
-    found = find_lobes(network, SIDE_OF_LOBE[reference], geometry.spacing_mm)
+    found = find_lobes(network, SIDE_OF_LOBE[reference], geometry.spacing_mm).labels
     scores = {
         f"{lobe.key}_dice": dice(found == lobe.value, reference == lobe.value) for lobe in Lobe
     }
     return {"lobe_dice": float(np.mean(list(scores.values())))} | scores
 
 
-def _score_segmentation(case: Case, network: Network, seen: Seen) -> Row:
+def _score_segmentation(segmenter: Segmenter, seen: Seen, case: Case) -> Row:
     ct = read_ct(case.ct)
     _refuse_if_seen(case, ct.hu, seen)
     true_lung, true_lesion = case.masks_on(ct)
     grid = WorkingGrid.around_body(ct.hu, ct.geometry)
     working_hu = grid.from_source(ct.hu)
-    lung, lesion = find_lungs_and_lesions(network, grid, working_hu)
+    lung, lesion = find_lungs_and_lesions(segmenter, grid, working_hu)
 
     def overlap(name: str, found: Array, true: Array) -> Row:
         score = dice(found, true)
@@ -124,7 +137,7 @@ def _score_segmentation(case: Case, network: Network, seen: Seen) -> Row:
 
     def measured(lungs: Array, lesions: Array) -> tuple[float, int, float]:
         sides = label_sides(lungs, grid, working_hu)
-        lobes = find_lobes(shipped_network("lobes"), sides, ct.geometry.spacing_mm)
+        lobes = find_lobes(shipped_network("lobes"), sides, ct.geometry.spacing_mm, ct.hu).labels
         both, by_lobe = measure_opacity(ct.hu, lobes, lesions.view(np.uint8), ct.geometry)
         worst = max(lobe.opacity_percent or 0 for lobe in by_lobe.values())
         return both.opacity_percent or 0, total_severity(by_lobe).score or 0, worst
@@ -147,5 +160,6 @@ def _score_segmentation(case: Case, network: Network, seen: Seen) -> Row:
             "percent_error": abs(percent - true_percent),
             "percent_bias": percent - true_percent,
             "score_error": abs(score - true_score),
+            "score_bias": score - true_score,
         }
     )

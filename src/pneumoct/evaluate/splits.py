@@ -102,3 +102,23 @@ def patient_share(labels: Array, patients: Array, share: float, rng: np.random.G
     """Marks the rows of that share of each class's patients, but never all of them."""
     ranks, sizes = patient_places(labels, patients, rng)
     return ranks < np.minimum(np.ceil(share * sizes), sizes - 1)
+
+
+def set_aside(
+    table: Table,
+    labels: Array,
+    patients: Array,
+    test_share: float,
+    needed: int,
+    rng: np.random.Generator,
+) -> Split:
+    """The rows to develop a model on, with `needed` patients of each class, and those to test."""
+    is_test = marked_as_test(table)
+    if is_test is None:
+        is_test = patient_share(labels, patients, test_share, rng)
+    if (found := class_patients(labels[~is_test], patients[~is_test])) < needed:
+        raise InputError(
+            f"Training needs {needed} patients of each class outside the test set; the rarer has "
+            f"{found}."
+        )
+    return np.flatnonzero(~is_test), np.flatnonzero(is_test)

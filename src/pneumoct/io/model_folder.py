@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from pneumoct.version import __version__
 
 CARD = "card.json"
 NETWORK = "model.onnx"
+# The same network in 8 bits, which a segmentation model may have as well.
+QUANTISED = "model-int8.onnx"
 FORMAT = "pneumoct-model"
 FORMAT_VERSION = 1
 
@@ -48,13 +50,13 @@ class ModelFolder:
     def sha256(self) -> str:
         return self.card["files"][NETWORK]
 
-    def network_bytes(self) -> bytes:
+    def network_bytes(self, name: str = NETWORK) -> bytes:
         try:
-            data = (self.path / NETWORK).read_bytes()
+            data = (self.path / name).read_bytes()
         except OSError as error:
-            raise ModelError(f"{self.path / NETWORK} cannot be read: {error.strerror}.") from error
-        if hashlib.sha256(data).hexdigest() != self.sha256:
-            raise ModelError(f"{self.path / NETWORK} is not the network that its card describes.")
+            raise ModelError(f"{self.path / name} cannot be read: {error.strerror}.") from error
+        if hashlib.sha256(data).hexdigest() != self.card["files"][name]:
+            raise ModelError(f"{self.path / name} is not the network that its card describes.")
         return data
 
 
@@ -69,7 +71,12 @@ def destination(path: Path, extras: Iterable[str] = (), *, overwrite: bool) -> O
 
 
 def save(
-    path: Path, card: dict[str, Any], onnx: bytes, extras: dict[str, str], *, overwrite: bool
+    path: Path,
+    card: dict[str, Any],
+    onnx: bytes,
+    extras: Mapping[str, str | bytes],
+    *,
+    overwrite: bool,
 ) -> None:
     heading = {"format": FORMAT, "format_version": FORMAT_VERSION, "version": __version__}
     destination(path, extras, overwrite=overwrite).publish_texts(

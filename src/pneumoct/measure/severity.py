@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -35,15 +35,20 @@ class Opacity:
 @dataclass(frozen=True)
 class LobeOpacity(Opacity):
     score: int | None
+    score_range: list[int] | None = None
 
 
 @dataclass(frozen=True)
 class Severity:
-    """The sum of the lobes' points, or None with the reason why it was withheld."""
+    """The sum of the lobes' points, or None with the reason why it was withheld.
+
+    `score_range` is what a plausible shift of estimated lobe boundaries could make of it.
+    """
 
     score: int | None
     maximum: int
     withheld: str | None = None
+    score_range: list[int] | None = None
 
 
 def lobe_points(percent: float) -> int:
@@ -99,6 +104,35 @@ def total_severity(lobes: dict[str, LobeOpacity], withheld: str | None = None) -
     present = [lobe for lobe in lobes.values() if lobe.volume_ml]
     score = None if withheld else sum(lobe.score or 0 for lobe in present)
     return Severity(score, POINTS_PER_LOBE * len(present), withheld)
+
+
+def with_ranges(
+    total: Severity, lobes: dict[str, LobeOpacity], shifts_ml: list[Array]
+) -> tuple[Severity, dict[str, LobeOpacity]]:
+    """`shifts_ml` has, for each lung, changes by (shift, lobe, volume or opacity).
+
+    What one lobe loses its neighbour gains, so the total's range is not the sum of theirs.
+    """
+    if total.score is None:
+        return total, lobes
+    ranged, low, high = dict(lobes), total.score, total.score
+    for shifts in shifts_ml:
+        changes = np.zeros(len(shifts), int)
+        for lobe in Lobe:
+            if (own := ranged[lobe.key]).score is None:
+                continue
+            volume, opacity = (shifts[:, lobe] + (own.volume_ml, own.opacity_ml)).T
+            points = np.array(
+                [
+                    lobe_points(100 * part / whole) if whole > 0 and moved.any() else own.score
+                    for part, whole, moved in zip(opacity, volume, shifts[:, lobe], strict=True)
+                ]
+            )
+            changes += points - own.score
+            reached = [*points.tolist(), *(own.score_range or [own.score])]
+            ranged[lobe.key] = replace(own, score_range=[min(reached), max(reached)])
+        low, high = low + min(0, int(changes.min())), high + max(0, int(changes.max()))
+    return replace(total, score_range=[low, high]), ranged
 
 
 def _opacity(by_kind: Array, hu_sum: float, voxel_ml: float) -> Opacity:

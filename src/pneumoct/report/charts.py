@@ -37,6 +37,8 @@ def assessment_charts(assessment: Assessment) -> list[Chart]:
         models = {"Network": scored} | (
             {"Logistic": assessment.logistic} if assessment.logistic else {}
         )
+        if assessment.members:
+            models = {"Mean": scored} | assessment.members
         charts.append(roc_chart(models))
         charts.append(_chart("Calibration", lambda axes: _calibration(axes, scored)))
         charts.append(_chart("Decision curve", lambda axes: _decision_curve(axes, scored)))
@@ -49,7 +51,7 @@ def assessment_charts(assessment: Assessment) -> list[Chart]:
         }
         charts += [
             _chart(
-                f"t-SNE of the model's inputs, by {name}",
+                f"t-SNE of the model's features, by {name}",
                 partial(_scatter, points=points, groups=own[rows]),
             )
             for name, own in groups.items()
@@ -85,7 +87,7 @@ def training_chart(curves: list[list[list[float]]]) -> Chart:
                 for loss, c in zip(curve.T, (_BLUE, _ORANGE), strict=True)
             ]
         axes.legend(lines, ("Training", "Early-stopping patients"))
-        axes.set(xlabel="Epoch", ylabel="Cross-entropy")
+        axes.set(xlabel="Epoch", ylabel="Loss")
 
     return _chart("Training curves of the saved networks", draw)
 

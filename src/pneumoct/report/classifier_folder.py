@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pneumoct.classify.feature_model import FeatureModel
-from pneumoct.evaluate.assessment import Assessment
+from pneumoct.classify.classifier import Classifier
+from pneumoct.evaluate.assessment import Assessment, TrainedClassifier
 from pneumoct.evaluate.comparison import FORMAT, METRICS, PREDICTIONS, TEST, SavedEvaluation
 from pneumoct.io import model_folder
 from pneumoct.io.output import OutputFolder, json_text, text_sha256
 from pneumoct.io.table_writer import csv_text
 from pneumoct.report import charts
 from pneumoct.report.evaluation_folder import REPORT
+from pneumoct.report.heat_maps import heat_maps
 from pneumoct.report.pages import render
 from pneumoct.version import __version__
-
-if TYPE_CHECKING:
-    from pneumoct.train.radiomics import TrainedClassifier
 
 MODEL_EXTRAS = (METRICS, PREDICTIONS, REPORT)
 
@@ -29,7 +27,7 @@ def write_classifier(trained: TrainedClassifier, path: Path, *, overwrite: bool)
     model_folder.save(path, trained.card, trained.onnx, texts, overwrite=overwrite)
 
 
-def write_test(model: FeatureModel, assessment: Assessment, folder: OutputFolder) -> None:
+def write_test(model: Classifier, assessment: Assessment, folder: OutputFolder) -> None:
     document, texts = _evaluation(model.folder.card, {TEST: assessment}, named=True)
     folder.publish_texts(document | {"model_sha256": model.folder.sha256}, texts)
 
@@ -66,14 +64,18 @@ def _evaluation(
     ]
     sections = [
         each.summary
-        | {"charts": charts.assessment_charts(each), "worst": each.worst_errors(named=named)}
+        | {
+            "charts": charts.assessment_charts(each),
+            "worst": each.worst_errors(named=named),
+            "looks": heat_maps(each),
+        }
         for each in assessments.values()
     ]
     page = render(
         "classifier.html",
         card=card,
         sections=sections,
-        training=charts.training_chart(card["training_curves"]),
-        external=first == TEST,
+        training=card["training_curves"] and charts.training_chart(card["training_curves"]),
+        external=named,
     )
     return document, {PREDICTIONS: csv_text(rows), REPORT: page}

@@ -103,6 +103,8 @@ def _summary(document: dict[str, Any]) -> list[Any]:
     severity, lungs = document["severity"], document["lungs"]
     share, volume = number(lungs["opacity_percent"]), number(lungs["volume_ml"], 0)
     score = "Withheld" if severity["withheld"] else f"{severity['score']} / {severity['maximum']}"
+    low, high = severity["score_range"] or (0, 0)
+    shifted = f"{low} to {high} with a plausible shift of the lobe boundaries."
     return [
         _heading("Severity score"),
         _text(score, 36, _BOLD),
@@ -110,6 +112,7 @@ def _summary(document: dict[str, Any]) -> list[Any]:
             severity["withheld"] or f"{share}% of {volume} ml of lung is opaque.",
             10,
         ),
+        *([_text(shifted)] if low < high else []),
     ]
 
 
@@ -246,6 +249,13 @@ def _classification(document: dict[str, Any]) -> list[Any]:
         if answer["abstained"]
         else f"{answer['label']} (probability of {answer['positive']} {answer['probability']:.2f})"
     ]
+    if slices := answer.get("slices"):
+        votes = "; ".join(
+            f"{own['slice']}: {number(own['probability'], 2)} "
+            f"({number(own['votes'], 0)}/{own['voters']})"
+            for own in slices
+        )
+        lines.append(f"Mean probability of {answer['positive']} and votes, by slice. {votes}.")
     for own in answer["results"].values():
         auc = "{} ({} to {})".format(*(number(value, 2) for value in own["auc"].values()))
         lines.append(

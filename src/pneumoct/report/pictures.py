@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import cv2
@@ -84,7 +85,7 @@ class DisplayVolume:
     def key_row(self) -> int:
         return int(self._interest.sum(axis=(0, 2)).argmax())
 
-    @property
+    @cached_property
     def _interest(self) -> Array:
         lesions = self.labels % _KINDS > 0
         return lesions if lesions.any() else self.labels > 0

@@ -12,9 +12,10 @@ from pneumoct.errors import InputError, NoLungsError
 from pneumoct.measure.severity import classify_lesions
 from pneumoct.notes import Code, Note
 from pneumoct.segment import user_masks
-from pneumoct.segment.lobes import find_lobes
+from pneumoct.segment.lobes import FoundLobes, find_lobes
 from pneumoct.segment.lungs import find_lungs_and_lesions
 from pneumoct.segment.models import shipped_model, shipped_network
+from pneumoct.segment.segmenter import Segmenter, shipped_segmenter
 from pneumoct.segment.sides import drop_airless_sides, label_sides
 from pneumoct.segment.working_grid import WorkingGrid
 from pneumoct.volume.anatomy import SIDE_OF_LOBE
@@ -36,6 +37,8 @@ class Segmentation:
     lesions: Array
     models: dict[str, str]
     notes: list[Note]
+    # None where the lobes are the user's.
+    estimated_lobes: FoundLobes | None
 
 
 def segment(
@@ -44,8 +47,9 @@ def segment(
     lungs: LabelMap | None = None,
     lobes: LabelMap | None = None,
     lesions: LabelMap | None = None,
+    segmenter: Segmenter | None = None,
 ) -> Segmentation:
-    steps = _Steps(ct)
+    steps = _Steps(ct, segmenter)
     given_lobes = steps.given(lobes, "lobe", user_masks.as_lobes)
     given_lungs = steps.given(lungs, "lung", user_masks.as_lungs)
     given_lesions = steps.given(lesions, "lesion", user_masks.as_lesions)
@@ -56,16 +60,21 @@ def segment(
     else:
         lung_labels = steps.user_lungs(*given_lungs)
     lesion_labels = steps.lesions(lung_labels, given_lesions)
+    if given_lobes is None:
+        estimated = steps.model_lobes(lung_labels)
+        lobe_labels = estimated.labels
+    else:
+        estimated, lobe_labels = None, steps.user_lobes(lung_labels, given_lobes)
     return Segmentation(
-        lung_labels, steps.lobes(lung_labels, given_lobes), lesion_labels, steps.models, steps.notes
+        lung_labels, lobe_labels, lesion_labels, steps.models, steps.notes, estimated
     )
 
 
 class _Steps:
     """Runs each network only if something needs it, and records what was done."""
 
-    def __init__(self, ct: CTVolume) -> None:
-        self.ct = ct
+    def __init__(self, ct: CTVolume, segmenter: Segmenter | None) -> None:
+        self.ct, self.segmenter = ct, segmenter
         self.models: dict[str, str] = {}
         self.notes: list[Note] = []
 
@@ -76,8 +85,12 @@ class _Steps:
 
     @cached_property
     def _predicted(self) -> tuple[Array, Array]:
-        self.models["segmentation"] = shipped_model("segmentation").sha256
-        return find_lungs_and_lesions(shipped_network("segmentation"), *self._working)
+        segmenter = self.segmenter or shipped_segmenter()
+        self.models["segmentation"] = segmenter.sha256
+        if self.segmenter:
+            message = "The segmentation network is the user's own, not the shipped one."
+            self.notes.append(Note(Code.USER_SEGMENTER, message))
+        return find_lungs_and_lesions(segmenter, *self._working)
 
     def given(
         self, mask: LabelMap | None, kind: str, interpret: Callable[[Array, str], Labels]
@@ -119,18 +132,22 @@ class _Steps:
             else classify_lesions(self.ct.hu, labels, self.ct.geometry.spacing_mm)
         )
 
-    def lobes(self, lungs: Array, given: Array | None) -> Array:
-        spacing_mm = self.ct.geometry.spacing_mm
-        if given is None:
-            self.models["lobes"] = shipped_model("lobes").sha256
-            message = (
-                "Lobes are estimated from the shape of the lungs, not from seen fissures. An "
-                "opacity near a fissure may be counted in the next lobe; the right middle lobe "
-                "is least certain."
-            )
-            self.notes.append(Note(Code.LOBES_ESTIMATED, message))
-            return find_lobes(shipped_network("lobes"), lungs, spacing_mm)
-        if filled := user_masks.complete_lobes(given, lungs, spacing_mm):
+    def model_lobes(self, lungs: Array) -> FoundLobes:
+        self.models["lobes"] = shipped_model("lobes").sha256
+        found = find_lobes(shipped_network("lobes"), lungs, self.ct.geometry.spacing_mm, self.ct.hu)
+        seen = ", ".join(
+            f"{name.replace('_', ' ')} {percent:.0f}%"
+            for name, percent in found.seen_percent.items()
+        )
+        message = (
+            f"Lobe boundaries follow the fissures where these were seen ({seen}), and are "
+            "estimated from the shape of the lungs elsewhere."
+        )
+        self.notes.append(Note(Code.LOBES_ESTIMATED, message))
+        return found
+
+    def user_lobes(self, lungs: Array, given: Array) -> Array:
+        if filled := user_masks.complete_lobes(given, lungs, self.ct.geometry.spacing_mm):
             message = (
                 f"{filled / np.count_nonzero(lungs):.1%} of the lungs had no lobe and was given "
                 "the nearest."

@@ -1,11 +1,12 @@
 """Separating the left lung from the right, also where they touch."""
 
+import cv2
 import numpy as np
 from scipy import ndimage
 
 from pneumoct.segment.working_grid import WorkingGrid
 from pneumoct.volume.anatomy import Side
-from pneumoct.volume.geometry import Array
+from pneumoct.volume.geometry import Array, bounding_box
 from pneumoct.volume.resample import source_positions
 
 # Costs for each pixel of the seam, where crossing aerated lung costs up to 1.3.
@@ -16,6 +17,7 @@ _SIDESTEPS = np.array([0, -1, 1, -2, 2])
 # sliced off the other lung. Two touching lungs stay under 0.3; half a ball has 1.9.
 _SLICED_OFF_CONTACT = 0.7
 _SPECK_SHARE = 0.01
+_NEAR = np.ones((5, 5), np.uint8)
 # Even a lung that is consolidated throughout shows more air than this, in its bronchi.
 _AIRLESS_HU, _AIRLESS_SHARE = -300, 0.015
 
@@ -34,7 +36,8 @@ def label_sides(lungs: Array, grid: WorkingGrid, working_hu: Array) -> Array:
     halves = np.where(left, np.uint8(Side.LEFT), np.uint8(Side.RIGHT))
     labels = np.zeros(lungs.shape, np.uint8)
     for index in np.flatnonzero(lungs.any(axis=(1, 2))):
-        np.multiply(halves[slices[index]][rows][:, columns], lungs[index], out=labels[index])
+        plane = halves[slices[index]].take(columns, axis=1).take(rows, axis=0)
+        np.multiply(plane, lungs[index], out=labels[index])
     return labels
 
 
@@ -56,14 +59,17 @@ def _left_half(lungs: Array, hu: Array, spacing_mm: tuple[float, ...]) -> Array:
     # Where the lungs touch, the junction line between them is a little denser than either.
     cost = lungs * (0.3 + np.clip(-hu / 1000, 0, 1) ** 2)
     cost += _COST_PER_MM_OFF_MIDLINE * spacing_mm[2] * np.abs(columns - midline).astype(np.float32)
-    left = columns > _cheapest_seams(cost)[:, :, None]
+    # Further out than the middle half, the way is too dear to be the cheapest.
+    first, last = (max(0, round(midline + side * len(columns) / 4)) for side in (-1, 1))
+    left = columns > first + _cheapest_seams(cost[..., first : last + 1])[:, :, None]
     for is_left in sorted((False, True), key=lambda side: (lungs & (left == side)).sum()):
         _return_sliced_pieces(lungs, left, is_left, spacing_mm)
     if min((lungs & left).sum(), (lungs & ~left).sum()) < _SPECK_SHARE * lungs.sum():
         return np.full(left.shape, 2 * (lungs & left).sum() > lungs.sum())
     # The scan's own grid has lung a little beyond this one's, which goes with its neighbours.
     near_left, near_right = (
-        ndimage.maximum_filter(lungs & half, (1, 5, 5)) for half in (left, ~left)
+        np.stack([cv2.dilate(plane, _NEAR) for plane in (lungs & half).view(np.uint8)]) > 0
+        for half in (left, ~left)
     )
     return np.where(near_left == near_right, left, near_left)
 
@@ -96,6 +102,10 @@ def _return_sliced_pieces(
 ) -> None:
     """A lung can bulge far over the midline, above all when the other has been removed."""
     own, other = lungs & (left == is_left), lungs & (left != is_left)
+    if not own.any():
+        return
+    box, other_voxels = bounding_box(own, margin=1), other.sum()
+    own, other, left = own[box], other[box], left[box]
     pieces, count = ndimage.label(own)
     voxel_mm3 = np.prod(spacing_mm)
     contact_mm2 = np.zeros(count + 1)
@@ -109,5 +119,5 @@ def _return_sliced_pieces(
             contact_mm2 += np.bincount(touching, minlength=count + 1) * voxel_mm3 / spacing_mm[axis]
     sizes = np.bincount(pieces[own], minlength=count + 1)
     sliced = contact_mm2 > _SLICED_OFF_CONTACT * (sizes * voxel_mm3) ** (2 / 3)
-    sliced &= sizes < 0.5 * other.sum()
+    sliced &= sizes < 0.5 * other_voxels
     left[sliced[pieces]] = not is_left

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -15,7 +16,6 @@ from pneumoct.volume.geometry import Array
 
 CHECKPOINT_SECONDS = 60.0
 _WARM_UP_SHARE = 0.04
-_WEIGHT_DECAY = 0.02
 _GRADIENT_NORM = 2.0
 
 BatchMaker = Callable[[np.random.Generator], tuple[Array, ...]]
@@ -28,6 +28,7 @@ class Schedule:
     learning_rate: float
     seed: int = 0
     restart_share: float = 0.0
+    weight_decay: ClassVar[float] = 0.02
 
     @property
     def restart_at(self) -> int:
@@ -42,10 +43,31 @@ class Schedule:
         return peak * warm_up * (1 + math.cos(math.pi * step / length)) / 2
 
 
+class PlainAdam(Schedule):
+    """The papers' optimiser: one rate throughout, and no weight decay."""
+
+    weight_decay = 0.0
+
+    def rate_at(self, step: int) -> float:
+        return self.learning_rate
+
+
 def choose_device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError("PyTorch finds no CUDA device. Use --device cpu.")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def run_network(network: nn.Module, inputs: Array, device: torch.device) -> Tensor:
+    batch = _channels_last(torch.from_numpy(inputs).to(device))
+    with torch.autocast(device.type, torch.bfloat16, _has_bfloat16(device)):
+        return network(batch).float().contiguous()
+
+
+def to_device(network: nn.Module, device: torch.device) -> nn.Module:
+    for parameter in network.to(device).parameters():
+        parameter.data = _channels_last(parameter.data)
+    return network
 
 
 def _has_bfloat16(device: torch.device) -> bool:
@@ -64,42 +86,49 @@ class Trainer:
         self,
         network: nn.Module,
         schedule: Schedule,
-        checkpoint: Path,
+        checkpoint: Path | None,
         device: torch.device,
         advance: Callable[[int, int, str], None],
     ) -> None:
-        self.network = network.to(device)
-        for parameter in self.network.parameters():
-            parameter.data = _channels_last(parameter.data)
+        self.network = to_device(network, device)
         self.schedule, self.checkpoint, self.device = schedule, checkpoint, device
         self.advance = advance
         self.optimizer = torch.optim.AdamW(
-            self.network.parameters(), weight_decay=_WEIGHT_DECAY, fused=True
+            self.network.parameters(), weight_decay=schedule.weight_decay, fused=True
         )
         self.losses: list[float] = []
-        if checkpoint.exists():
+        if checkpoint and checkpoint.exists():
             state = torch.load(checkpoint, map_location=device, weights_only=True)
             self.network.load_state_dict(state["network"])
             self.optimizer.load_state_dict(state["optimizer"])
             self.losses = state["losses"]
 
-    def run(self, until: int, make_batch: BatchMaker, loss: Callable[..., Tensor]) -> None:
-        """Train up to step `until`. A batch is the network's input, then the loss's targets."""
+    def run(
+        self, until: int, make_batch: BatchMaker, loss: Callable[..., Tensor], *, parts: int = 1
+    ) -> None:
+        """Train up to step `until`. A batch is the network's input, then the loss's targets.
+
+        To spare memory, it can go through the network in `parts`, whose gradients add up.
+        """
         self.network.train()
         saved_at = time.monotonic()
         for step in range(len(self.losses), until):
             rng = np.random.default_rng((self.schedule.seed, step))
-            inputs, *targets = make_batch(rng)
+            batch = make_batch(rng)
             torch.manual_seed(int(rng.integers(2**31)))
-            value = loss(self._forward(inputs), *(self._to_tensor(t) for t in targets))
-            if not value.isfinite():
-                raise ModelError(f"Training diverged at step {step}. Lower --learning-rate.")
             self.optimizer.zero_grad()
-            value.backward()
+            value = 0.0
+            for inputs, *targets in zip(*(np.array_split(a, parts) for a in batch), strict=True):
+                outputs = run_network(self.network, inputs, self.device)
+                part = loss(outputs, *(torch.from_numpy(t).to(self.device) for t in targets))
+                (part := part * (len(inputs) / len(batch[0]))).backward()
+                value += part.item()
+            if not math.isfinite(value):
+                raise ModelError(f"Training diverged at step {step}. Lower --learning-rate.")
             nn.utils.clip_grad_norm_(self.network.parameters(), _GRADIENT_NORM)
             self.optimizer.param_groups[0]["lr"] = self.schedule.rate_at(step)
             self.optimizer.step()
-            self.losses.append(value.item())
+            self.losses.append(value)
             self.advance(step + 1, self.schedule.steps, f"loss {np.mean(self.losses[-50:]):.3f}")
             if step + 1 == until or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                 self._save()
@@ -108,25 +137,23 @@ class Trainer:
     @torch.no_grad()
     def predict(self, inputs: Array) -> Array:
         self.network.eval()
-        return self._forward(inputs).cpu().numpy()
-
-    def _forward(self, inputs: Array) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, _has_bfloat16(self.device)):
-            return self.network(_channels_last(self._to_tensor(inputs))).float().contiguous()
-
-    def _to_tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return run_network(self.network, inputs, self.device).cpu().numpy()
 
     def _save(self) -> None:
-        state = {
-            "network": self.network.state_dict(),
-            "optimizer": self.optimizer.state_dict(),
-            "losses": self.losses,
-        }
-        partial = self.checkpoint.with_suffix(".partial")
-        with partial.open("wb") as file:
-            torch.save(state, file)
-        partial.replace(self.checkpoint)
+        if self.checkpoint:
+            state = {
+                "network": self.network.state_dict(),
+                "optimizer": self.optimizer.state_dict(),
+                "losses": self.losses,
+            }
+            save_whole(state, self.checkpoint)
+
+
+def save_whole(state: dict[str, Any], path: Path) -> None:
+    partial = path.with_suffix(".partial")
+    with partial.open("wb") as file:
+        torch.save(state, file)
+    partial.replace(path)
 
 
 def _channels_last(tensor: Tensor) -> Tensor:

@@ -16,13 +16,13 @@ from pneumoct.classify.feature_model import DEMOGRAPHICS, KIND
 from pneumoct.classify.scaling import Scaling
 from pneumoct.errors import InputError
 from pneumoct.evaluate import splits
-from pneumoct.evaluate.assessment import Assessment
+from pneumoct.evaluate.assessment import Assessment, TrainedClassifier
 from pneumoct.evaluate.audit import audit, not_audited
 from pneumoct.evaluate.classifier import link_copies, signatures_by_kind, telling_columns
 from pneumoct.evaluate.cohort import Cohort
 from pneumoct.evaluate.comparison import CROSS_VALIDATION, TEST
 from pneumoct.evaluate.duplicates import Signatures
-from pneumoct.evaluate.metrics import NAMES, Scored
+from pneumoct.evaluate.metrics import Scored
 from pneumoct.evaluate.seen import Seen
 from pneumoct.threads import thread_count
 from pneumoct.train.feature_export import export_learned
@@ -53,20 +53,20 @@ class Protocol:
     seed: int = 0
 
 
-@dataclass(frozen=True)
-class TrainedClassifier:
-    card: dict[str, Any]
-    onnx: bytes
-    assessments: dict[str, Assessment]
-
-
 def train_radiomics(
     cohort: Cohort, classes: splits.Classes, protocol: Protocol, advance: Callable[[int, int], None]
 ) -> TrainedClassifier:
     cohort = link_copies(cohort)
     labels, patients = classes.encode(cohort.table), cohort.patients
     rng = np.random.default_rng(protocol.seed)
-    development, test = _set_aside(cohort, labels, protocol, rng)
+    development, test = splits.set_aside(
+        cohort.table,
+        labels,
+        patients,
+        protocol.test_share,
+        max(MINIMUM_CLASS_PATIENTS, protocol.folds),
+        rng,
+    )
     keys = _input_keys(cohort, protocol.model, development)
     names, values = (
         [cohort.names[key] for key in keys],
@@ -108,7 +108,7 @@ def train_radiomics(
         "kind": KIND,
         "classes": asdict(classes),
         "threshold": final.threshold,
-        "results": {name: _headline(each) for name, each in assessments.items()},
+        "results": {name: each.headline for name, each in assessments.items()},
         "data": _describe(values[development], labels[development], patients[development]),
         "settings": asdict(protocol) | {"tuned": asdict(final.design)},
         "extraction": cohort.extraction and cohort.extraction.to_dict(),
@@ -128,21 +128,6 @@ def train_radiomics(
         "seen": _seen(cohort, names, scaled, development),
     }
     return TrainedClassifier(card, export_learned(final, values[development]), assessments)
-
-
-def _set_aside(
-    cohort: Cohort, labels: Array, protocol: Protocol, rng: np.random.Generator
-) -> splits.Split:
-    patients, is_test = cohort.patients, splits.marked_as_test(cohort.table)
-    if is_test is None:
-        is_test = splits.patient_share(labels, patients, protocol.test_share, rng)
-    needed = max(MINIMUM_CLASS_PATIENTS, protocol.folds)
-    if (found := splits.class_patients(labels[~is_test], patients[~is_test])) < needed:
-        raise InputError(
-            f"Training needs {needed} patients of each class outside the test set; the rarer has "
-            f"{found}."
-        )
-    return np.flatnonzero(~is_test), np.flatnonzero(is_test)
 
 
 def _input_keys(cohort: Cohort, model: str, rows: Array) -> list[str]:
@@ -220,13 +205,6 @@ def _held_out(
         probabilities[:, repeat, test] = own = model.probabilities(values[test])
         calls[:, repeat, test] = own >= model.threshold
     return [Scored(labels, patients, *pair) for pair in zip(probabilities, calls, strict=True)]
-
-
-def _headline(assessment: Assessment) -> dict[str, Any]:
-    return {
-        name: assessment.summary[name]
-        for name in ("title", "cases", "patients", *NAMES, "audit", "duplicate_lines")
-    }
 
 
 def _describe(values: Array, labels: Array, patients: Array) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from pneumoct.io import model_folder
 from pneumoct.io.output import json_text, text_sha256
 from pneumoct.train.export import export_onnx
 from pneumoct.train.loop import Schedule, Trainer, choose_device
+from pneumoct.train.quantise import quantised
 from pneumoct.volume.geometry import Array
 
 _CURVE_POINTS = 50
@@ -32,14 +33,16 @@ class Run:
     device: str
     advance: Callable[[int, int, str], None]
     overwrite: bool = False
+    # Tells apart the checkpoints of a model that is trained in several parts.
+    part: str = ""
 
     @property
     def work(self) -> Path:
         output = self.output.resolve()
-        return output.with_name(f"{output.name}.checkpoint")
+        return output.with_name(f"{output.name}{self.part}.checkpoint")
 
     def training_cases(self, manifest: Path, needs: str, hold_out: int | None) -> list[Case]:
-        model_folder.destination(self.output, overwrite=self.overwrite)
+        model_folder.destination(self.output, [model_folder.QUANTISED], overwrite=self.overwrite)
         cases = read_cases(manifest, needs=needs)
         if hold_out is not None:
             cases, _ = split(cases, hold_out)
@@ -74,8 +77,11 @@ class Run:
         samples: list[Array],
         free_axes: tuple[int, ...],
         card: dict[str, Any],
+        quantise_on: Array | None = None,
     ) -> None:
         onnx, error = export_onnx(trainer.network, samples, free_axes)
+        small = None if quantise_on is None else quantised(onnx, quantise_on)
+        extras = {model_folder.QUANTISED: small} if small else {}
         parts = np.array_split(trainer.losses, min(_CURVE_POINTS, len(trainer.losses)))
         card = card | {
             "settings": asdict(self.schedule) | card["settings"],
@@ -84,7 +90,11 @@ class Run:
             "export_probability_error": round(error, 5),
             "libraries": {name: version(name) for name in ("torch", "numpy", "onnxruntime")},
         }
-        model_folder.save(self.output, card, onnx, {}, overwrite=self.overwrite)
+        model_folder.save(self.output, card, onnx, extras, overwrite=self.overwrite)
+        self.clear()
+
+    def clear(self) -> None:
+        """Remove the checkpoint, once the model is safely saved."""
         shutil.rmtree(self.work)
 
 

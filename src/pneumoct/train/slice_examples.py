@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
+from pneumoct.segment.segmenter import CLAHE_UNETS, equalised, resized_channels
 from pneumoct.segment.working_grid import WorkingGrid, to_network_range
-from pneumoct.train.augment import Crop, augmented_crop
+from pneumoct.train.augment import Lesson, augmented_crop
+from pneumoct.train.painting import Crop
 from pneumoct.volume.geometry import Array, Geometry
 
 FULL = 255
@@ -78,12 +80,18 @@ class Example:
 
 
 def draw_batch(
-    examples: list[Example], size: int, rng: np.random.Generator, *, airless: bool = False
+    examples: list[Example], size: int, lesson: Lesson, architecture: str, rng: np.random.Generator
 ) -> tuple[Array, ...]:
     """Network inputs, targets, and where each target is known."""
     weights = np.array([example.weight for example in examples])
     chosen = rng.choice(len(examples), size, p=weights / weights.sum())
-    crops = [augmented_crop(examples[index].draw(rng), rng, airless=airless) for index in chosen]
+    entire = architecture == CLAHE_UNETS
+    crops = [
+        augmented_crop(examples[index].draw(rng), rng, lesson, entire=entire) for index in chosen
+    ]
     inputs = to_network_range(np.stack([crop.hu for crop in crops])).transpose(0, 3, 1, 2)
     labels = np.stack([crop.labels for crop in crops]).transpose(0, 3, 1, 2)
+    if entire:
+        inputs = equalised(inputs)
+        labels = resized_channels(labels, inputs.shape[2:]).clip(0, 1)
     return inputs, np.ascontiguousarray(labels[:, :2]), np.ascontiguousarray(labels[:, 2:])

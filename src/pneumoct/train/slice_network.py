@@ -1,16 +1,17 @@
 """The lung and lesion network."""
 
-import timm
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pneumoct.errors import ModelError
+from pneumoct.train.backbones import Source
 
 BACKBONE = "resnet18.a1_in1k"
+# Lesions are rare; starting there spares the first steps.
+LESION_PRIOR_LOGIT = -3.0
 
 
-def _block(inputs: int, outputs: int, size: int = 3) -> nn.Sequential:
+def convolution_block(inputs: int, outputs: int, size: int = 3) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
@@ -25,26 +26,17 @@ class SliceNetwork(nn.Module):
     The last step rearranges channels into pixels, so nothing is convolved at full size.
     """
 
-    def __init__(self, *, pretrained: bool) -> None:
+    def __init__(self, source: Source) -> None:
         super().__init__()
-        try:
-            self.encoder = timm.create_model(
-                BACKBONE, pretrained=pretrained, features_only=True, out_indices=(0, 1, 2, 3)
-            )
-        except (OSError, RuntimeError) as error:
-            raise ModelError(
-                f"The pretrained backbone timm/{BACKBONE} could not be loaded ({error}). "
-                "Connect to huggingface.co once, or pass --no-pretrained."
-            ) from error
-        self.reduce = _block(256, 128, 1)
-        self.eighth = _block(128, 64)
-        self.quarter = _block(64, 32)
+        self.encoder = source.features(BACKBONE, (0, 1, 2, 3))
+        self.reduce = convolution_block(256, 128, 1)
+        self.eighth = convolution_block(128, 64)
+        self.quarter = convolution_block(64, 32)
         self.skip = nn.Conv2d(64, 32, 1)
-        self.half_size = _block(32, 16)
+        self.half_size = convolution_block(32, 16)
         self.head = nn.Conv2d(16, 2 * 4, 3, padding=1)
         with torch.no_grad():
-            # Lesions are rare; starting there spares the first steps.
-            self.head.get_parameter("bias")[4:] = -3.0
+            self.head.get_parameter("bias")[4:] = LESION_PRIOR_LOGIT
 
     def forward(self, slices: Tensor) -> Tensor:
         half, quarter, eighth, sixteenth = self.encoder(slices)

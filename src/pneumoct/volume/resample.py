@@ -5,10 +5,12 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
+from pneumoct.threads import in_threads, thread_count
 from pneumoct.volume.geometry import Array
 
 # Shrinking by more than this aliases unless pixels are averaged.
 _AVERAGE_ABOVE_FACTOR = 1.3
+_THREADS_ABOVE_VOXELS = 2**24
 
 
 def resize_planes(volume: Array, size: tuple[int, ...]) -> Array:
@@ -16,8 +18,14 @@ def resize_planes(volume: Array, size: tuple[int, ...]) -> Array:
     shrink = max(volume.shape[1] / size[0], volume.shape[2] / size[1])
     method = cv2.INTER_AREA if shrink > _AVERAGE_ABOVE_FACTOR else cv2.INTER_CUBIC
     resized = np.empty((len(volume), *size), np.float32)
-    for index, plane in enumerate(volume):
-        resized[index] = cv2.resize(plane.astype(np.float32), size[::-1], interpolation=method)
+
+    def resize(indices: Array) -> None:
+        for index in indices:
+            plane = volume[index].astype(np.float32)
+            resized[index] = cv2.resize(plane, size[::-1], interpolation=method)
+
+    parts = thread_count() if volume.size > _THREADS_ABOVE_VOXELS else 1
+    in_threads(resize, np.array_split(np.arange(len(volume)), parts))
     return resized
 
 

@@ -17,7 +17,7 @@ from pneumoct.io.dicom import decoder
 from pneumoct.io.dicom.files import FileSet
 from pneumoct.io.dicom.headers import Frame
 from pneumoct.io.hounsfield import AIR_HU, PADDING_BELOW_HU
-from pneumoct.subprocesses import start_helper
+from pneumoct.subprocesses import take_helper
 from pneumoct.threads import thread_count
 from pneumoct.volume.geometry import Array
 
@@ -53,7 +53,7 @@ def rescaled_planes(files: FileSet, frames: list[Frame]) -> Iterator[Array]:
 
 
 def _start_worker(files: FileSet, names: list[str], cleanup: ExitStack) -> IO[bytes]:
-    worker, orders, replies = start_helper(decoder.__name__)
+    worker, orders, replies = take_helper(decoder.__name__)
     cleanup.enter_context(worker)
     cleanup.callback(worker.kill)
     job = {"root": str(files.root), "names": names, "archive": files.archive is not None}

@@ -1,0 +1,107 @@
+"""A trained capsule network or slice ensemble."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from pneumoct.classify.classifier import Classifier, Prediction, reading_card
+from pneumoct.classify.domain import Domain, Traits
+from pneumoct.classify.scaling import Scaling
+from pneumoct.classify.views import Preparation, Views, network_input
+from pneumoct.classify.voting import Rule
+from pneumoct.io.model_folder import ModelFolder
+from pneumoct.segment.runtime import Network
+from pneumoct.volume.geometry import Array
+
+MIP_CAPSULE, SLICE_ENSEMBLE = KINDS = ("mip-capsule", "slice-ensemble")
+OUTPUTS = ("scores", "evidence", "features")
+# A projection through more slices is brighter, and more slices give more chances of a false vote.
+SLICE_COUNT_MARGIN = 1.5
+_PIXELS_AT_ONCE = 4 * 224**2
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """For each image: the members' scores, a map of the evidence for the positive class, and a
+    short description by which unfamiliar images are told."""
+
+    scores: Array
+    evidence: Array
+    features: Array
+
+
+class ImageModel(Classifier):
+    def __init__(self, folder: ModelFolder, onnx: bytes | None = None) -> None:
+        """`onnx` is the network of a model that has not been saved yet."""
+        super().__init__(folder)
+        card = folder.card
+        with reading_card(folder):
+            self.preparation = Preparation(**card["preparation"])
+            self.rule = Rule.from_dict(card["rule"])
+            self._scaling = Scaling.from_dict(card["features"])
+            self._domain = Domain(**card["domain"])
+        self._network = Network(onnx or folder.network_bytes())
+
+    def read(self, views: Views) -> Reading:
+        step = max(1, _PIXELS_AT_ONCE // self.preparation.size**2)
+        parts = [
+            self._network.outputs(network_input(views.images[start : start + step]))
+            for start in range(0, len(views.images), step)
+        ]
+        return Reading(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def objection(
+        self, views: Views, reading: Reading, age: float, traits: Traits | None
+    ) -> str | None:
+        if not views.lung_slices:
+            return "no lungs were found"
+        fewest, most = self.rule.lung_slices
+        found = []
+        if views.is_scan and views.numbers and not self.rule.tested_on_scans:
+            found.append("no rule for a patient was fitted and tested on whole scans")
+        elif not fewest / SLICE_COUNT_MARGIN <= views.lung_slices <= most * SLICE_COUNT_MARGIN:
+            usual = f"{fewest} to {most}" if fewest < most else f"{most}"
+            found.append(
+                f"the lungs are in {views.lung_slices} slice(s), and in {usual} in the training "
+                "cases"
+            )
+        found += self._domain.patient_objections(age, traits)
+        if self._unfamiliar(reading).mean() > 0.5:
+            found.append("the images are far from those of the training cases")
+        return "; ".join(found) or None
+
+    def answer(self, views: Views, age: float, traits: Traits | None) -> dict[str, Any]:
+        """The fields of a `Prediction`, each member's part in it, and each slice's vote."""
+        reading = self.read(views)
+        votes = self.rule.for_case(reading.scores)
+        if objection := self.objection(views, reading, age, traits):
+            prediction, members = Prediction(None, None, objection), []
+        else:
+            prediction = Prediction(float(votes.mean), self.label(votes.majority), None)
+            members = [
+                {"name": name, "probability": float(probability), "label": self.label(call)}
+                for name, probability, call in zip(
+                    self.rule.members, votes.probabilities, votes.calls, strict=True
+                )
+            ]
+        slices = self._slices(views, reading) if views.lung_slices else []
+        return asdict(prediction) | {"members": members, "slices": slices}
+
+    def _slices(self, views: Views, reading: Reading) -> list[dict[str, Any]]:
+        votes, far = self.rule.by_slice.votes(reading.scores), self._unfamiliar(reading)
+        return [
+            {
+                "slice": number,
+                "probability": None if far[row] else float(votes.mean[row]),
+                "label": None if far[row] else self.label(votes.majority[row]),
+                "votes": None if far[row] else int(votes.calls[row].sum()),
+                "voters": len(self.rule.members),
+            }
+            for row, number in enumerate(views.numbers)
+        ]
+
+    def _unfamiliar(self, reading: Reading) -> Array:
+        return self._domain.is_far(self._scaling(reading.features))

@@ -1,0 +1,115 @@
+"""What an image classifier is shown of a case, the same in training and in use."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pneumoct.measure.projection import BACKGROUND_HU, lung_mip, peeled
+from pneumoct.segment.pictures import WORKING_PIXELS, estimated_hu, find_picture_lungs
+from pneumoct.segment.segmenter import shipped_segmenter
+from pneumoct.segment.slices import main_pieces
+from pneumoct.segment.working_grid import PIXEL_MM, WorkingGrid
+from pneumoct.volume.geometry import Array, bounding_box
+from pneumoct.volume.images import CTVolume
+from pneumoct.volume.resample import resize_planes
+
+# Level -300 and width 1400, as in the capsule paper.
+PAPER_WINDOW_HU = (-1000.0, 400.0)
+# Many pictures are white from soft tissue up. Cutting all there hides which ones are.
+NORMALISED_WINDOW_HU = (-1000.0, 0.0)
+# The usual lung window, in which a scan looks most like the pictures that were left as they came.
+LUNG_WINDOW_HU = (-1350.0, 150.0)
+MOST_SLICES = 32
+_MARGIN_PIXELS = 4
+# Slices through the very tip or base of the lungs show too little to be judged.
+_LEAST_AREA_SHARE = 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    """Square grey images: one projection, or the slices of these `numbers`, counted from 1.
+
+    Public cohorts hold pictures in which no lung is found. Those have no `lung_slices`.
+    """
+
+    images: Array
+    numbers: list[int]
+    lung_slices: int
+    is_scan: bool
+
+
+@dataclass(frozen=True)
+class Preparation:
+    size: int
+    project: bool
+    lung_mask: bool
+    normalise: bool
+    from_pictures: bool = False
+
+    @property
+    def window_hu(self) -> tuple[float, float]:
+        if not self.from_pictures:
+            return PAPER_WINDOW_HU
+        return NORMALISED_WINDOW_HU if self.normalise else LUNG_WINDOW_HU
+
+    def of_scan(self, ct: CTVolume, lungs: Array) -> Views:
+        # From the head down, as the report counts slices.
+        body = (np.s_[::-1], *WorkingGrid.around_body(ct.hu, ct.geometry).box[1:])
+        return self._views(ct.hu[body], lungs[body] > 0, self.window_hu, ct.geometry.spacing_mm)
+
+    def of_pictures(self, grey: Array) -> Views:
+        if (enlarge := WORKING_PIXELS / max(grey.shape[1:])) > 1:
+            shape = tuple(round(side * enlarge) for side in grey.shape[1:])
+            grey = resize_planes(grey, shape).clip(0, 255)
+        hu = estimated_hu(grey)
+        lungs = find_picture_lungs(shipped_segmenter().predict, hu)
+        if self.normalise or not self.from_pictures:
+            return self._views(hu, lungs, self.window_hu, None)
+        return self._views(grey, lungs, (0, 255), None)
+
+    def _views(
+        self,
+        values: Array,
+        lungs: Array,
+        window: tuple[float, float],
+        spacing_mm: tuple[float, ...] | None,
+    ) -> Views:
+        areas = np.count_nonzero(lungs, axis=(1, 2))
+        if self.lung_mask and areas.any():
+            outline = main_pieces(lungs.any(axis=0, keepdims=True))
+            box = (slice(None), *bounding_box(outline, margin=_MARGIN_PIXELS)[1:])
+            values, lungs = values[box], lungs[box]
+        if self.project:
+            indices = np.zeros(0, int)
+            planes = self._projection(values, lungs, spacing_mm)[None]
+        else:
+            indices = np.flatnonzero(areas >= _LEAST_AREA_SHARE * areas.max())
+            evenly = np.linspace(0, len(indices) - 1, min(len(indices), MOST_SLICES))
+            indices = indices[np.rint(evenly).astype(int)]
+            planes = np.where(lungs[indices] | (not self.lung_mask), values[indices], window[0])
+        shares = (np.clip(planes, *window) - window[0]) / (window[1] - window[0])
+        images = np.rint(255 * resize_planes(shares, (self.size, self.size)).clip(0, 1))
+        return Views(
+            images.astype(np.uint8),
+            (indices + 1).tolist(),
+            int(np.count_nonzero(areas)),
+            spacing_mm is not None,
+        )
+
+    def _projection(
+        self, values: Array, lungs: Array, spacing_mm: tuple[float, ...] | None
+    ) -> Array:
+        if not self.lung_mask:
+            return values.max(axis=0, where=lungs.any((1, 2), keepdims=True), initial=BACKGROUND_HU)
+        if spacing_mm:
+            return lung_mip(values, peeled(lungs.view(np.uint8), spacing_mm))
+        # The next picture may lie anywhere, so each is peeled by itself.
+        alone = (PIXEL_MM,) * 3
+        cores = [peeled(lung[None].view(np.uint8), alone) for lung in lungs]
+        return lung_mip(values, np.concatenate(cores))
+
+
+def network_input(images: Array) -> Array:
+    return images[:, None].astype(np.float32) / 255

@@ -1,0 +1,49 @@
+"""What the training commands have in common."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from pneumoct.errors import PneumoctError
+
+
+class Device(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+HoldOut = Annotated[
+    int | None,
+    Option(metavar="FOLD", help="Leave this fold's patients out, for `evaluate --fold`."),
+]
+Steps = Annotated[int, Option(min=1, help="Training steps.")]
+BatchSize = Annotated[int, Option(min=2, help="Examples in each step.")]
+LearningRate = Annotated[float, Option(min=0, help="The peak of the cosine schedule.")]
+Seed = Annotated[int, Option(min=0, help="The seed of every random choice.")]
+DeviceOption = Annotated[Device, Option(help="Where to train.")]
+Positive = Annotated[
+    str | None, Option(help="The positive class. The default is covid, if there is one.")
+]
+Pretrained = Annotated[bool, Option(help="Start from ImageNet weights, downloaded once.")]
+BackboneFolder = Annotated[
+    Path | None, Option(help="Take those weights from NAME.safetensors here, not from the hub.")
+]
+Replace = Annotated[
+    bool, Option("--overwrite", help="Replace a finished model, or a checkpoint of other settings.")
+]
+
+
+@contextmanager
+def needing_train_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise PneumoctError(
+            f"This needs the train extra ({error.name} is missing). In the checkout, run: "
+            'pip install ".[train]"'
+        ) from error

@@ -1,0 +1,35 @@
+"""Where an image classifier looked."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+
+from pneumoct.evaluate.assessment import Assessment, Look
+from pneumoct.volume.geometry import Array
+
+_PIXELS = 256
+_FOR, _AGAINST = (255, 130, 20), (30, 130, 255)
+_OPACITY = 0.6
+
+
+def heat_maps(assessment: Assessment) -> list[dict[str, Any]]:
+    scored, names = assessment.scored, (assessment.classes.negative, assessment.classes.positive)
+    return [
+        {
+            "line": assessment.cohort.table.lines[assessment.rows[look.case]],
+            "label": names[int(scored.labels[look.case])],
+            "called": names[int(scored.calls[0, look.case])],
+            "probability": scored.probabilities[0, look.case],
+            "picture": overlay(look),
+        }
+        for look in assessment.looks
+    ]
+
+
+def overlay(look: Look) -> Array:
+    grey = cv2.resize(look.image, (_PIXELS, _PIXELS), interpolation=cv2.INTER_AREA)[..., None]
+    evidence = cv2.resize(look.evidence, (_PIXELS, _PIXELS), interpolation=cv2.INTER_CUBIC)
+    evidence = evidence[..., None] / (np.abs(evidence).max() or 1)
+    share = _OPACITY * np.abs(evidence)
+    return (grey * (1 - share) + np.where(evidence > 0, _FOR, _AGAINST) * share).astype(np.uint8)

@@ -1,0 +1,178 @@
+"""Moving the boundary that a lung's shape suggests onto the fissure that the CT shows.
+
+A boundary is the zero of a field on the lung grid. Points are in millimetres from the corner of
+the lung's box.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from pneumoct.segment.sheets import CELL, STEP_MM, find_sheet
+from pneumoct.volume.geometry import Array
+from pneumoct.volume.resample import average_slices, resize_planes
+
+# The root mean square distance from the shape's boundary to the true one, in held-out masks.
+SHAPE_ERROR_MM = 8.0
+SEEN_ERROR_MM = 1.5
+_SEARCH_MM = (36, 12)
+_PLEURA_MM = 3.0
+_FEWEST_POINTS, _MOST_POINTS = 40, 320
+# A fissure's departure from the expected course: a broad tilt, and a little local waviness.
+_DEPARTURES = ((0.92, 55.0), (0.08, 18.0))
+
+
+@dataclass(frozen=True, eq=False)
+class Fissure:
+    """`field` is positive below it. `raised` and `lowered` have it moved by its standard error."""
+
+    field: Array
+    raised: Array
+    lowered: Array
+    seen_share: float
+
+
+class SagittalLung:
+    """A lung's box as sagittal planes, `STEP_MM` thick, of pixels no finer than 1 mm."""
+
+    def __init__(self, hu: Array, lung: Array, extent_mm: Array) -> None:
+        self.extent_mm = extent_mm
+        length, depth = np.minimum(hu.shape[:2], np.ceil(extent_mm[:2])).astype(int)
+        width = max(1, round(extent_mm[2] / STEP_MM))
+        planes = average_slices(resize_planes(hu, (depth, width)), length)
+        self.hu = np.ascontiguousarray(planes.transpose(2, 0, 1))
+        nearest = np.ix_(
+            *(
+                ((np.arange(wanted) + 0.5) * size / wanted).astype(int)
+                for size, wanted in zip(lung.shape, planes.shape, strict=True)
+            )
+        )
+        rim = 2 * np.rint(_PLEURA_MM * np.array(planes.shape) / extent_mm).astype(int) + 1
+        core = ndimage.minimum_filter(lung[nearest].view(np.uint8), rim, mode="constant")
+        self.core = np.ascontiguousarray(core.transpose(2, 0, 1))
+
+    def sample(self, volume: Array, heads: Array, backs: Array) -> Array:
+        """`volume` (sagittal planes, of any size) at these places within each of our planes."""
+        rows, columns = (
+            (places * (size / extent) - 0.5).astype(np.float32)
+            for places, size, extent in zip(
+                (heads, backs), volume.shape[1:], self.extent_mm, strict=False
+            )
+        )
+        planes = volume[np.arange(len(rows)) * len(volume) // len(rows)]
+        return np.stack(
+            [cv2.remap(*own, cv2.INTER_LINEAR) for own in zip(planes, columns, rows, strict=True)]
+        )
+
+
+def fit_fissure(
+    field: Array, region: Array, extent_mm: Array, image: SagittalLung | None, above: Fissure | None
+) -> Fissure:
+    """`region` is where the field counts. With `above`, only the lung over that one is searched."""
+    cell_mm = extent_mm / field.shape
+    crossings = (_zero_crossings(field, region) + 0.5) * cell_mm
+    if len(crossings) < _FEWEST_POINTS:
+        return Fissure(field, field, field, 0.0)
+    frame = _Frame(crossings, extent_mm)
+    shift, error, seen_share = np.zeros(frame.shape), np.full(frame.shape, SHAPE_ERROR_MM), 0.0
+    for reach in _SEARCH_MM if image else ():
+        assert image
+        hu, inside = frame.flattened(image, above, shift, reach)
+        depths, seen = find_sheet(hu, inside, reach / 3)
+        if not seen.any():
+            break
+        shift, error = _smooth_shift(frame.places, shift + depths, seen)
+        expected = inside[::CELL, ::CELL, reach]
+        seen_share = float((seen & expected).sum() / max(expected.sum(), 1))
+    raised, lowered = (frame.moved(field, shift + way * error) for way in (1, -1))
+    return Fissure(frame.moved(field, shift) if seen_share else field, raised, lowered, seen_share)
+
+
+class _Frame:
+    """A boundary as heights over a plane, at cells across the lung and along the boundary."""
+
+    def __init__(self, points: Array, extent_mm: Array) -> None:
+        self.extent_mm, self.origin = extent_mm, points[:, :2].mean(axis=0)
+        self.along, normal = np.linalg.svd(points[:, :2] - self.origin, full_matrices=False)[2]
+        self.normal = normal if normal[0] > 0 else -normal
+        corners = np.array([(0, 0), (0, 1), (1, 0), (1, 1)]) * extent_mm[:2] - self.origin
+        reached = (points[:, :2] - self.origin) @ self.along
+        self.alongs = np.arange(
+            max(reached.min() - 2 * SHAPE_ERROR_MM, (corners @ self.along).min()),
+            min(reached.max() + 2 * SHAPE_ERROR_MM, (corners @ self.along).max()),
+            STEP_MM,
+        )
+        planes = max(1, round(extent_mm[2] / STEP_MM))
+        self.acrosses = (np.arange(planes) + 0.5) * extent_mm[2] / planes
+        cells = np.meshgrid(self.acrosses[::CELL], self.alongs[::CELL], indexing="ij")
+        self.places, self.shape = np.stack(cells, axis=-1), cells[0].shape
+        known = np.column_stack([points[:, 2], reached])
+        heights = (points[:, :2] - self.origin) @ self.normal
+        step = -(-len(known) // _MOST_POINTS)
+        self.heights = _regress(known[::step], heights[::step], 0.7, 20.0, self.places)[0]
+
+    def flattened(
+        self, image: SagittalLung, above: Fissure | None, shift: Array, reach: int
+    ) -> tuple[Array, Array]:
+        cells = np.indices((len(self.acrosses), len(self.alongs))) / CELL
+        heights = ndimage.map_coordinates(self.heights + shift, cells, order=1, mode="nearest")
+        depths = heights.astype(np.float32)[..., None] + np.arange(-reach, reach + 1, dtype="f4")
+        heads, backs = (
+            (origin + self.alongs[:, None] * along).astype("f4") + depths * np.float32(normal)
+            for origin, along, normal in zip(self.origin, self.along, self.normal, strict=True)
+        )
+        inside = image.sample(image.core, heads, backs) > 0
+        if above:
+            planes = np.ascontiguousarray(above.raised.transpose(2, 0, 1))
+            inside &= image.sample(planes, heads, backs) < 0
+        return image.sample(image.hu, heads, backs), inside
+
+    def moved(self, field: Array, shift: Array) -> Array:
+        cell_mm = (self.extent_mm / field.shape)[:, None, None, None]
+        points = (np.indices(field.shape) + 0.5) * cell_mm
+        along = np.tensordot(self.along, points[:2], 1) - self.along @ self.origin
+        cells = np.array([points[2] - self.acrosses[0], along - self.alongs[0]]) / (CELL * STEP_MM)
+        shifts = ndimage.map_coordinates(shift, cells, order=1, mode="nearest")
+        points[:2] -= self.normal[:, None, None, None] * shifts
+        return ndimage.map_coordinates(field, points / cell_mm - 0.5, order=1, mode="nearest")
+
+
+def _zero_crossings(field: Array, region: Array) -> Array:
+    found = []
+    for axis, step in enumerate(np.eye(3)[:2]):
+        low, high = ((np.s_[:],) * axis + (part,) for part in (np.s_[:-1], np.s_[1:]))
+        crossed = ((field[low] > 0) != (field[high] > 0)) & (region[low] | region[high])
+        share = field[low][crossed] / (field[low][crossed] - field[high][crossed])
+        found.append(np.argwhere(crossed) + share[:, None] * step)
+    points = np.concatenate(found)
+    return points[np.random.RandomState(0).permutation(len(points))]
+
+
+def _smooth_shift(places: Array, depths: Array, seen: Array) -> tuple[Array, Array]:
+    """Through the seen cells, and back to the shape's course far from them, with its error."""
+    chosen = np.random.RandomState(0).permutation(np.count_nonzero(seen))[:_MOST_POINTS]
+    known, values = places[seen][chosen], depths[seen][chosen]
+    first, _ = _regress(known, values, 2 * SEEN_ERROR_MM, SHAPE_ERROR_MM, known)
+    noise = 1.0 + (values - first) ** 2 / 2
+    shift, error = _regress(known, values, noise, SHAPE_ERROR_MM, places)
+    return shift, np.maximum(error, SEEN_ERROR_MM)
+
+
+def _regress(
+    known: Array, values: Array, noise: Array | float, spread: float, wanted: Array
+) -> tuple[Array, Array]:
+    """The mean and standard deviation of a Gaussian process at `wanted`."""
+
+    def covariance(first: Array, second: Array) -> Array:
+        squared = sum((a[:, None] - b) ** 2 for a, b in zip(first.T, second.T, strict=True))
+        return spread**2 * sum(share * np.exp(-squared / (2 * mm**2)) for share, mm in _DEPARTURES)
+
+    between = covariance(known, wanted.reshape(-1, 2))
+    weights = np.linalg.solve(covariance(known, known) + np.eye(len(known)) * noise**2, between)
+    mean = values @ weights
+    deviation = np.sqrt(np.maximum(spread**2 - (weights * between).sum(axis=0), 0))
+    return mean.reshape(wanted.shape[:-1]), deviation.reshape(wanted.shape[:-1])

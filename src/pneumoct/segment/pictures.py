@@ -1,0 +1,75 @@
+"""Lungs in pictures, which have neither HU, nor a scale, nor neighbours that can be trusted."""
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from pneumoct.errors import NoLungsError
+from pneumoct.segment.slices import Predictor, predict_logits
+from pneumoct.volume.geometry import Array
+from pneumoct.volume.resample import resize_planes
+
+AIR_HU, TISSUE_HU = -1000.0, 20.0
+# A chest that fills a picture of this size has about the network's pixel of 1.5 mm.
+WORKING_PIXELS = 208
+_SMALLEST_PIECE_SHARE, _SMALLEST_AT_FRAME_SHARE = 0.001, 0.04
+_AERATED_BELOW_HU, _BONE_SHOWS_FROM_HU = -150, 110
+_BRIDGE, _REACH = (cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (n, n)) for n in (31, 7))
+_PLATEAU_SHARE = 0.015
+_LEAST_CONTRAST = 20
+
+
+def grey_anchors(grey: Array) -> tuple[float, float]:
+    """The greys of air and of soft tissue, which give away the window."""
+    levels = np.rint(grey).astype(np.uint8)
+    rows, columns = (size // 6 for size in levels.shape[1:])
+    middle = levels[:, rows : -rows or None, columns : -columns or None].ravel()
+    divide = cv2.threshold(middle[None], 0, 255, cv2.THRESH_OTSU)[0]
+    tissue = float(np.median(middle[middle >= divide]))
+    darkest = float(np.percentile(middle, 0.5))
+    # Air around the body is one even grey, and no brighter than the darkest lung. Black is only
+    # air if nothing else is: it also fills the corners outside the field of view.
+    counts = np.convolve(np.bincount(levels.ravel(), minlength=256), np.ones(5), "same")
+    counts[int(darkest) + 4 :] = 0
+    if (around := counts[8:]).max() > _PLATEAU_SHARE * levels.size and around.argmax() > 0:
+        air = 8.0 + around.argmax()
+    else:
+        air = max(0.0, darkest - 0.04 * (tissue - darkest))
+    if tissue - air < _LEAST_CONTRAST:
+        raise NoLungsError("No lungs found: the picture shows no air beside soft tissue.")
+    return float(air), tissue
+
+
+def estimated_hu(grey: Array) -> Array:
+    air, tissue = grey_anchors(grey)
+    return AIR_HU + (grey - np.float32(air)) * np.float32((TISSUE_HU - AIR_HU) / (tissue - air))
+
+
+def find_picture_lungs(network: Predictor, hu: Array) -> Array:
+    """Each picture is segmented by itself."""
+    shape = hu.shape[1:]
+    working = tuple(max(2, round(side * WORKING_PIXELS / max(shape))) for side in shape)
+    lungs = np.empty(hu.shape, bool)
+    for lung, plane in zip(lungs, hu, strict=True):
+        small = resize_planes(plane[None], working)
+        found = _tidied(predict_logits(network, small)[0][0] > 0, small[0])
+        lung[...] = cv2.resize(found.astype(np.float32), shape[::-1]) > 0.5
+    return lungs
+
+
+def _tidied(found: Array, hu: Array) -> Array:
+    aerated = _real_pieces(found & (hu < _AERATED_BELOW_HU)).view(np.uint8)
+    if np.percentile(hu, 99) > _BONE_SHOWS_FROM_HU:
+        return ndimage.binary_fill_holes(ndimage.binary_propagation(aerated, mask=found))
+    # Where all tissue is one white, lung cannot be told from chest wall far from any air.
+    reach = cv2.dilate(cv2.morphologyEx(aerated, cv2.MORPH_CLOSE, _BRIDGE, borderValue=0), _REACH)
+    return ndimage.binary_fill_holes(_real_pieces(found & ((reach | aerated) > 0)))
+
+
+def _real_pieces(mask: Array) -> Array:
+    """Without specks, and without the scraps of outside air that lie along the frame."""
+    pieces, count = ndimage.label(mask)
+    least = np.full(count + 1, _SMALLEST_PIECE_SHARE)
+    least[pieces[[0, 1, -2, -1]]] = least[pieces[:, [0, 1, -2, -1]]] = _SMALLEST_AT_FRAME_SHARE
+    least[0] = np.inf
+    return (np.bincount(pieces.ravel()) > least * mask.size)[pieces]

@@ -1,0 +1,69 @@
+"""A lung and lesion network, with the steps before and after it that its architecture needs."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from pneumoct.io.model_folder import NETWORK, QUANTISED, ModelFolder
+from pneumoct.segment.models import shipped_model
+from pneumoct.segment.runtime import Network, prefers_integers
+from pneumoct.segment.slices import Predictor
+from pneumoct.volume.geometry import Array
+from pneumoct.volume.resample import resize_planes
+
+DEFAULT, LINKNET, CLAHE_UNETS = "resnet18-unet", "linknet", "clahe-unets"
+CLAHE_PIXELS = 100
+
+
+@dataclass(frozen=True)
+class Segmenter:
+    predict: Predictor
+    fills_contours: bool
+    sha256: str
+
+    @classmethod
+    def of(cls, folder: ModelFolder) -> Segmenter:
+        architecture = architecture_of(folder)
+        files = folder.card["files"]
+        name = QUANTISED if QUANTISED in files and prefers_integers() else NETWORK
+        predict = on_working_slices(Network(folder.network_bytes(name)), architecture)
+        return cls(predict, architecture == LINKNET, files[name])
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Segmenter:
+        return cls.of(ModelFolder.open(Path(path), kind="segmentation"))
+
+
+@cache
+def shipped_segmenter() -> Segmenter:
+    return Segmenter.of(shipped_model("segmentation"))
+
+
+def architecture_of(folder: ModelFolder) -> str:
+    return folder.card.get("settings", {}).get("architecture", DEFAULT)
+
+
+def on_working_slices(network: Predictor, architecture: str) -> Predictor:
+    return partial(_through_clahe, network) if architecture == CLAHE_UNETS else network
+
+
+def equalised(batch: Array) -> Array:
+    """The middle slices at 100 pixels after CLAHE, in the range that they came in."""
+    clahe = cv2.createCLAHE(clipLimit=3.0)
+    grey = np.rint((batch[:, 1] + 2) * (255 / 4)).astype(np.uint8)
+    small = resize_planes(np.stack([clahe.apply(plane) for plane in grey]), (CLAHE_PIXELS,) * 2)
+    return small[:, None] * np.float32(4 / 255) - 2
+
+
+def resized_channels(batch: Array, size: tuple[int, ...]) -> Array:
+    return np.stack([resize_planes(channels, size) for channels in batch])
+
+
+def _through_clahe(network: Predictor, batch: Array) -> Array:
+    return resized_channels(network(equalised(batch)), batch.shape[2:])

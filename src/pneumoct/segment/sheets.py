@@ -1,0 +1,93 @@
+"""Finding a faint bright sheet in a stack that has been flattened along its expected course.
+
+A stack's axes are (across, along, depth): two within the sheet, and its normal in steps of 1 mm.
+"""
+
+from itertools import pairwise
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from pneumoct.volume.geometry import Array
+
+STEP_MM = 2.0
+# The sheet's depth is found once for this many samples a side.
+CELL = 3
+_PATCH_REACH = 6
+_SLOPES = (-0.5, -0.25, 0.0, 0.25, 0.5)
+_FLANK_MM = 2
+# A vessel must count for no more than a fissure does.
+_FULL_CONTRAST_HU = 8.0
+_VESSEL_FROM_HU, _VESSEL_COST = 60.0, 1.5
+_BESIDE = np.array([[1, 1, 1, 0, 0, 0, 0, 0, 1, 1, 1]])
+_WIDEST_VESSEL = np.ones((1, 9), np.uint8)
+_LARGEST_STEP_MM = 4
+_STEP_COST = 0.25
+# In standard deviations of the evidence, and in cells of 36 mm2.
+_SEEN_FROM, _SEEN_CELLS = 2.8, 22
+
+
+def find_sheet(hu: Array, inside: Array, spread_mm: float) -> tuple[Array, Array]:
+    """Each cell's depth from the stack's middle, and whether a sheet really shows there."""
+    depths = np.arange(hu.shape[2]) - hu.shape[2] // 2
+    evidence = _evidence(hu, inside)
+    cost = (depths / spread_mm) ** 2 / 8 - evidence.clip(0, 2.5 * _SEEN_FROM)
+    best = sum(_path_costs(cost, axis, way) for axis in (0, 1) for way in (1, -1)).argmin(axis=2)
+    strength = np.take_along_axis(evidence, best[..., None], axis=2)[..., 0]
+    # One sheet: strong, unbroken, and wider than any vessel.
+    even = ndimage.maximum_filter(best, 2) - ndimage.minimum_filter(best, 2) <= 2 * _LARGEST_STEP_MM
+    strong = (strength > _SEEN_FROM) & even
+    pieces, _ = ndimage.label(ndimage.binary_opening(strong, np.ones((2, 2))))
+    seen = (np.bincount(pieces.ravel()) >= _SEEN_CELLS)[pieces] & (pieces > 0)
+    return depths[best].astype(float), seen
+
+
+def _evidence(hu: Array, inside: Array) -> Array:
+    """How far the best of 25 tilted patches is brighter than both its sides."""
+    middle, flanks = np.s_[..., _FLANK_MM:-_FLANK_MM], 2 * _FLANK_MM
+    valid = inside[..., flanks:] & inside[..., :-flanks]
+    ridge = (hu[middle] - np.maximum(hu[..., flanks:], hu[..., :-flanks])) / _FULL_CONTRAST_HU
+    ridge = ridge.clip(-1, 1) - _VESSEL_COST * _vessels_beside(hu)[middle]
+    ridge = (ridge - ridge[valid].mean()) * valid if valid.any() else 0 * ridge
+    ridge = np.pad(ridge, ((0, 0), (0, 0), (_FLANK_MM, _FLANK_MM)))
+    sums = np.max([own for strip in _strips(ridge, 0) for own in _strips(strip, 1)], axis=0)
+    if not (within := sums[inside[::CELL, ::CELL]]).size:
+        return 0 * sums
+    low, usual, high = np.percentile(within, (16, 50, 84))
+    return (sums - usual) / max((high - low) / 2, 1)
+
+
+def _vessels_beside(hu: Array) -> Array:
+    """No vessel crosses a fissure, and few come close. This tells it from a fan of vessels."""
+    above_lung = cv2.morphologyEx(hu.reshape(-1, hu.shape[2]), cv2.MORPH_TOPHAT, _WIDEST_VESSEL)
+    vessels = (above_lung / _VESSEL_FROM_HU - 1).clip(0, 1)
+    return cv2.filter2D(vessels, -1, _BESIDE / _BESIDE.sum()).reshape(hu.shape)
+
+
+def _strips(values: Array, axis: int) -> list[Array]:
+    """For each slope, the sum along a short line through every cell."""
+    values, margin = np.moveaxis(values, axis, 0), round(_PATCH_REACH * STEP_MM * max(_SLOPES))
+    padded = np.pad(values, ((_PATCH_REACH,) * 2, (0, 0), (margin, margin)))
+    strips = []
+    for slope in _SLOPES:
+        strip = np.zeros_like(values[::CELL])
+        for offset in range(2 * _PATCH_REACH + 1):
+            depth = margin + round((offset - _PATCH_REACH) * STEP_MM * slope)
+            strip += padded[
+                offset : offset + len(values) : CELL, :, depth : depth + values.shape[2]
+            ]
+        strips.append(np.moveaxis(strip, 0, axis))
+    return strips
+
+
+def _path_costs(cost: Array, axis: int, way: int) -> Array:
+    """The cheapest smooth path to each depth from one side, as in semi-global stereo matching."""
+    paths = np.moveaxis(cost, axis, 0)[::way].copy()
+    steps = np.arange(-_LARGEST_STEP_MM, _LARGEST_STEP_MM + 1)
+    for before, line in pairwise(paths):
+        reached = ndimage.grey_erosion(
+            before, structure=-_STEP_COST * steps[None] ** 2, mode="nearest"
+        )
+        line += reached - reached.min(axis=1, keepdims=True)
+    return np.moveaxis(paths[::way], 0, axis)

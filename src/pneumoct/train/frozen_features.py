@@ -1,0 +1,54 @@
+"""A frozen backbone's feature maps of the training images, computed once and kept on disk."""
+
+import hashlib
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pneumoct.train.backbones import GreyBackbone
+from pneumoct.train.image_batches import applied, augmented
+from pneumoct.train.loop import run_network, to_device
+from pneumoct.volume.geometry import Array
+
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+
+
+def with_copies(images: Array, copies: int, seed: int) -> Array:
+    """All the images as they are, and then all of them again for each augmented copy."""
+    rng = np.random.default_rng((seed, 1))
+    return np.stack([*images, *(augmented(image, rng) for _ in range(copies) for image in images)])
+
+
+@torch.no_grad()
+def frozen_features(
+    backbone: GreyBackbone,
+    images: Array,
+    cache: Path,
+    device: torch.device,
+    advance: Callable[[int, int], None],
+) -> Array:
+    """Of shape (images, channels, rows, columns), mapped from a file."""
+    digest = hashlib.sha256(images.data)
+    for tensor in backbone.state_dict().values():
+        digest.update(tensor.cpu().numpy().tobytes())
+    entry = cache / f"{digest.hexdigest()[:32]}.npy"
+    if not entry.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        network = to_device(backbone.eval(), device)
+        partial, stored, done = entry.with_suffix(f".{uuid.uuid4().hex[:8]}.partial"), None, 0
+        try:
+            for maps in applied(lambda x: run_network(network, x, device).cpu().numpy(), images):
+                if stored is None:
+                    shape = (len(images), *maps.shape[1:])
+                    stored = np.lib.format.open_memmap(partial, "w+", np.float16, shape)
+                stored[done : done + len(maps)] = maps.clip(-_LARGEST_HALF, _LARGEST_HALF)
+                advance(done := done + len(maps), len(images))
+            del stored
+            partial.replace(entry)
+        finally:
+            partial.unlink(missing_ok=True)
+            backbone.cpu()
+    return np.load(entry, mmap_mode="r")
