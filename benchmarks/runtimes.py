@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from measuring import machine
 
+from pneumoct.io.model_folder import QUANTISED
 from pneumoct.segment.models import shipped_model
 from pneumoct.segment.runtime import Network
 
@@ -42,6 +43,8 @@ if __name__ == "__main__":
     ONNX = shipped_model("segmentation").network_bytes()
     print(machine())
     report("ONNX Runtime, float32", lambda: Network(ONNX))
+    small = shipped_model("segmentation").network_bytes(QUANTISED)
+    report("ONNX Runtime, int8", lambda: Network(small))
     try:
         report("OpenVINO, float32", lambda: in_openvino("f32"))
         report("OpenVINO, bfloat16", lambda: in_openvino("bf16"))

@@ -1,20 +1,25 @@
 #!/usr/bin/env bash
-# Cross-validates and trains the shipped networks; the settings are the commands' defaults.
-# About 90 minutes on two cores. Run it again to resume.
+# Cross-validates and trains the shipped networks.
+# About three hours on two cores. Run it again to resume.
 # Usage: recipes/networks.sh DATA WORK
 set -euo pipefail
 here=$(dirname "$0")
 data=$1 work=$2
 
 [ -f "$work/lobes.csv" ] || python "$here/prepare_data.py" "$data" "$work"
-for kind in lobes segmentation; do
-  for fold in 0 1 2 3; do
-    model=$work/$kind-$fold
-    [ -d "$model" ] || pneumoct train $kind "$work/$kind.csv" --hold-out $fold -o "$model"
-    pneumoct evaluate "$model" "$work/$kind.csv" --fold $fold -o "$model-test"
+for fold in 0 1 2 3 all; do
+  held=$([ $fold = all ] || echo "--hold-out=$fold")
+  for kind in lobes segmentation; do
+    [ -d "$work/$kind-$fold" ] || pneumoct train $kind "$work/$kind.csv" $held -o "$work/$kind-$fold"
   done
-  [ -d "$work/$kind-all" ] || pneumoct train $kind "$work/$kind.csv" -o "$work/$kind-all"
+  tuned=$work/tuned-$fold
+  [ -d "$tuned" ] || pneumoct train segmentation "$work/segmentation.csv" $held -o "$tuned" \
+    --from "$work/segmentation-$fold" --steps 4000 --learning-rate 0.0008 --seed 1
+  [ $fold = all ] && break
+  pneumoct evaluate "$work/lobes-$fold" "$work/lobes.csv" -o "$work/lobes-$fold-test"
+  pneumoct evaluate "$tuned" "$work/segmentation.csv" -o "$tuned-test"
+  PNEUMOCT_PRECISION=float32 pneumoct evaluate "$tuned" "$work/segmentation.csv" -o "$tuned-float32"
 done
 python "$here/summarise_folds.py" "$work"
 python "$here/score_floor.py" "$work"
-echo "To ship: copy $work/KIND-all to src/pneumoct/segment/weights/KIND."
+echo "To ship: copy $work/tuned-all and lobes-all to src/pneumoct/segment/weights/segmentation and lobes."

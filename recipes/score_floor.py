@@ -10,21 +10,12 @@ from summarise_folds import WITHOUT_PNEUMONIA
 
 from pneumoct import analyze, read_ct
 from pneumoct.evaluate.cases import read_cases
-from pneumoct.io.model_folder import ModelFolder
-from pneumoct.segment.lungs import find_lungs_and_lesions
-from pneumoct.segment.runtime import Network
-from pneumoct.segment.working_grid import WorkingGrid
 
 work, shares = Path(sys.argv[1]), []
 for case in read_cases(work / "segmentation.csv", needs="ct"):
     if case.source in WITHOUT_PNEUMONIA:
         ct = read_ct(case.ct)
-        grid = WorkingGrid.around_body(ct.hu, ct.geometry)
-        network = Network(ModelFolder.open(work / f"segmentation-{case.fold}").network_bytes())
-        lungs, lesions = map(
-            ct.to_input_grid, find_lungs_and_lesions(network, grid, grid.from_source(ct.hu))
-        )
-        result = analyze(ct, lungs=lungs, lesions=lesions)
+        result = analyze(ct, segmenter=work / f"tuned-{case.fold}")
         shares += (own := [lobe.opacity_percent for lobe in result.lobes.values()])
         print(
             f"{case.name:10} {result.lungs.opacity_percent:.2f}%, by lobe",

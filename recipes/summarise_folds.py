@@ -21,9 +21,9 @@ PER_SCAN = {
 }
 
 
-def held_out_rows(work: Path, kind: str) -> list[Row]:
+def held_out_rows(work: Path, kind: str, test: str = "test") -> list[Row]:
     rows = []
-    for path in sorted(work.glob(f"{kind}-?-test/predictions.csv")):
+    for path in sorted(work.glob(f"{kind}-?-{test}/predictions.csv")):
         for row in csv.DictReader(path.read_text().splitlines()):
             kept = {k: v if k in IDENTITY else float(v) for k, v in row.items() if v}
             if row["source"] in WITHOUT_PNEUMONIA:
@@ -40,14 +40,16 @@ def print_summary(name: str, rows: list[Row]) -> None:
     for measure, mean in summarise(rows).items():
         print(
             f"{name:12} {measure:18} {mean['value']:.3f} ({mean['low']:.3f} to "
-            f"{mean['high']:.3f}), n = {mean['n']}"
+            f"{mean['high']:.3f}), n = {mean['n']}",
+            *(f"{limit:.2f}" for limit in mean.get("limits_of_agreement", ())),
         )
 
 
 if __name__ == "__main__":
     work = Path(sys.argv[1])
     print_summary("lobes", held_out_rows(work, "lobes"))
-    scans = held_out_rows(work, "segmentation")
+    print_summary("float32", held_out_rows(work, "tuned", "float32"))
+    scans = held_out_rows(work, "tuned")
     print_summary("all", scans)
     for source in sorted({row["source"] for row in scans}):
         print_summary(source, [row for row in scans if row["source"] == source])

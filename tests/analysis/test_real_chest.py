@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from phantom import as_nifti, codes, rearranged
+from scan_changes import filled
 from scipy import ndimage
 
 from pneumoct import CTVolume, Geometry, InputError, analyze, read_ct
@@ -18,13 +19,6 @@ def scan(chest, hu, scale=1.0):
     return CTVolume.from_array(
         hu, Geometry.from_spacing(hu.shape, np.multiply(chest.geometry.spacing_mm, scale))
     )
-
-
-def filled(chest, mask, hu):
-    """The chest with soft tissue in place of part of its lungs."""
-    wider = ndimage.binary_dilation(mask, np.ones((1, 3, 3)), 2) & (mask | (chest.lobes == 0))
-    tissue = np.random.default_rng(0).normal(hu, 15, mask.shape).astype(np.int16)
-    return scan(chest, np.where(wider, np.maximum(chest.hu, tissue), chest.hu))
 
 
 def test_masks_are_found_and_nest(chest, chest_result):
@@ -124,7 +118,7 @@ def test_blank_slices_do_not_hide_that_the_lungs_are_cut_off(chest):
 
 
 def test_one_lung_is_scored_on_its_own_lobes(chest):
-    result = analyze(filled(chest, chest.lungs == 2, 20))
+    result = analyze(filled(chest.ct, chest.lungs == 2, chest.lungs, 20))
     assert (result.severity.maximum, result.lobes["left_upper"].score) == (15, None)
     assert result.severity.score == sum(lobe.score or 0 for lobe in result.lobes.values()) > 0
     assert "one_lung" in codes(result)
@@ -132,7 +126,7 @@ def test_one_lung_is_scored_on_its_own_lobes(chest):
 
 @pytest.mark.parametrize("lobe", [2, 3])
 def test_wholly_consolidated_lobe_stays_in_the_mask(chest, lobe):
-    found = analyze(filled(chest, chest.lobes == lobe, 40)).segmentation
+    found = analyze(filled(chest.ct, chest.lobes == lobe, chest.lungs, 40)).segmentation
     assert np.mean(found.lesions[chest.lobes == lobe] == 2) > 0.75
 
 

@@ -37,6 +37,10 @@ def cross_entropy(logits: Tensor, labels: Tensor, epoch: int) -> Tensor:
     return functional.binary_cross_entropy_with_logits(logits[:, 1] - logits[:, 0], labels)
 
 
+def parts_of_batch(batch_size: int, side: int) -> int:
+    return min(batch_size, -(-batch_size * side**2 // _PIXELS_IN_A_PART))
+
+
 def fit_epochs(
     trainer: Trainer, training: Images, validation: Images, loss: Loss, pooling: Pooling, work: Path
 ) -> Fitted:
@@ -44,7 +48,7 @@ def fit_epochs(
     schedule, record = trainer.schedule, work / "best.pt"
     size, count = schedule.batch_size, len(training.images)
     steps = steps_per_epoch(count, size)
-    parts = min(size, -(-size * training.images.shape[1] ** 2 // _PIXELS_IN_A_PART))
+    parts = parts_of_batch(size, training.images.shape[1])
     targets = torch.from_numpy(validation.labels.astype(np.float32))
 
     def batch(rng: np.random.Generator) -> tuple[Array, Array]:
