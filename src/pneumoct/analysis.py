@@ -198,7 +198,7 @@ def _answer(classifier: Classifier, result: Analysis) -> dict[str, Any]:
     assert isinstance(classifier, FeatureModel)
     settings, inputs = classifier.scan_settings(), result.radiomics
     if not inputs or inputs.settings != settings.to_dict():
-        inputs = feature_row(ct, lungs > 0, settings, result.aeration, result.notes)
+        inputs = feature_row(ct, lungs > 0, settings, result.aeration, list(result.notes))
     return asdict(classifier.predict(as_columns([inputs]), [result.traits])[0])
 
 

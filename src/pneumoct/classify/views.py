@@ -78,7 +78,7 @@ class Preparation:
     ) -> Views:
         areas = np.count_nonzero(lungs, axis=(1, 2))
         if self.lung_mask and areas.any():
-            outline = main_pieces(lungs.any(axis=0, keepdims=True))
+            outline = main_pieces(lungs.max(axis=0, keepdims=True))
             box = (slice(None), *bounding_box(outline, margin=_MARGIN_PIXELS)[1:])
             values, lungs = values[box], lungs[box]
         if self.project:

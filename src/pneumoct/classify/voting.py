@@ -71,7 +71,8 @@ class Rule:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Rule:
         parts: dict[str, Any] = {key: Calibration(**stored[key]) for key in ("by_case", "by_slice")}
-        return cls(**stored | parts | {"pooling": Pooling(stored["pooling"])})
+        parts["pooling"] = Pooling(stored["pooling"])
+        return cls(**stored | parts)
 
     def for_case(self, scores: Array) -> Votes:
         return self.by_case.votes(self.pooling(scores))

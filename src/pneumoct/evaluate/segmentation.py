@@ -88,7 +88,7 @@ def evaluate_masks(
 
 def summarise(rows: list[Row]) -> dict[str, Row]:
     """The mean over scans of each Dice, IoU and error, with its interval and count."""
-    summary = {}
+    summary: dict[str, Row] = {}
     for name in dict.fromkeys(name for row in rows for name in row):
         counted = [row for row in rows if row.get(name) is not None]
         if name in ("lesion_dice", "lesion_iou"):
@@ -100,9 +100,8 @@ def summarise(rows: list[Row]) -> dict[str, Row]:
             summary[name] = mean_estimate(values, patients) | {"n": len(counted)}
             if name.endswith("bias") and len(values) > 1:
                 reach = _Z_95 * float(np.std(values, ddof=1))
-                summary[name]["limits_of_agreement"] = [
-                    summary[name]["value"] + side * reach for side in (-1, 1)
-                ]
+                bias = summary[name]["value"]
+                summary[name]["limits_of_agreement"] = [bias - reach, bias + reach]
     return summary
 
 

@@ -169,7 +169,8 @@ def _regress(
 
     def covariance(first: Array, second: Array) -> Array:
         squared = sum((a[:, None] - b) ** 2 for a, b in zip(first.T, second.T, strict=True))
-        return spread**2 * sum(share * np.exp(-squared / (2 * mm**2)) for share, mm in _DEPARTURES)
+        parts = [share * np.exp(-squared / (2 * mm**2)) for share, mm in _DEPARTURES]
+        return spread**2 * np.sum(parts, axis=0)
 
     between = covariance(known, wanted.reshape(-1, 2))
     weights = np.linalg.solve(covariance(known, known) + np.eye(len(known)) * noise**2, between)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -63,7 +64,7 @@ class _Lung:
             sample = (np.s_[::stride],) * 3
             voxels = np.argwhere((counted[sample] > 0) & (SIDE_OF_LOBE[lobes[sample]] == self.side))
             cells = ((stride * voxels + 0.5) / lobes.shape * LUNG_GRID - 0.5).T
-            fields = [
+            fields: list[list[Any]] = [
                 [
                     ndimage.map_coordinates(own, cells, order=1, mode="nearest")
                     for own in (fissure.field, fissure.raised, fissure.lowered)

@@ -32,12 +32,12 @@ def grey_anchors(grey: Array) -> tuple[float, float]:
     counts = np.convolve(np.bincount(levels.ravel(), minlength=256), np.ones(5), "same")
     counts[int(darkest) + 4 :] = 0
     if (around := counts[8:]).max() > _PLATEAU_SHARE * levels.size and around.argmax() > 0:
-        air = 8.0 + around.argmax()
+        air = 8.0 + int(around.argmax())
     else:
         air = max(0.0, darkest - 0.04 * (tissue - darkest))
     if tissue - air < _LEAST_CONTRAST:
         raise NoLungsError("No lungs found: the picture shows no air beside soft tissue.")
-    return float(air), tissue
+    return air, tissue
 
 
 def estimated_hu(grey: Array) -> Array:

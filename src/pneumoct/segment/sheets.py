@@ -33,7 +33,8 @@ def find_sheet(hu: Array, inside: Array, spread_mm: float) -> tuple[Array, Array
     depths = np.arange(hu.shape[2]) - hu.shape[2] // 2
     evidence = _evidence(hu, inside)
     cost = (depths / spread_mm) ** 2 / 8 - evidence.clip(0, 2.5 * _SEEN_FROM)
-    best = sum(_path_costs(cost, axis, way) for axis in (0, 1) for way in (1, -1)).argmin(axis=2)
+    paths = [_path_costs(cost, axis, way) for axis in (0, 1) for way in (1, -1)]
+    best = np.sum(paths, axis=0).argmin(axis=2)
     strength = np.take_along_axis(evidence, best[..., None], axis=2)[..., 0]
     # One sheet: strong, unbroken, and wider than any vessel.
     even = ndimage.maximum_filter(best, 2) - ndimage.minimum_filter(best, 2) <= 2 * _LARGEST_STEP_MM

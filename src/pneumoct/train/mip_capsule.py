@@ -64,7 +64,7 @@ def train_mip_capsule(
     }
     descriptions = descriptions_of(network.backbone, training.images, trainer.device)
     return study.conclude(
-        ExportedCapsules(network), rule, descriptions, card, lambda *at: run.advance(*at, "testing")
+        ExportedCapsules(network), rule, descriptions, card, run.progress("testing")
     )
 
 

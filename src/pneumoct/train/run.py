@@ -41,6 +41,9 @@ class Run:
         output = self.output.resolve()
         return output.with_name(f"{output.name}{self.part}.checkpoint")
 
+    def progress(self, remark: str) -> Callable[[int, int], None]:
+        return lambda done, total: self.advance(done, total, remark)
+
     def training_cases(self, manifest: Path, needs: str, hold_out: int | None) -> list[Case]:
         model_folder.destination(self.output, [model_folder.QUANTISED], overwrite=self.overwrite)
         cases = read_cases(manifest, needs=needs)

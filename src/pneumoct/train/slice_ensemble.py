@@ -98,7 +98,7 @@ def train_slice_ensemble(
         study.rule(list(backbones), _POOLING, by_case, by_slice),
         np.column_stack([each.descriptions for each in fitted]),
         card,
-        lambda *at: run.advance(*at, "testing"),
+        run.progress("testing"),
     )
 
 
@@ -119,9 +119,7 @@ class _Fitter:
         from sklearn.metrics import roc_auc_score
 
         device = choose_device(run.device)
-        maps = frozen_features(
-            backbone, self.shown, self.cache, device, lambda *at: run.advance(*at, name)
-        )
+        maps = frozen_features(backbone, self.shown, self.cache, device, run.progress(name))
         if self.settings.pool:
             maps = np.array([own.mean((1, 2), np.float32, keepdims=True) for own in maps])
         features, counts = maps.reshape(len(maps), -1), self.settings.heads.counts
