@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The capsule paper's Tables 3 and 5 on CC-CCII, and the model on whole scans from elsewhere.
 # Every run has the same patient split. About 30 minutes on one core; run it again to resume.
-# Usage: recipes/cc_ccii.sh DATA WORK [OPTION...], such as --size 512 on a GPU
+# Usage: recipes/cc_ccii.sh DATA WORK [OPTION...], such as --size 512, each set in a WORK of its own
 set -euo pipefail
 here=$(dirname "$0")
 data=$(cd "$1" && pwd) work=$2

@@ -33,7 +33,9 @@ for path, metrics in results.items():
         print_row(f"{path.name}: {member}", "", figures)
 for path, metrics in results.items():
     shortcuts = (f"{row['name']} {interval(row['auc'])}" for row in metrics["audit"]["shortcuts"])
+    card = path / "card.json"
     print(
+        json.loads(card.read_bytes())["preparation"] if card.exists() else "",
         f"{path.name}: {metrics['cases']} cases of {metrics['patients']} patients, "
-        f"{metrics['would_abstain']} abstentions. Shortcuts: {'; '.join(shortcuts)}"
+        f"{metrics['would_abstain']} abstentions. Shortcuts: {'; '.join(shortcuts)}",
     )

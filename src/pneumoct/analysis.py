@@ -192,6 +192,8 @@ def analyze(
 def _answer(classifier: Classifier, result: Analysis) -> dict[str, Any]:
     ct, lungs = result.ct, result.segmentation.lungs
     if isinstance(classifier, ImageModel):
+        if result.severity.withheld:
+            return classifier.refusal("the lungs are cut off, or their mask is implausible")
         age = ct.acquisition.age_years
         views = classifier.preparation.of_scan(ct, lungs)
         return classifier.answer(views, np.nan if age is None else age, result.traits)

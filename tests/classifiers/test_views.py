@@ -60,3 +60,10 @@ def test_members_vote_and_their_mean_breaks_a_tie():
     three, two = (Calibration([1] * n, [0] * n, 0.5) for n in (3, 2))
     assert three.votes(np.array([0.1, 0.1, -9])).majority
     assert two.votes(np.array([[0.1, -9], [9, -0.1]])).majority.tolist() == [False, True]
+
+
+def test_slice_of_a_scan_is_framed_as_if_it_came_alone(phantom):
+    preparation, lungs = Preparation(32, False, True, True), phantom.lungs.copy()
+    whole = preparation.of_scan(phantom.ct, lungs)
+    lungs[np.arange(len(lungs)) != len(lungs) - whole.numbers[0]] = 0
+    np.testing.assert_array_equal(preparation.of_scan(phantom.ct, lungs).images, whole.images[:1])

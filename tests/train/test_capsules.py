@@ -46,6 +46,22 @@ def test_evidence_adds_up_to_the_score():
     torch.testing.assert_close(evidence.sum((1, 2)), lengths.diff()[:, 0], atol=1e-4, rtol=0)
 
 
+def test_head_learns_to_tell_unseen_feature_maps_apart():
+    torch.manual_seed(0)
+    head, pattern = capsules.CapsuleHead(8), np.float32([1, -1] * 4)[:, None, None]
+    trainer = Trainer(head, PlainAdam(40, 8, 1e-3), None, torch.device("cpu"), lambda *_: None)
+
+    def batch(rng):
+        labels = np.float32([0, 1] * 4)
+        return rng.standard_normal((8, 8, 5, 5), "f4") + labels[
+            :, None, None, None
+        ] * pattern, labels
+
+    trainer.run(40, batch, lambda lengths, labels: capsules.spread_loss(lengths, labels, 0.5))
+    features, labels = batch(np.random.default_rng(99))
+    np.testing.assert_array_equal(trainer.predict(features).argmax(axis=1), labels)
+
+
 def test_spread_loss_stops_at_its_growing_margin():
     lengths, labels = torch.tensor([[0.1, 0.6], [0.1, 0.6]]), torch.tensor([1.0, 0.0])
     assert capsules.spread_loss(lengths, labels, 0.2) == pytest.approx(0.7**2 / 2)

@@ -5,11 +5,12 @@ import shutil
 import cv2
 import numpy as np
 import pytest
-from phantom import save_nifti
+from phantom import make_phantom, save_nifti
 from slice_pictures import write_cohort
 
 torch = pytest.importorskip("torch")
 
+import onnx  # noqa: E402
 import timm  # noqa: E402
 from safetensors.torch import save_file  # noqa: E402
 from sklearn.feature_selection import f_classif  # noqa: E402
@@ -102,8 +103,6 @@ def test_scan_gets_slice_votes_but_no_verdict(ensemble, chest, run, tmp_path):
 
 
 def test_rule_fitted_on_scans_gives_a_verdict(home, run, tmp_path):
-    from phantom import make_phantom
-
     lines = ["path,lungs,patient,label"]
     for number in range(13):
         phantom, rng = make_phantom(number), np.random.default_rng(number)
@@ -145,16 +144,24 @@ def test_test_labels_have_no_part_in_training(slices, home, run):
 
 
 def test_fine_tuning_changes_the_backbone(slices, home, run):
-    run(*ENSEMBLE, "--backbones", TINY, "--fine-tune", 2, slices, "-o", home / "tuned")
+    for name, more in (("tuned", ("--fine-tune", 2)), ("frozen", ())):
+        run(*ENSEMBLE, "--backbones", TINY, *more, slices, "-o", home / name)
+    tuned, frozen = (
+        {
+            own.raw_data
+            for own in onnx.load(home / name / "model.onnx").graph.initializer
+            if len(own.dims) == 4
+        }
+        for name in ("tuned", "frozen")
+    )
+    assert len(tuned - frozen) > 5
     assert len(read(home / "tuned/card.json")["training_curves"][0]) == 2
     assert not list(home.glob("*.checkpoint"))
 
 
-def test_capsules_learn_and_abstain_on_a_whole_scan(folders, chest, home, run, tmp_path):
-    run(*CAPSULE, "--epochs", 6, folders, "-o", model := home / "capsule")
-    curve = read(model / "card.json")["training_curves"][0]
-    assert read(model / "metrics.json")["auc"]["value"] > 0.8
-    assert len(curve) == 6
+def test_capsules_of_few_slices_abstain_on_a_whole_scan(folders, chest, home, run, tmp_path):
+    run(*CAPSULE, "--epochs", 2, folders, "-o", model := home / "capsule")
+    assert "Heat map" in (model / "report.html").read_text()
     scan = save_nifti(tmp_path / "ct.nii", chest.hu, chest.geometry)
     shown = run("predict", model, scan, home / "1-0").out
     assert shown.count("abstains: the lungs are in") == 1
@@ -190,6 +197,7 @@ def test_wrong_backbone_or_size_is_refused_before_any_work(folders, run, tmp_pat
     assert "is no backbone" in run(*ENSEMBLE, "--backbones", "vgg61", *command, status=1).err
     missing = run("train", "slice-ensemble", "--backbone-folder", tmp_path, *command, status=1)
     assert "has no vgg16.tv_in1k.safetensors" in missing.err
+    assert "no images of 512" in run(*CAPSULE[:4], "test_vit", *command, status=1).err
     assert not list(tmp_path.iterdir())
 
 
@@ -224,3 +232,15 @@ def test_anova_is_the_ordinary_f_test():
     labels = features[rows, 0] + rng.normal(size=300) > 2.5
     expected = f_classif(features[rows], labels)[0]
     np.testing.assert_allclose(dense_heads.anova(features, rows, labels)[0], expected)
+
+
+def test_scan_without_a_score_gets_no_votes(ensemble, chest, run, tmp_path):
+    scan = save_nifti(tmp_path / "ct.nii", chest.hu[16:], chest.geometry)
+    shown = run("predict", ensemble, scan).out
+    assert "abstains: the lungs are cut off" in shown
+    assert "Votes" not in shown
+
+
+def test_model_folder_holds_no_unmasked_image(slices, home, run):
+    run(*ENSEMBLE, "--backbones", TINY, "--no-lung-mask", slices, "-o", home / "unmasked")
+    assert "image/jpeg" not in (home / "unmasked/report.html").read_text()

@@ -201,3 +201,26 @@ def test_integer_form_is_kept_only_if_its_masks_agree(chest, monkeypatch):
     assert len(quantise.quantised(exported, crops)) < 0.6 * len(exported)
     monkeypatch.setattr(quantise, "LEAST_AGREEMENT", (1, 1))
     assert quantise.quantised(exported, crops) is None
+
+
+def test_fine_tuning_on_lungs_alone_still_shows_clear_lung(manifest, run, tmp_path, monkeypatch):
+    shown = []
+
+    def loss(logits, targets, known):
+        shown.append(
+            (known[:, 1] * targets[:, 0] * (1 - targets[:, 1])).sum() / targets[:, 0].sum()
+        )
+        return partial_label_loss(logits, targets, known)
+
+    monkeypatch.setattr("pneumoct.train.segmentation.partial_label_loss", loss)
+    manifest.write_text("patient,ct,lung\na,ct0.nii,lung0.nii\nb,ct1.nii,lung1.nii")
+    run("train", "segmentation", manifest, "-o", tmp_path / "model", "--from", "shipped", *QUICK)
+    assert np.nanmean(shown) > 0.4
+
+
+def test_leftovers_from_before_a_first_checkpoint_are_not_reused(manifest, run, tmp_path):
+    (work := tmp_path / "model.checkpoint").mkdir()
+    (work / "run.json").write_text("of other data")
+    np.save(work / "labels-2.npy", np.zeros((2, 1, 1, 1), np.uint8))
+    run("train", "segmentation", manifest, "-o", tmp_path / "model", "--no-pretrained", *QUICK)
+    assert not work.exists()

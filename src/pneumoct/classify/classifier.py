@@ -1,6 +1,6 @@
 """What every kind of classifier has."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -41,6 +41,15 @@ class Classifier:
             "threshold": self.threshold,
             "results": self.results,
         }
+
+
+def verdict_text(answer: Mapping[str, Any]) -> str:
+    """A majority need not lie on the side of the mean probability, so both are named."""
+    chance = f"probability of {answer['positive']} {answer['probability']:.3f}"
+    if len(members := answer.get("members", ())) < 2:
+        return f"{answer['label']} ({chance})"
+    votes = sum(member["label"] == answer["label"] for member in members)
+    return f"{answer['label']} ({votes} of {len(members)} members; mean {chance})"
 
 
 @contextmanager

@@ -33,6 +33,7 @@ _KERNELS = ("a soft kernel", "a sharp kernel")
 _LEAST_FEATURE_REACH = 3.6
 
 Traits = frozenset[str]
+CHILD = _TRAITS[Code.CHILD]
 PICTURE_TRAITS = frozenset({_TRAITS[Code.INTENSITY_STATED]})
 
 

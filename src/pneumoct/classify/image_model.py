@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pneumoct.classify.classifier import Classifier, Prediction, reading_card
-from pneumoct.classify.domain import Domain, Traits
+from pneumoct.classify.domain import CHILD, Domain, Traits
 from pneumoct.classify.scaling import Scaling
 from pneumoct.classify.views import Preparation, Views, network_input
 from pneumoct.classify.voting import Rule
@@ -69,6 +69,8 @@ class ImageModel(Classifier):
                 "cases"
             )
         found += self._domain.patient_objections(age, traits)
+        if self._domain.traits is None and CHILD in (traits or ()):
+            found.append("this is a child's chest, and the training pictures gave no ages")
         if self._unfamiliar(reading).mean() > 0.5:
             found.append("the images are far from those of the training cases")
         return "; ".join(found) or None
@@ -88,7 +90,11 @@ class ImageModel(Classifier):
                 )
             ]
         slices = self._slices(views, reading) if views.lung_slices else []
-        return asdict(prediction) | {"members": members, "slices": slices}
+        return _answer(prediction, members, slices, views.lung_slices)
+
+    @staticmethod
+    def refusal(reason: str) -> dict[str, Any]:
+        return _answer(Prediction(None, None, reason), [], [], 0)
 
     def _slices(self, views: Views, reading: Reading) -> list[dict[str, Any]]:
         votes, far = self.rule.by_slice.votes(reading.scores), self._unfamiliar(reading)
@@ -105,3 +111,9 @@ class ImageModel(Classifier):
 
     def _unfamiliar(self, reading: Reading) -> Array:
         return self._domain.is_far(self._scaling(reading.features))
+
+
+def _answer(
+    prediction: Prediction, members: list[Any], slices: list[Any], lung_slices: int
+) -> dict[str, Any]:
+    return asdict(prediction) | {"members": members, "slices": slices, "lung_slices": lung_slices}

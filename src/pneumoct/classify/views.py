@@ -77,26 +77,35 @@ class Preparation:
         spacing_mm: tuple[float, ...] | None,
     ) -> Views:
         areas = np.count_nonzero(lungs, axis=(1, 2))
-        if self.lung_mask and areas.any():
-            outline = main_pieces(lungs.max(axis=0, keepdims=True))
-            box = (slice(None), *bounding_box(outline, margin=_MARGIN_PIXELS)[1:])
-            values, lungs = values[box], lungs[box]
         if self.project:
             indices = np.zeros(0, int)
-            planes = self._projection(values, lungs, spacing_mm)[None]
+            planes = [self._projection(*self._cropped(values, lungs), spacing_mm)]
         else:
             indices = np.flatnonzero(areas >= _LEAST_AREA_SHARE * areas.max())
             evenly = np.linspace(0, len(indices) - 1, min(len(indices), MOST_SLICES))
             indices = indices[np.rint(evenly).astype(int)]
-            planes = np.where(lungs[indices] | (not self.lung_mask), values[indices], window[0])
-        shares = (np.clip(planes, *window) - window[0]) / (window[1] - window[0])
-        images = np.rint(255 * resize_planes(shares, (self.size, self.size)).clip(0, 1))
+            # Each by itself, so that a scan's slice is framed as a lone picture is.
+            crops = (self._cropped(values[[index]], lungs[[index]]) for index in indices)
+            planes = [
+                np.where(lung | (not self.lung_mask), own, window[0])[0] for own, lung in crops
+            ]
+        shares = (
+            (np.clip(plane, *window) - window[0]) / (window[1] - window[0]) for plane in planes
+        )
+        images = np.concatenate([resize_planes(own[None], (self.size,) * 2) for own in shares])
         return Views(
-            images.astype(np.uint8),
+            np.rint(255 * images.clip(0, 1)).astype(np.uint8),
             (indices + 1).tolist(),
             int(np.count_nonzero(areas)),
             spacing_mm is not None,
         )
+
+    def _cropped(self, values: Array, lungs: Array) -> tuple[Array, Array]:
+        if not self.lung_mask or not lungs.any():
+            return values, lungs
+        outline = main_pieces(lungs.max(axis=0, keepdims=True))
+        box = (slice(None), *bounding_box(outline, margin=_MARGIN_PIXELS)[1:])
+        return values[box], lungs[box]
 
     def _projection(
         self, values: Array, lungs: Array, spacing_mm: tuple[float, ...] | None

@@ -97,6 +97,7 @@ def analyze(
 
 def show_analysis(result: Analysis, output: Path) -> None:
     from pneumoct.analysis import NOTICE
+    from pneumoct.classify.classifier import verdict_text
     from pneumoct.report.diagram import READING_ORDER
     from pneumoct.report.result_folder import REPORT
 
@@ -128,11 +129,7 @@ def show_analysis(result: Analysis, output: Path) -> None:
         if answer["abstained"]:
             say(f"The classifier abstains: {answer['abstained']}.", style="bold")
         else:
-            say(
-                f"Classifier: {answer['label']} (probability of {answer['positive']} "
-                f"{answer['probability']:.3f})",
-                style="bold",
-            )
+            say(f"Classifier: {verdict_text(answer)}", style="bold")
         show_votes(answer)
         show_card_results(answer)
     show_notes(result.notes)

@@ -58,6 +58,7 @@ def show_votes(answer: Mapping[str, Any]) -> None:
         rows = ((own["name"], own["label"], figure(own["probability"], 3)) for own in members)
         show_table(("Member", "Answer", chance), rows, left=2)
     if slices := answer.get("slices"):
+        say(f"{len(slices)} of the {answer['lung_slices']} slice(s) with lung:")
         show_table(
             ("Slice", "Answer", f"Votes for {answer['positive']}", chance),
             (

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from pneumoct.io.dicom.files import FileSet, is_clutter
-from pneumoct.io.model_folder import CARD
+from pneumoct.io.model_folder import CARD, ModelFolder
 from pneumoct.io.output import file_sha256, text_sha256
 from pneumoct.io.reading import files_of
-from pneumoct.segment.models import shipped_digests
+from pneumoct.segment.models import digest_of_run, shipped_digests
 from pneumoct.version import __version__
 
 
@@ -84,7 +84,7 @@ class Job:
             states,
         ]
         if options.segmenter:
-            content.append(file_sha256(Path(options.segmenter, CARD)))
+            content.append(digest_of_run(ModelFolder.open(Path(options.segmenter))))
         return text_sha256(json.dumps(content))
 
 

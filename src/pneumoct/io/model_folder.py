@@ -30,7 +30,8 @@ class ModelFolder:
     def open(cls, path: Path, *, kind: str | None = None) -> ModelFolder:
         try:
             card = json.loads((path / CARD).read_bytes())
-            known = card["format"] == FORMAT and NETWORK in card["files"] and card["kind"]
+            known = card["format"] == FORMAT and card["files"][NETWORK] and card["kind"]
+            known = known and all(isinstance(card[key], dict) for key in ("settings", "seen"))
             newer = card["format_version"] > FORMAT_VERSION
         except (OSError, ValueError, KeyError, TypeError, RecursionError):
             known = newer = False

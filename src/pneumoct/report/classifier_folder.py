@@ -62,12 +62,14 @@ def _evaluation(
         for name, each in assessments.items()
         for row in each.predictions(named=named)
     ]
+    # A model folder is passed on, and outside the lungs a picture may have a name burned in.
+    masked = card.get("preparation", {}).get("lung_mask")
     sections = [
         each.summary
         | {
             "charts": charts.assessment_charts(each),
             "worst": each.worst_errors(named=named),
-            "looks": heat_maps(each),
+            "looks": heat_maps(each) if named or masked else [],
         }
         for each in assessments.values()
     ]

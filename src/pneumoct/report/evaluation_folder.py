@@ -8,6 +8,7 @@ from pneumoct.evaluate.segmentation import IDENTITY, LESION_DICE_FROM_PERCENT, M
 from pneumoct.io.output import OutputFolder
 from pneumoct.io.table_writer import csv_text
 from pneumoct.report.pages import REPORT, render
+from pneumoct.segment.models import digest_of_run
 from pneumoct.version import __version__
 
 
@@ -20,7 +21,7 @@ def write_mask_evaluation(result: MaskEvaluation, folder: OutputFolder) -> None:
     document: dict[str, Any] = FORMAT | {
         "kind": result.model.kind,
         "version": __version__,
-        "model_sha256": result.model.sha256,
+        "model_sha256": digest_of_run(result.model),
         "scans": len(result.rows),
         "patients": len({row["patient"] for row in result.rows}),
         **summary,

@@ -15,6 +15,7 @@ from reportlab.pdfbase import pdfmetrics
 from reportlab.pdfbase.ttfonts import TTFont
 
 from pneumoct.analysis import NOTICE, Analysis
+from pneumoct.classify.classifier import verdict_text
 from pneumoct.measure.aeration import REGIONS
 from pneumoct.report import diagram, pictures
 from pneumoct.report.pages import encoded, number
@@ -247,7 +248,7 @@ def _classification(document: dict[str, Any]) -> list[Any]:
     lines = [
         f"The model abstains: {answer['abstained']}."
         if answer["abstained"]
-        else f"{answer['label']} (probability of {answer['positive']} {answer['probability']:.2f})"
+        else verdict_text(answer)
     ]
     if slices := answer.get("slices"):
         votes = "; ".join(
@@ -255,7 +256,10 @@ def _classification(document: dict[str, Any]) -> list[Any]:
             f"({number(own['votes'], 0)}/{own['voters']})"
             for own in slices
         )
-        lines.append(f"Mean probability of {answer['positive']} and votes, by slice. {votes}.")
+        lines.append(
+            f"Mean probability of {answer['positive']} and votes, in {len(slices)} of the "
+            f"{answer['lung_slices']} slices with lung. {votes}."
+        )
     for own in answer["results"].values():
         auc = "{} ({} to {})".format(*(number(value, 2) for value in own["auc"].values()))
         lines.append(

@@ -16,7 +16,7 @@ from pneumoct.segment.sheets import CELL, STEP_MM, find_sheet
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.resample import average_slices, resize_planes
 
-# The root mean square distance from the shape's boundary to the true one, in held-out masks.
+# How far a boundary may lie from the fissure. recipes/fissures.py checks the first.
 SHAPE_ERROR_MM = 8.0
 SEEN_ERROR_MM = 1.5
 _SEARCH_MM = (36, 12)
@@ -40,7 +40,7 @@ class SagittalLung:
     """A lung's box as sagittal planes, `STEP_MM` thick, of pixels no finer than 1 mm."""
 
     def __init__(self, hu: Array, lung: Array, extent_mm: Array) -> None:
-        self.extent_mm = extent_mm
+        self.extent_mm, self.slice_mm = extent_mm, extent_mm[0] / len(hu)
         length, depth = np.minimum(hu.shape[:2], np.ceil(extent_mm[:2])).astype(int)
         width = max(1, round(extent_mm[2] / STEP_MM))
         planes = average_slices(resize_planes(hu, (depth, width)), length)
@@ -86,6 +86,7 @@ def fit_fissure(
         if not seen.any():
             break
         shift, error = _smooth_shift(frame.places, shift + depths, seen)
+        error = np.maximum(error, max(SEEN_ERROR_MM, image.slice_mm / 2))
         expected = inside[::CELL, ::CELL, reach]
         seen_share = float((seen & expected).sum() / max(expected.sum(), 1))
     raised, lowered = (frame.moved(field, shift + way * error) for way in (1, -1))
@@ -158,8 +159,7 @@ def _smooth_shift(places: Array, depths: Array, seen: Array) -> tuple[Array, Arr
     known, values = places[seen][chosen], depths[seen][chosen]
     first, _ = _regress(known, values, 2 * SEEN_ERROR_MM, SHAPE_ERROR_MM, known)
     noise = 1.0 + (values - first) ** 2 / 2
-    shift, error = _regress(known, values, noise, SHAPE_ERROR_MM, places)
-    return shift, np.maximum(error, SEEN_ERROR_MM)
+    return _regress(known, values, noise, SHAPE_ERROR_MM, places)
 
 
 def _regress(

@@ -3,8 +3,8 @@
 from functools import cache
 from pathlib import Path
 
-from pneumoct.io.model_folder import ModelFolder
-from pneumoct.segment.runtime import Network
+from pneumoct.io.model_folder import NETWORK, QUANTISED, ModelFolder
+from pneumoct.segment.runtime import Network, prefers_integers
 
 SHIPPED = Path(__file__).parent / "weights"
 
@@ -13,9 +13,17 @@ def shipped_model(kind: str) -> ModelFolder:
     return ModelFolder.open(SHIPPED / kind, kind=kind)
 
 
+def file_to_run(folder: ModelFolder) -> str:
+    return QUANTISED if QUANTISED in folder.card["files"] and prefers_integers() else NETWORK
+
+
+def digest_of_run(folder: ModelFolder) -> str:
+    return folder.card["files"][file_to_run(folder)]
+
+
 @cache
 def shipped_digests() -> tuple[str, ...]:
-    return tuple(shipped_model(kind).sha256 for kind in ("segmentation", "lobes"))
+    return tuple(digest_of_run(shipped_model(kind)) for kind in ("segmentation", "lobes"))
 
 
 @cache

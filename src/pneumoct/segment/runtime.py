@@ -1,6 +1,7 @@
 """Running an ONNX network."""
 
 import os
+from threading import Lock
 from types import ModuleType
 
 import numpy as np
@@ -43,10 +44,13 @@ class Network:
             self._session = runtime.InferenceSession(onnx, options, providers=_providers())
         except Exception as error:  # the runtime's errors share no narrower base
             raise ModelError(f"The network cannot be loaded: {error}") from error
+        # DirectML allows one run of a session at a time.
+        self._lock = Lock()
         self._input = self._session.get_inputs()[0].name
 
     def __call__(self, batch: Array) -> Array:
         return self.outputs(batch)[0]
 
     def outputs(self, batch: Array) -> list[Array]:
-        return self._session.run(None, {self._input: np.ascontiguousarray(batch, np.float32)})
+        with self._lock:
+            return self._session.run(None, {self._input: np.ascontiguousarray(batch, np.float32)})

@@ -10,9 +10,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from pneumoct.io.model_folder import NETWORK, QUANTISED, ModelFolder
-from pneumoct.segment.models import shipped_model
-from pneumoct.segment.runtime import Network, prefers_integers
+from pneumoct.io.model_folder import ModelFolder
+from pneumoct.segment.models import digest_of_run, file_to_run, shipped_model
+from pneumoct.segment.runtime import Network
 from pneumoct.segment.slices import Predictor
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.resample import resize_planes
@@ -30,10 +30,10 @@ class Segmenter:
     @classmethod
     def of(cls, folder: ModelFolder) -> Segmenter:
         architecture = architecture_of(folder)
-        files = folder.card["files"]
-        name = QUANTISED if QUANTISED in files and prefers_integers() else NETWORK
-        predict = on_working_slices(Network(folder.network_bytes(name)), architecture)
-        return cls(predict, architecture == LINKNET, files[name])
+        predict = on_working_slices(
+            Network(folder.network_bytes(file_to_run(folder))), architecture
+        )
+        return cls(predict, architecture == LINKNET, digest_of_run(folder))
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Segmenter:
@@ -46,7 +46,7 @@ def shipped_segmenter() -> Segmenter:
 
 
 def architecture_of(folder: ModelFolder) -> str:
-    return folder.card.get("settings", {}).get("architecture", DEFAULT)
+    return folder.card["settings"].get("architecture", DEFAULT)
 
 
 def on_working_slices(network: Predictor, architecture: str) -> Predictor:

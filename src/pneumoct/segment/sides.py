@@ -59,9 +59,7 @@ def _left_half(lungs: Array, hu: Array, spacing_mm: tuple[float, ...]) -> Array:
     # Where the lungs touch, the junction line between them is a little denser than either.
     cost = lungs * (0.3 + np.clip(-hu / 1000, 0, 1) ** 2)
     cost += _COST_PER_MM_OFF_MIDLINE * spacing_mm[2] * np.abs(columns - midline).astype(np.float32)
-    # Further out than the middle half, the way is too dear to be the cheapest.
-    first, last = (max(0, round(midline + side * len(columns) / 4)) for side in (-1, 1))
-    left = columns > first + _cheapest_seams(cost[..., first : last + 1])[:, :, None]
+    left = columns > _cheapest_seams(cost)[:, :, None]
     for is_left in sorted((False, True), key=lambda side: (lungs & (left == side)).sum()):
         _return_sliced_pieces(lungs, left, is_left, spacing_mm)
     if min((lungs & left).sum(), (lungs & ~left).sum()) < _SPECK_SHARE * lungs.sum():

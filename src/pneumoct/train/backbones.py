@@ -1,5 +1,6 @@
 """Pretrained feature extractors, from the hub or from a folder."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,8 +70,13 @@ def _require_loaded(network: nn.Module, file: str, name: str) -> None:
     """For some networks timm passes over weights that do not match, and leaves them random."""
     from safetensors.torch import load_file
 
-    first = next(own for own in network.parameters() if own.ndim > 1)
-    if not any(torch.equal(first, stored.float()) for stored in load_file(file).values()):
+    # By value, since timm renames and reshapes as it loads.
+    def marks(tensors: Iterable[Tensor]) -> set[tuple[int, float, float]]:
+        return {
+            (own.numel(), own.min().item(), own.max().item()) for own in tensors if own.ndim > 1
+        }
+
+    if not marks(network.parameters()) <= marks(load_file(file).values()):
         raise ModelError(f"{file} does not hold the weights of {name}.")
 
 
@@ -83,6 +89,7 @@ class GreyBackbone(nn.Module):
 
     def __init__(self, name: str, source: Source, stage: int = -1) -> None:
         super().__init__()
+        self.name = name
         self.network = source.features(name, (stage,))
         self.channels: int = self.network.feature_info.channels()[-1]
         self._channels_are_last = getattr(self.network, "output_fmt", "NCHW") == "NHWC"
@@ -97,6 +104,16 @@ class GreyBackbone(nn.Module):
         colour = (grey - self.mean[:, None, None]) / self.spread[:, None, None]
         features = self.network(colour.contiguous(memory_format=torch.channels_last))[0]
         return features.permute(0, 3, 1, 2) if self._channels_are_last else features
+
+    @torch.no_grad()
+    def grid_at(self, size: int) -> int:
+        """How many positions a side it gives for images of `size`."""
+        try:
+            return self.eval()(torch.zeros(1, 1, size, size)).shape[-1]
+        except (AssertionError, RuntimeError) as error:
+            raise InputError(
+                f"The backbone {self.name} takes no images of {size} pixels."
+            ) from error
 
     def describe(self, features: Tensor) -> Tensor:
         """A few numbers that keep the distances between images."""

@@ -1,6 +1,5 @@
 """The capsule paper's classifier, and the plain network that its ablation puts in its place."""
 
-import torch
 from torch import Tensor, nn
 
 from pneumoct.errors import InputError
@@ -39,9 +38,8 @@ class CapsuleNetwork(nn.Module):
     def forward(self, grey: Tensor) -> Tensor:
         return self.head(self.backbone(grey))
 
-    @torch.no_grad()
     def require_size(self, size: int) -> None:
-        grid = self.eval().backbone(torch.zeros(1, 1, size, size)).shape[-1]
+        grid = self.backbone.grid_at(size)
         if isinstance(self.head, CapsuleHead) and grid < SMALLEST_GRID:
             raise InputError(
                 f"At --size {size} this backbone gives {grid} x {grid} positions, and the capsules "

@@ -18,6 +18,8 @@ DROPOUT = 0.5
 # A feature that hardly varies would be scaled until rounding decided the answer.
 _LEAST_SPREAD_SHARE = 0.05
 _ROWS_AT_ONCE = 128
+# Twice what the paper's 150 epochs come to. A larger cohort reaches it in fewer.
+_ENOUGH_STEPS = 6000
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,8 @@ def fit_heads(
     scale = np.maximum(spread[chosen], _LEAST_SPREAD_SHARE * np.median(spread[chosen]) + 1e-6)
     forms = np.stack([(_picked(features, rows, chosen) - centre) / scale for rows in copies])
     forms, targets = forms.astype(np.float32), labels.astype(np.float32)
-    steps = settings.epochs * steps_per_epoch(len(labels), settings.batch_size)
+    epoch = steps_per_epoch(len(labels), settings.batch_size)
+    steps = epoch * min(settings.epochs, -(-_ENOUGH_STEPS // epoch))
     schedule = PlainAdam(steps, settings.batch_size, settings.learning_rate, settings.seed)
     heads = _NestedHeads(len(chosen), settings.counts)
     trainer = Trainer(heads, schedule, None, torch.device("cpu"), lambda *_: None)

@@ -3,6 +3,8 @@
 import copy
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import onnx
@@ -36,7 +38,7 @@ def export_onnx(
     axes = {axis: f"axis_{axis}" for axis in free_axes}
     file = io.BytesIO()
     # The tracing exporter is deprecated, but needs no further package and stores no source paths.
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    with _as_model_error(), warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         # Backbones check their input's size in Python; the comparison below vouches for the trace.
         warnings.simplefilter("ignore", torch.jit.TracerWarning)
         warnings.filterwarnings("ignore", "Constant folding")
@@ -63,6 +65,14 @@ def export_onnx(
             f"The exported network differs from PyTorch's by {error:.3f} in probability."
         )
     return exported, error
+
+
+@contextmanager
+def _as_model_error() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise ModelError(f"The network cannot be exported to ONNX: {str(error)[:200]}") from error
 
 
 def _with_half_weights(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -1,6 +1,8 @@
 """A frozen backbone's feature maps of the training images, computed once and kept on disk."""
 
 import hashlib
+import math
+import shutil
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from pneumoct.errors import OutputError
 from pneumoct.train.backbones import GreyBackbone
 from pneumoct.train.image_batches import applied, augmented
 from pneumoct.train.loop import run_network, to_device
@@ -37,16 +40,23 @@ def frozen_features(
     entry = cache / f"{digest.hexdigest()[:32]}.npy"
     if not entry.exists():
         cache.mkdir(parents=True, exist_ok=True)
-        network = to_device(backbone.eval(), device)
-        partial, stored, done = entry.with_suffix(f".{uuid.uuid4().hex[:8]}.partial"), None, 0
+        shape = (len(images), backbone.channels, *(backbone.grid_at(images.shape[1]),) * 2)
+        if (size := 2 * math.prod(shape)) > shutil.disk_usage(cache).free:
+            raise OutputError(
+                f"The features of {backbone.name} need {size / 1e9:.1f} GB in {cache}. Free some "
+                "space, or give another --cache or fewer --copies."
+            )
+        network = to_device(backbone, device)
+        partial, done = entry.with_suffix(f".{uuid.uuid4().hex[:8]}.partial"), 0
         try:
-            for maps in applied(lambda x: run_network(network, x, device).cpu().numpy(), images):
-                if stored is None:
-                    shape = (len(images), *maps.shape[1:])
-                    stored = np.lib.format.open_memmap(partial, "w+", np.float16, shape)
-                stored[done : done + len(maps)] = maps.clip(-_LARGEST_HALF, _LARGEST_HALF)
-                advance(done := done + len(maps), len(images))
-            del stored
+            with partial.open("wb") as file:
+                header = {"descr": "<f2", "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(file, header)
+                for maps in applied(
+                    lambda x: run_network(network, x, device).cpu().numpy(), images
+                ):
+                    file.write(maps.clip(-_LARGEST_HALF, _LARGEST_HALF).astype("<f2").tobytes())
+                    advance(done := done + len(maps), len(images))
             partial.replace(entry)
         finally:
             partial.unlink(missing_ok=True)

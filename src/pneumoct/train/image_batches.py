@@ -1,6 +1,7 @@
 """Batches of grey images for the classifiers, and the papers' augmentation."""
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -32,8 +33,13 @@ def steps_per_epoch(count: int, batch_size: int) -> int:
 def epoch_rows(count: int, batch_size: int, seed: int, step: int) -> Array:
     """A step's share of that epoch's shuffle. The last batch is filled from its start."""
     epoch, place = divmod(step, steps_per_epoch(count, batch_size))
-    order = np.random.default_rng((seed, epoch, count)).permutation(count)
-    return order.take(np.arange(place * batch_size, (place + 1) * batch_size), mode="wrap")
+    places = np.arange(place * batch_size, (place + 1) * batch_size)
+    return _shuffle(count, seed, epoch).take(places, mode="wrap")
+
+
+@lru_cache(maxsize=1)
+def _shuffle(count: int, seed: int, epoch: int) -> Array:
+    return np.random.default_rng((seed, epoch, count)).permutation(count)
 
 
 @torch.no_grad()

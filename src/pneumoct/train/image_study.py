@@ -112,11 +112,7 @@ class Study:
     ) -> Rule:
         views = self.cases.views
         counts = [views[row].lung_slices for row in self.development]
-        # Scans of one class alone would let the kind of file stand in for the label.
-        on_scans = all(
-            len({self.labels[row] for row in rows if views[row].is_scan}) == 2
-            for rows in (self.development, self._test)
-        )
+        on_scans = all(own.is_scan for own in views)
         return Rule(members, pooling, by_case, by_slice, [min(counts), max(counts)], on_scans)
 
     def conclude(

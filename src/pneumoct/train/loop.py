@@ -119,10 +119,7 @@ class Trainer:
             self.optimizer.zero_grad()
             value = 0.0
             for inputs, *targets in zip(*(np.array_split(a, parts) for a in batch), strict=True):
-                outputs = run_network(self.network, inputs, self.device)
-                part = loss(outputs, *(torch.from_numpy(t).to(self.device) for t in targets))
-                (part := part * (len(inputs) / len(batch[0]))).backward()
-                value += part.item()
+                value += self._add_gradient(inputs, targets, loss, len(inputs) / len(batch[0]))
             if not math.isfinite(value):
                 raise ModelError(f"Training diverged at step {step}. Lower --learning-rate.")
             nn.utils.clip_grad_norm_(self.network.parameters(), _GRADIENT_NORM)
@@ -138,6 +135,17 @@ class Trainer:
     def predict(self, inputs: Array) -> Array:
         self.network.eval()
         return run_network(self.network, inputs, self.device).cpu().numpy()
+
+    def _add_gradient(
+        self, inputs: Array, targets: list[Array], loss: Callable[..., Tensor], share: float
+    ) -> float:
+        try:
+            outputs = run_network(self.network, inputs, self.device)
+            value = share * loss(outputs, *(torch.from_numpy(t).to(self.device) for t in targets))
+            value.backward()
+        except torch.OutOfMemoryError as error:
+            raise ModelError("The GPU has too little memory. Lower --batch-size.") from error
+        return value.item()
 
     def _save(self) -> None:
         if self.checkpoint:

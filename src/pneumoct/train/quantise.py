@@ -15,6 +15,7 @@ from pneumoct.volume.geometry import Array
 
 # The Dice between the two forms of a network, for lungs and for lesions.
 LEAST_AGREEMENT = (0.995, 0.96)
+_FEWEST_LESION_PIXELS = 500
 _CROPS_AT_ONCE = 4
 
 
@@ -55,7 +56,7 @@ def quantised(exported: bytes, crops: Array) -> bytes | None:
         small = file.read_bytes()
     before, after = (network(crops[1::2]) > 0 for network in (original, Network(small)))
     agreed = (dice(before[:, n], after[:, n]) >= least for n, least in enumerate(LEAST_AGREEMENT))
-    return small if all(agreed) else None
+    return small if before[:, 1].sum() >= _FEWEST_LESION_PIXELS and all(agreed) else None
 
 
 def _with_full_weights(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -67,6 +67,9 @@ class Run:
                     "command to resume it, or pass --overwrite to start again."
                 )
             shutil.rmtree(self.work)
+        elif not checkpoint.exists() and settings.is_file():
+            # What a run left before its first checkpoint may belong to other data.
+            shutil.rmtree(self.work)
         torch.manual_seed(self.schedule.seed)
         network = build(not checkpoint.exists())
         if not checkpoint.exists():

@@ -53,11 +53,16 @@ class _Data:
         self.card = {"kind": "segmentation", "settings": settings | {"architecture": architecture}}
         self.card |= describe_cases(cases, self.images, labels)
 
-    def label_lungs(self, network: Predictor, work: Path) -> None:
+    def fill_labels(self, network: Predictor, work: Path, *, lesions: bool = False) -> None:
+        """The network labels the lungs that the manifest leaves open, and perhaps the lesions."""
         predict = on_working_slices(network, self.architecture)
         for index, example in enumerate(self.examples):
-            if example.lung is None:
-                lung = _model_labelled_lung(predict, example, work / f"lung-{index}.npy")
+            without_lesion = lesions and example.lesion is None
+            if example.lung is None or without_lesion:
+                lung, lesion = _model_labels(predict, example, work / f"labels-{index}.npy")
+                lung = lung if example.lung is None else example.lung
+                if without_lesion:
+                    example = replace(example, lesion=np.minimum(lesion, lung))
                 self.examples[index] = example.with_lung(lung)
 
     def train(self, trainer: Trainer, until: int, lesson: Lesson) -> None:
@@ -90,7 +95,7 @@ def train_segmentation(
         lambda fresh: architecture.build(source if fresh else _UNTRAINED), data.card
     )
     data.train(trainer, int(SELF_LABEL_AT * run.schedule.restart_at), Lesson.PLAIN)
-    data.label_lungs(trainer.predict, run.work)
+    data.fill_labels(trainer.predict, run.work)
     data.train(trainer, run.schedule.restart_at, Lesson.PLAIN)
     data.train(trainer, run.schedule.steps, Lesson.AIRLESS)
     data.finish(run, trainer)
@@ -117,18 +122,22 @@ def fine_tune_segmentation(
         return network
 
     trainer = run.trainer(build, data.card)
-    data.label_lungs(Network(exported), run.work)
+    # With few lesion masks, the painted lesions would teach that any lung may be one.
+    known = np.average(
+        [e.lesion is not None for e in data.examples], weights=[c.weight for c in cases]
+    )
+    data.fill_labels(Network(exported), run.work, lesions=bool(known < 0.5))
     data.train(trainer, run.schedule.steps, Lesson.SUBTLE)
     data.finish(run, trainer)
 
 
-def _model_labelled_lung(predict: Predictor, example: Example, cache: Path) -> Array:
-    """Kept on disk, because a resumed run no longer has the network that made it."""
+def _model_labels(predict: Predictor, example: Example, cache: Path) -> Array:
+    """Lung and lesion. Kept on disk, because a resumed run no longer has their network."""
     if not cache.exists():
-        logits, _ = predict_logits(predict, example.hu)
-        stray = (logits > 0) & ~main_pieces(logits > 0)
-        lung = np.where(stray | (logits < -1.5), 0, expit(2 * logits))
+        logits = np.array(predict_logits(predict, example.hu))
+        stray = (logits[0] > 0) & ~main_pieces(logits[0] > 0)
+        labels = np.where(stray | (logits < -1.5), 0, expit(2 * logits))
         unfinished = cache.with_name(f"unfinished-{cache.name}")
-        np.save(unfinished, np.rint(lung * FULL).astype(np.uint8))
+        np.save(unfinished, np.rint(labels * FULL).astype(np.uint8))
         unfinished.replace(cache)
     return np.load(cache)

@@ -11,7 +11,6 @@ import torch
 
 from pneumoct.classify.image_model import SLICE_ENSEMBLE
 from pneumoct.classify.voting import Calibration, Pooling
-from pneumoct.errors import InputError
 from pneumoct.evaluate.assessment import TrainedClassifier
 from pneumoct.evaluate.calibration import platt
 from pneumoct.evaluate.splits import patient_folds
@@ -55,12 +54,9 @@ class _Fitted:
 def load_backbones(names: list[str], source: Source, seed: int) -> dict[str, GreyBackbone]:
     """Loaded first, so that a missing one does not wait until every scan has been read."""
     torch.manual_seed(seed)
-    backbones = {name: GreyBackbone(name, source).eval() for name in names}
-    for name, backbone in backbones.items():
-        try:
-            backbone(torch.zeros(1, 1, SIZE, SIZE))
-        except (AssertionError, RuntimeError) as error:
-            raise InputError(f"The backbone {name} takes no images of {SIZE} pixels.") from error
+    backbones = {name: GreyBackbone(name, source) for name in names}
+    for backbone in backbones.values():
+        backbone.grid_at(SIZE)
     return backbones
 
 

@@ -34,7 +34,7 @@ PAPER_MEMBERS = "vgg16,vgg19,resnet50,inception_v3,xception"
 
 LungMask = Annotated[bool, Option(help="Hide all but the lungs, and crop to them.")]
 Normalise = Annotated[
-    bool, Option(help="Bring each picture's air and soft tissue to the same greys.")
+    bool, Option(help="Bring the air and soft tissue of each case's pictures to the same greys.")
 ]
 Epochs = Annotated[int, Option(min=1, help="Passes over the training images, at most.")]
 AdamRate = Annotated[float, Option(min=0, help="Adam's learning rate.")]
