@@ -1,7 +1,7 @@
 """Lobe Dice before and after fitting to fissures: on synthetic images, and on one real scan.
 
 Each mask is given to the lobe network of the fold that held it out.
-Usage: python recipes/fissures.py WORK [CT LOBES], after networks.sh
+Usage: python recipes/fissures.py DATA WORK [CT LOBES], after networks.sh
 """
 
 import sys
@@ -20,11 +20,16 @@ from pneumoct.segment.runtime import Network
 from pneumoct.segment.user_masks import as_lobes
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe
 from pneumoct.volume.geometry import bounding_box
+from pneumoct.volume.resample import average_slices
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from synthetic_lungs import synthetic_image
 
-CONTRASTS_HU = {"No fissures in the image": 0, "Fissures of 40 HU": 40}
+IMAGES = {
+    "Vessels that cross the fissures at random": {"contrast_hu": 0, "gap": False},
+    "A gap in the vessels alone": {"contrast_hu": 0},
+    "A gap, and a sheet of 40 HU": {"contrast_hu": 40},
+}
 
 
 def dices(found: np.ndarray, true: np.ndarray) -> list[float]:
@@ -39,7 +44,7 @@ def print_row(name: str, scores: list[list[float]]) -> None:
 def on_synthetic_images(work: Path) -> None:
     scores: dict[str, list[list[float]]] = {
         "Shape alone": [],
-        **{name: [] for name in CONTRASTS_HU},
+        **{name: [] for name in IMAGES},
     }
     covered = []
     for number, case in enumerate(read_cases(work / "lobes.csv", needs="lobes")):
@@ -51,10 +56,8 @@ def on_synthetic_images(work: Path) -> None:
         shifts = np.concatenate(by_shape.shifted_counts(np.zeros_like(true)))[:, 1:, 0]
         errors = (np.bincount(true.ravel(), minlength=6) - np.bincount(by_shape.labels.ravel()))[1:]
         covered += [*(shifts.min(axis=0) <= errors) & (errors <= shifts.max(axis=0))]
-        for name, contrast in CONTRASTS_HU.items():
-            hu = synthetic_image(
-                true, spacing_mm, np.random.default_rng(number), contrast_hu=contrast
-            )
+        for name, signs in IMAGES.items():
+            hu = synthetic_image(true, spacing_mm, np.random.default_rng(number), **signs)
             scores[name].append(
                 dices(find_lobes(network, SIDE_OF_LOBE[true], spacing_mm, hu).labels, true)
             )
@@ -72,7 +75,19 @@ def on_real_scan(scan: str, lobes: str) -> None:
     print(found.estimated_lobes.seen_percent)
 
 
+def on_thick_slices(scan: Path) -> None:
+    """Against the lobes that were fitted to the same scan's thin slices."""
+    ct = read_ct(scan)
+    thin, count = segment(ct), round(len(ct.hu) * ct.geometry.spacing_mm[0] / 5)
+    kept = ((np.arange(count) + 0.5) * len(ct.hu) / count).astype(int)
+    spacing_mm = (5, *ct.geometry.spacing_mm[1:])
+    for name, hu in (("shape alone", None), ("fitted", average_slices(ct.hu, count))):
+        found = find_lobes(shipped_network("lobes"), thin.lungs[kept], spacing_mm, hu)
+        print_row(f"At 5 mm, {name}", [dices(found.labels, thin.lobes[kept])])
+
+
 if __name__ == "__main__":
-    on_synthetic_images(Path(sys.argv[1]))
-    if len(sys.argv) > 2:
-        on_real_scan(*sys.argv[2:])
+    on_thick_slices(Path(sys.argv[1], "dicom/covid_md002"))
+    if len(sys.argv) > 3:
+        on_real_scan(*sys.argv[3:])
+    on_synthetic_images(Path(sys.argv[2]))

@@ -11,8 +11,8 @@ def _field(shape, sigmas, rng):
     return field / field.std()
 
 
-def synthetic_image(lobes, spacing_mm, rng, *, contrast_hu, missing_share=0.25):
-    """Lung with vessels and noise, and fissures of `contrast_hu` with gaps in them."""
+def synthetic_image(lobes, spacing_mm, rng, *, contrast_hu, gap=True, missing_share=0.25):
+    """Lung with noise, incomplete fissures, and vessels that avoid them if there is a `gap`."""
     shape, per_mm = lobes.shape, 1 / np.array(spacing_mm)
     lungs, sheet = SIDE_OF_LOBE[lobes], np.zeros(lobes.shape, np.float32)
     for lobe in (2, 4, 5):
@@ -25,9 +25,9 @@ def synthetic_image(lobes, spacing_mm, rng, *, contrast_hu, missing_share=0.25):
     # Two smooth fields are both near zero along winding tubes.
     vessels = np.exp(-sum(_field(shape, 5 * per_mm, rng) ** 2 for _ in range(2)) / 0.025)
     coarse = _field([size // 4 + 1 for size in shape], 4 * per_mm, rng)
-    gaps = np.kron(coarse < np.quantile(coarse, missing_share), np.ones((4, 4, 4), bool))
-    shown = sheet * ~gaps[: shape[0], : shape[1], : shape[2]]
-    if contrast_hu:
+    holes = np.kron(coarse < np.quantile(coarse, missing_share), np.ones((4, 4, 4), bool))
+    shown = sheet * ~holes[: shape[0], : shape[1], : shape[2]]
+    if gap:
         vessels *= ndimage.gaussian_filter(sheet, 1.5 * per_mm) < 0.05
     hu = np.where(lungs > 0, -860 + 500 * vessels + contrast_hu * shown, 30)
     return (hu + 25 * rng.standard_normal(shape, np.float32)).astype(np.float32)

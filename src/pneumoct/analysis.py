@@ -91,13 +91,6 @@ class Analysis:
             "provenance": self._provenance(),
         }
 
-    def _source_of_lobes(self) -> str:
-        if not (estimated := self.segmentation.estimated_lobes):
-            return "user"
-        return (
-            "fitted_to_fissures" if any(estimated.seen_percent.values()) else "estimated_from_shape"
-        )
-
     def _provenance(self) -> dict[str, Any]:
         facts, grid = self.ct.acquisition, self.ct.input_grid.true
         return {
@@ -107,7 +100,7 @@ class Analysis:
                 "score_floor_percent": severity.FLOOR_PERCENT,
                 "consolidation_from_hu": severity.CONSOLIDATION_FROM_HU,
                 "smoothing_mm": severity.SMOOTHING_MM,
-                "lobes": self._source_of_lobes(),
+                "lobes": "estimated_from_shape" if "lobes" in self.segmentation.models else "user",
                 "radiomics": self.radiomics.settings if self.radiomics else None,
             },
             "series_number": facts.series_number,

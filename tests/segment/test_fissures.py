@@ -36,8 +36,17 @@ def test_boundaries_move_onto_visible_fissures(true):
     assert after > max(0.92, before + 0.03)
 
 
-def test_without_fissures_the_shape_decides(true):
-    blank = found(true, contrast_hu=0)
+def test_gap_in_the_vessels_helps_but_does_not_count_as_seen(true):
+    by_shape, by_gap = found(true), found(true, contrast_hu=0)
+    assert set(by_gap.seen_percent.values()) == {0}
+    assert np.sum(by_gap.labels != true[0]) < 0.8 * np.sum(by_shape.labels != true[0])
+
+
+@pytest.mark.parametrize(("lung_hu", "noise_hu"), [(-860, 0), (-860, 40), (-300, 40)])
+def test_without_any_sign_the_shape_decides(true, lung_hu, noise_hu):
+    lungs = SIDE_OF_LOBE[true[0]]
+    hu = np.random.default_rng(0).normal(np.where(lungs > 0, lung_hu, 30), noise_hu)
+    blank = find_lobes(shipped_network("lobes"), lungs, true[1], hu)
     assert set(blank.seen_percent.values()) == {0}
     np.testing.assert_array_equal(blank.labels, found(true).labels)
 

@@ -12,14 +12,19 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from pneumoct.segment.sheets import CELL, STEP_MM, find_sheet
+from pneumoct.segment.sheets import CELL, STEP_MM, find_gap, find_sheet
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.resample import average_slices, resize_planes
 
 # How far a boundary may lie from the fissure. recipes/fissures.py checks the first.
 SHAPE_ERROR_MM = 8.0
 SEEN_ERROR_MM = 1.5
-_SEARCH_MM = (36, 12)
+GAP_ERROR_MM = 5.0
+# Neighbouring cells of a gap err together, so each counts for little.
+_GAP_NOISE_MM = 10.0
+_WIDE_MM, _NARROW_MM = 36, 12
+# Thicker slices hide a sheet that lies along them, and look like sheets themselves.
+_HORIZONTAL_SHOWS_UP_TO_MM = 4.0
 _PLEURA_MM = 3.0
 _FEWEST_POINTS, _MOST_POINTS = 40, 320
 # A fissure's departure from the expected course: a broad tilt, and a little local waviness.
@@ -72,25 +77,39 @@ class SagittalLung:
 def fit_fissure(
     field: Array, region: Array, extent_mm: Array, image: SagittalLung | None, above: Fissure | None
 ) -> Fissure:
-    """`region` is where the field counts. With `above`, only the lung over that one is searched."""
-    cell_mm = extent_mm / field.shape
-    crossings = (_zero_crossings(field, region) + 0.5) * cell_mm
+    """`region` is where the field counts. The horizontal fissure lies `above` the oblique one."""
+    crossings = (_zero_crossings(field, region) + 0.5) * (extent_mm / field.shape)
     if len(crossings) < _FEWEST_POINTS:
         return Fissure(field, field, field, 0.0)
     frame = _Frame(crossings, extent_mm)
     shift, error, seen_share = np.zeros(frame.shape), np.full(frame.shape, SHAPE_ERROR_MM), 0.0
-    for reach in _SEARCH_MM if image else ():
-        assert image
-        hu, inside = frame.flattened(image, above, shift, reach)
-        depths, seen = find_sheet(hu, inside, reach / 3)
-        if not seen.any():
-            break
-        shift, error = _smooth_shift(frame.places, shift + depths, seen)
-        error = np.maximum(error, max(SEEN_ERROR_MM, image.slice_mm / 2))
-        expected = inside[::CELL, ::CELL, reach]
-        seen_share = float((seen & expected).sum() / max(expected.sum(), 1))
+    if image:
+        shift, error, seen_share = _search(frame, image, above)
     raised, lowered = (frame.moved(field, shift + way * error) for way in (1, -1))
-    return Fissure(frame.moved(field, shift) if seen_share else field, raised, lowered, seen_share)
+    return Fissure(frame.moved(field, shift) if shift.any() else field, raised, lowered, seen_share)
+
+
+def _search(
+    frame: _Frame, image: SagittalLung, above: Fissure | None
+) -> tuple[Array, Array, float]:
+    """The shift from the shape's course, its error, and the share that was seen as a sheet."""
+    shift = sheet = np.zeros(frame.shape)
+    seen, seen_share = np.zeros(frame.shape, bool), 0.0
+    shows = above is None or image.slice_mm <= _HORIZONTAL_SHOWS_UP_TO_MM
+    hu, inside = frame.flattened(image, above, shift, _WIDE_MM)
+    gap, in_gap = find_gap(hu, inside)
+    if shows:
+        sheet, seen = find_sheet(hu, inside)
+    shift, error = _smooth_shift(frame.places, sheet, seen, gap, in_gap)
+    if shows and shift.any():
+        # Flattened along this better course, fainter parts of the sheet add up too.
+        hu, inside = frame.flattened(image, above, shift, _NARROW_MM)
+        closer, seen_closer = find_sheet(hu, inside)
+        sheet, seen = np.where(seen_closer, shift + closer, sheet), seen | seen_closer
+        shift, error = _smooth_shift(frame.places, sheet, seen, gap, in_gap)
+        expected = inside[::CELL, ::CELL, _NARROW_MM]
+        seen_share = float((seen & expected).sum() / max(expected.sum(), 1))
+    return shift, np.maximum(error, max(SEEN_ERROR_MM, image.slice_mm / 2)), seen_share
 
 
 class _Frame:
@@ -153,13 +172,23 @@ def _zero_crossings(field: Array, region: Array) -> Array:
     return points[np.random.RandomState(0).permutation(len(points))]
 
 
-def _smooth_shift(places: Array, depths: Array, seen: Array) -> tuple[Array, Array]:
-    """Through the seen cells, and back to the shape's course far from them, with its error."""
-    chosen = np.random.RandomState(0).permutation(np.count_nonzero(seen))[:_MOST_POINTS]
-    known, values = places[seen][chosen], depths[seen][chosen]
-    first, _ = _regress(known, values, 2 * SEEN_ERROR_MM, SHAPE_ERROR_MM, known)
-    noise = 1.0 + (values - first) ** 2 / 2
-    return _regress(known, values, noise, SHAPE_ERROR_MM, places)
+def _smooth_shift(
+    places: Array, sheet: Array, seen: Array, gap: Array, in_gap: Array
+) -> tuple[Array, Array]:
+    """Through the sheet, loosely along the gap, and back to the shape's course far from both."""
+    usable = seen | (in_gap & ~ndimage.binary_dilation(seen, iterations=3))
+    if not usable.any():
+        return np.zeros(seen.shape), np.full(seen.shape, SHAPE_ERROR_MM)
+    chosen = np.random.RandomState(0).permutation(np.count_nonzero(usable))[:_MOST_POINTS]
+    known, values, sharp = (
+        own[usable][chosen] for own in (places, np.where(seen, sheet, gap), seen)
+    )
+    noise = np.where(sharp, 1.0, _GAP_NOISE_MM)
+    first, _ = _regress(known, values, noise + 2, SHAPE_ERROR_MM, known)
+    noise += (values - first) ** 2 / (2 * noise)
+    shift, error = _regress(known, values, noise, SHAPE_ERROR_MM, places)
+    near_sheet = ndimage.binary_dilation(seen, iterations=2)
+    return shift, np.where(near_sheet, error, np.maximum(error, GAP_ERROR_MM))
 
 
 def _regress(

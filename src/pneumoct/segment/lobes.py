@@ -20,8 +20,6 @@ from pneumoct.volume.resample import average_slices, interpolated_planes, resize
 LUNG_GRID = (40, 40, 32)
 INPUT_CHANNELS = 7
 _TYPICAL_EXTENT_MM = np.array([240.0, 190.0, 135.0])
-# Thicker slices hide a fissure that lies along them, and look like sheets themselves.
-_HORIZONTAL_SHOWS_UP_TO_MM = 4.0
 # Of a lung's box, of which about a third is lung.
 _SAMPLED_VOXELS, _SPARSE = 60_000, 3
 
@@ -141,7 +139,6 @@ def _divide_lung(
     oblique, horizontal = fit_fissure(logits[0], shares > 0.3, extent_mm, image, None), None
     if side is Side.RIGHT:
         region = (shares > 0.3) & (logits[0] < 0)
-        image = image if spacing_mm[0] <= _HORIZONTAL_SHOWS_UP_TO_MM else None
         horizontal = fit_fissure(logits[1], region, extent_mm, image, oblique)
     lung = _Lung(side, box, oblique, horizontal)
     fields = [

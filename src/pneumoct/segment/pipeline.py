@@ -141,7 +141,7 @@ class _Steps:
         )
         message = (
             f"Lobe boundaries follow the fissures where these were seen ({seen}), and are "
-            "estimated from the shape of the lungs elsewhere."
+            "estimated elsewhere, from gaps between vessels and the shape of the lungs."
         )
         self.notes.append(Note(Code.LOBES_ESTIMATED, message))
         return found

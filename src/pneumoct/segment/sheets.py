@@ -1,5 +1,6 @@
-"""Finding a faint bright sheet in a stack that has been flattened along its expected course.
+"""Finding a fissure in a stack that has been flattened along its expected course.
 
+It shows as a faint bright sheet or, where slices are too thick for that, as a gap in the vessels.
 A stack's axes are (across, along, depth): two within the sheet, and its normal in steps of 1 mm.
 """
 
@@ -23,25 +24,64 @@ _VESSEL_FROM_HU, _VESSEL_COST = 60.0, 1.5
 _BESIDE = np.array([[1, 1, 1, 0, 0, 0, 0, 0, 1, 1, 1]])
 _WIDEST_VESSEL = np.ones((1, 9), np.uint8)
 _LARGEST_STEP_MM = 4
-_STEP_COST = 0.25
+_STEP_COST, _COST_AT_FULL_DEPTH = 0.25, 1.2
 # In standard deviations of the evidence, and in cells of 36 mm2.
 _SEEN_FROM, _SEEN_CELLS = 2.8, 22
+# A gap has under this share of the vessels that are usual at its place.
+_GAP_BELOW_SHARE, _GAP_CELLS, _GAP_WEIGHT = 0.5, 60, 8.0
+_GAP_COST_AT_FULL_DEPTH = 4.0
+_GAP_BLUR = (1.5, 1.5, 3.0)
+_OPAQUE_FROM_HU = -550
+_FEWEST_VESSELS = 0.002
+_RIM = np.ones((1, 11), np.uint8)
 
 
-def find_sheet(hu: Array, inside: Array, spread_mm: float) -> tuple[Array, Array]:
+def find_sheet(hu: Array, inside: Array) -> tuple[Array, Array]:
     """Each cell's depth from the stack's middle, and whether a sheet really shows there."""
-    depths = np.arange(hu.shape[2]) - hu.shape[2] // 2
     evidence = _evidence(hu, inside)
-    cost = (depths / spread_mm) ** 2 / 8 - evidence.clip(0, 2.5 * _SEEN_FROM)
-    paths = [_path_costs(cost, axis, way) for axis in (0, 1) for way in (1, -1)]
-    best = np.sum(paths, axis=0).argmin(axis=2)
-    strength = np.take_along_axis(evidence, best[..., None], axis=2)[..., 0]
+    best, strength = _best_surface(
+        -evidence.clip(0, 2.5 * _SEEN_FROM), evidence, _COST_AT_FULL_DEPTH
+    )
     # One sheet: strong, unbroken, and wider than any vessel.
     even = ndimage.maximum_filter(best, 2) - ndimage.minimum_filter(best, 2) <= 2 * _LARGEST_STEP_MM
     strong = (strength > _SEEN_FROM) & even
-    pieces, _ = ndimage.label(ndimage.binary_opening(strong, np.ones((2, 2))))
-    seen = (np.bincount(pieces.ravel()) >= _SEEN_CELLS)[pieces] & (pieces > 0)
-    return depths[best].astype(float), seen
+    return best, _wide(ndimage.binary_opening(strong, np.ones((2, 2))), _SEEN_CELLS)
+
+
+def find_gap(hu: Array, inside: Array) -> tuple[Array, Array]:
+    """Each cell's depth with the fewest vessels, and whether they are really scarce there."""
+    # The rim of the lung has few vessels too, and an opacity hides its own.
+    lung_hu = cv2.morphologyEx(hu.reshape(-1, hu.shape[2]), cv2.MORPH_OPEN, _WIDEST_VESSEL)
+    inside = inside & (lung_hu.reshape(hu.shape) < _OPAQUE_FROM_HU)
+    inside = cv2.erode(inside.reshape(-1, hu.shape[2]).view(np.uint8), _RIM).reshape(hu.shape)
+    vessels, lung = (_blurred_cells(own) for own in (_vessels(hu) * inside, inside))
+    usual = vessels.sum(axis=2, keepdims=True) / (lung.sum(axis=2, keepdims=True) + 1e-6)
+    share = (vessels + _FEWEST_VESSELS * lung) / (usual + _FEWEST_VESSELS) + (1 - lung)
+    # Any tangle of vessels has gaps, so one far from the expected course must be much the emptier.
+    best, least = _best_surface(_GAP_WEIGHT * share.clip(0, 1.2), share, _GAP_COST_AT_FULL_DEPTH)
+    return best, _wide(least < _GAP_BELOW_SHARE, _GAP_CELLS)
+
+
+def _blurred_cells(values: Array) -> Array:
+    padded = np.pad(values, ((1, CELL), (1, CELL), (0, 0))).astype(np.float32, copy=False)
+    rows, columns = values.shape[:2]
+    strips = np.sum([padded[n : n + rows : CELL] for n in range(CELL)], axis=0)
+    cells = np.sum([strips[:, n : n + columns : CELL] for n in range(CELL)], axis=0)
+    return ndimage.gaussian_filter(cells / CELL**2, _GAP_BLUR, truncate=2.5)
+
+
+def _best_surface(cost: Array, measure: Array, at_full_depth: float) -> tuple[Array, Array]:
+    """The depths of the cheapest smooth surface near the middle, and `measure` on it."""
+    depths = np.arange(cost.shape[2]) - cost.shape[2] // 2
+    cost = cost + at_full_depth * (depths / depths[-1]) ** 2
+    paths = [_path_costs(cost, axis, way) for axis in (0, 1) for way in (1, -1)]
+    best = np.sum(paths, axis=0).argmin(axis=2)
+    return depths[best].astype(float), np.take_along_axis(measure, best[..., None], axis=2)[..., 0]
+
+
+def _wide(cells: Array, least: int) -> Array:
+    pieces, _ = ndimage.label(cells)
+    return (np.bincount(pieces.ravel()) >= least)[pieces] & cells
 
 
 def _evidence(hu: Array, inside: Array) -> Array:
@@ -61,9 +101,13 @@ def _evidence(hu: Array, inside: Array) -> Array:
 
 def _vessels_beside(hu: Array) -> Array:
     """No vessel crosses a fissure, and few come close. This tells it from a fan of vessels."""
-    above_lung = cv2.morphologyEx(hu.reshape(-1, hu.shape[2]), cv2.MORPH_TOPHAT, _WIDEST_VESSEL)
-    vessels = (above_lung / _VESSEL_FROM_HU - 1).clip(0, 1)
+    vessels = _vessels(hu).reshape(-1, hu.shape[2])
     return cv2.filter2D(vessels, -1, _BESIDE / _BESIDE.sum()).reshape(hu.shape)
+
+
+def _vessels(hu: Array) -> Array:
+    above_lung = cv2.morphologyEx(hu.reshape(-1, hu.shape[2]), cv2.MORPH_TOPHAT, _WIDEST_VESSEL)
+    return (above_lung / _VESSEL_FROM_HU - 1).clip(0, 1).reshape(hu.shape)
 
 
 def _strips(values: Array, axis: int) -> list[Array]:
