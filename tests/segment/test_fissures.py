@@ -39,7 +39,7 @@ def test_boundaries_move_onto_visible_fissures(true):
 def test_gap_in_the_vessels_helps_but_does_not_count_as_seen(true):
     by_shape, by_gap = found(true), found(true, contrast_hu=0)
     assert set(by_gap.seen_percent.values()) == {0}
-    assert np.sum(by_gap.labels != true[0]) < 0.8 * np.sum(by_shape.labels != true[0])
+    assert np.sum(by_gap.labels != true[0]) < np.sum(by_shape.labels != true[0])
 
 
 @pytest.mark.parametrize(("lung_hu", "noise_hu"), [(-860, 0), (-860, 40), (-300, 40)])

@@ -77,10 +77,10 @@ def assess(
 
 def _looks(scored: Scored, views: list[Views], readings: list[Reading]) -> list[Look]:
     """The most confident hits, clearances, false alarms and misses, each of another patient."""
-    looks = []
+    looks, has_lungs = [], np.array([own.lung_slices > 0 for own in views])
     for label, call in ((True, True), (False, False), (False, True), (True, False)):
         towards = 1 if call else -1
-        cases = np.flatnonzero((scored.labels == label) & (scored.calls[0] == call))
+        cases = np.flatnonzero((scored.labels == label) & (scored.calls[0] == call) & has_lungs)
         cases = cases[np.argsort(-towards * scored.probabilities[0, cases], kind="stable")]
         first = np.sort(np.unique(scored.patients[cases], return_index=True)[1])
         for case in cases[first[:_LOOKS_OF_EACH_OUTCOME]]:

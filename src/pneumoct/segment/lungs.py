@@ -17,7 +17,7 @@ def find_lungs_and_lesions(
     segmenter: Segmenter, grid: WorkingGrid, working_hu: Array
 ) -> tuple[Array, Array]:
     """Two binary masks on the scan's grid; the lesions lie inside the lungs."""
-    lung, lesion = predict_logits(segmenter.predict, working_hu)
+    lung, lesion = predict_logits(segmenter.both_ways, working_hu)
     if segmenter.fills_contours:
         _fill_contours(lung)
     found = lung > 0

@@ -27,6 +27,10 @@ class Segmenter:
     fills_contours: bool
     sha256: str
 
+    def both_ways(self, batch: Array) -> Array:
+        """The mean with a second opinion, on the slices mirrored and in reverse order."""
+        return (self.predict(batch) + self.predict(batch[:, ::-1, :, ::-1])[..., ::-1]) / 2
+
     @classmethod
     def of(cls, folder: ModelFolder) -> Segmenter:
         architecture = architecture_of(folder)
