@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The slice ensemble on UCSD's official split and then on Soares, with and without lung masking
-# and window normalisation. About 25 minutes on one core.
+# and window normalisation. About 20 minutes on one core.
 # Usage: recipes/ucsd.sh DATA WORK [BACKBONES]
 set -euo pipefail
 here=$(dirname "$0")
@@ -14,4 +14,6 @@ study() {
 }
 study masked
 study as-they-came --no-lung-mask --no-normalise
-python "$here/classifier_table.py" "$work"/{as-they-came,masked}{,-soares}
+study masked-pooled --pool
+study as-they-came-pooled --no-lung-mask --no-normalise --pool
+python "$here/classifier_table.py" "$work"/{as-they-came,masked}{,-pooled}{,-soares}

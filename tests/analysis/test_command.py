@@ -9,9 +9,11 @@ from pathlib import Path
 import jsonschema
 import numpy as np
 import pytest
-from dicom_writer import save, slices_of
+from dicom_writer import save, slices_of, transcode
 from phantom import save_nifti
+from pydicom.uid import RLELossless
 
+from pneumoct import subprocesses
 from pneumoct.notes import Code
 
 ROOT = Path(__file__).parents[2]
@@ -109,3 +111,20 @@ def test_every_note_code_is_documented():
         r"^\| `(\w+)` \| (?:info|warning)", (ROOT / "docs/notes.md").read_text(), re.M
     )
     assert sorted(documented) == sorted(Code)
+
+
+def test_decoders_started_early_are_used_or_ended(
+    phantom, phantom_files, run, tmp_path, monkeypatch
+):
+    started, start = [], subprocesses.start_helper
+
+    def record(module):
+        started.append(start(module))
+        return started[-1]
+
+    monkeypatch.setattr(subprocesses, "start_helper", record)
+    monkeypatch.setenv("PNEUMOCT_THREADS", "2")
+    folder = transcode(save(tmp_path / "ct", slices_of(phantom.hu, phantom.geometry)), RLELossless)
+    run("analyze", folder, *phantom_files[1:], "-o", tmp_path / "out")
+    assert len(started) == 2
+    assert all(helper.process.returncode is not None for helper in started)

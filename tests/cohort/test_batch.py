@@ -20,6 +20,7 @@ from pneumoct.cohort.jobs import Job, Options
 from pneumoct.cohort.records import CohortFolder
 from pneumoct.cohort.runner import run_isolated
 from pneumoct.io.cohort_columns import COLUMNS
+from pneumoct.segment.models import SHIPPED
 
 GEOMETRY = Geometry.from_spacing((36, 52, 64), (2.5, 1.5, 1.9))
 
@@ -255,3 +256,14 @@ def test_studies_are_found_in_any_tree_and_traced_without_identities(phantom, ru
             for word in (b"Zzyzx", b"MRN-1001")
         )
     assert "Zzyzx_MRN-1001/later" in run("batch", tree, "-o", tree / "out", "--list").out
+
+
+def test_case_is_redone_for_another_segmenter_or_precision(tmp_path, monkeypatch):
+    (tmp_path / "ct.nii").touch()
+    job, own = (
+        Job("case", str(tmp_path / "ct.nii")),
+        Options(segmenter=str(SHIPPED / "segmentation")),
+    )
+    keys = {job.key(options, by_content=False) for options in (Options(), own)}
+    monkeypatch.setenv("PNEUMOCT_PRECISION", "float32")
+    assert len(keys | {job.key(own, by_content=False)}) == 3

@@ -197,7 +197,7 @@ def test_wrong_backbone_or_size_is_refused_before_any_work(folders, run, tmp_pat
     assert "is no backbone" in run(*ENSEMBLE, "--backbones", "vgg61", *command, status=1).err
     missing = run("train", "slice-ensemble", "--backbone-folder", tmp_path, *command, status=1)
     assert "has no vgg16.tv_in1k.safetensors" in missing.err
-    assert "no images of 512" in run(*CAPSULE[:4], "test_vit", *command, status=1).err
+    assert "no images of 512" in run(*CAPSULE[:4], "vit_tiny_patch16_224", *command, status=1).err
     assert not list(tmp_path.iterdir())
 
 
