@@ -15,7 +15,7 @@ MINIMUM_PIECE_SHARE = 0.04
 CERTAIN_LOGIT = 8.0
 
 _BATCH_SLICES = 4
-_FIRST_STRIDE, _REACH_SLICES = 4, 2
+FIRST_STRIDE, _REACH_SLICES = 4, 2
 
 
 def predict_logits(predict: Predictor, hu: Array) -> tuple[Array, Array]:
@@ -28,7 +28,7 @@ def predict_logits(predict: Predictor, hu: Array) -> tuple[Array, Array]:
     inputs = to_network_range(np.pad(hu, padding, constant_values=WINDOW_HU[0]))
     lung, lesion = np.full((2, *hu.shape), -CERTAIN_LOGIT, np.float32)
     done, has_lung = np.zeros((2, count), bool)
-    wanted = np.arange(count) % _FIRST_STRIDE == count // 2 % _FIRST_STRIDE
+    wanted = np.arange(count) % FIRST_STRIDE == count // 2 % FIRST_STRIDE
     while len(waiting := np.flatnonzero(wanted & ~done)):
         for centres in np.array_split(waiting, -(-len(waiting) // _BATCH_SLICES)):
             logits = predict(inputs[np.clip(centres[:, None] + (-1, 0, 1), 0, count - 1)])

@@ -1,0 +1,45 @@
+"""Where the time of one `analyze` goes.
+
+Usage: python benchmarks/stages.py SCAN
+"""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+STAGES = {
+    "Reading headers": ("io.dicom.series", "find_stacks"),
+    "Decoding": ("io.reading", "read_hounsfield"),
+    "The lung network": ("segment.lungs", "predict_logits"),
+    "Left and right": ("segment.pipeline", "label_sides"),
+    "Lobes and fissures": ("segment.pipeline", "find_lobes"),
+    "Masks and report, written together": ("report.result_folder", "write_result"),
+}
+
+
+def timed(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapper(*arguments: Any, **options: Any) -> Any:
+        start = time.perf_counter()
+        result = function(*arguments, **options)
+        seconds[stage] = time.perf_counter() - start
+        return result
+
+    return wrapper
+
+
+started = time.perf_counter()
+main = import_module("pneumoct.cli.main").main
+modules = {stage: import_module(f"pneumoct.{home}") for stage, (home, _) in STAGES.items()}
+seconds = {"Imports": time.perf_counter() - started}
+for stage, (_, name) in STAGES.items():
+    setattr(modules[stage], name, timed(stage, getattr(modules[stage], name)))
+with tempfile.TemporaryDirectory() as output:
+    try:
+        main(["analyze", sys.argv[1], "-o", output])
+    finally:
+        rest = time.perf_counter() - started - sum(seconds.values())
+        for stage, spent in (seconds | {"Resampling, checks and measuring": rest}).items():
+            print(f"| {stage} | {spent:.1f} s |")
