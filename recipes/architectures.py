@@ -1,6 +1,6 @@
 """Train each segmentation architecture on one budget and split, and print their table.
 
-Usage: python recipes/architectures.py WORK [STEPS], after prepare_data.py
+Usage: python recipes/architectures.py WORK [STEPS], after networks.sh
 """
 
 import csv
@@ -9,13 +9,17 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from summarise_folds import held_out_rows
 
 from pneumoct.cli.train.masks import ArchitectureName
+from pneumoct.evaluate.segmentation import summarise
 from pneumoct.io.model_folder import ModelFolder
+from pneumoct.segment.models import shipped_model
 from pneumoct.segment.runtime import Network
-from pneumoct.segment.segmenter import on_working_slices
+from pneumoct.segment.segmenter import architecture_of, on_working_slices
 
 # Scans with both masks from three patients, and lungs alone from a fourth.
 TESTED = ("radiopaedia_7_85703_0", "radiopaedia_10_85902_1", "radiopaedia_36_86526_0", "lctsc_102")
@@ -37,8 +41,8 @@ def write_manifest(source: Path, target: Path) -> None:
                 writer.writerow(row | {"fold": ""})
 
 
-def milliseconds_a_slice(model: ModelFolder, name: str) -> float:
-    predict = on_working_slices(Network(model.network_bytes()), name)
+def milliseconds_a_slice(model: ModelFolder) -> float:
+    predict = on_working_slices(Network(model.network_bytes()), architecture_of(model))
     batch, times = np.zeros((4, 3, 224, 224), np.float32), []
     for _ in range(4):
         start = time.perf_counter()
@@ -47,11 +51,21 @@ def milliseconds_a_slice(model: ModelFolder, name: str) -> float:
     return min(times)
 
 
+def print_row(name: str, metrics: dict[str, Any], model: ModelFolder) -> None:
+    cells = [
+        f"{metrics[f'{part}_{measure}']['value']:.3f}"
+        for part in ("lung", "lesion")
+        for measure in ("iou", "dice")
+    ]
+    cells += [f"{model.card['parameters'] / 1e6:.1f} M", f"{milliseconds_a_slice(model):.0f} ms"]
+    print(f"| {name} | {' | '.join(cells)} |")
+
+
 def pneumoct(*arguments: object) -> None:
     subprocess.run(["pneumoct", *map(str, arguments)], check=True, stdout=sys.stderr)
 
 
-work, steps = Path(sys.argv[1]), sys.argv[2] if len(sys.argv) > 2 else "200"
+work, steps = Path(sys.argv[1]), sys.argv[2] if len(sys.argv) > 2 else "500"
 write_manifest(work / "segmentation.csv", manifest := work / "architectures.csv")
 folders = {name.value: work / "architectures" / name.value for name in ArchitectureName}
 for name, model in folders.items():
@@ -64,14 +78,6 @@ print("| Architecture | Lung IoU | Lung Dice | Lesion IoU | Lesion Dice | Parame
 print("|---" * 7 + "|")
 for name, model in folders.items():
     metrics = json.loads(Path(f"{model}-test/metrics.json").read_bytes())
-    opened = ModelFolder.open(model)
-    cells = [
-        f"{metrics[f'{part}_{measure}']['value']:.3f}"
-        for part in ("lung", "lesion")
-        for measure in ("iou", "dice")
-    ]
-    cells += [
-        f"{opened.card['parameters'] / 1e6:.1f} M",
-        f"{milliseconds_a_slice(opened, name):.0f} ms",
-    ]
-    print(f"| `{name}` | {' | '.join(cells)} |")
+    print_row(f"`{name}`", metrics, ModelFolder.open(model))
+if by_fold := [row for row in held_out_rows(work, "tuned") if row["case"] in TESTED]:
+    print_row("As shipped", summarise(by_fold), shipped_model("segmentation"))
