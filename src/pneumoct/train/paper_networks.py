@@ -157,10 +157,11 @@ class ContextEncoderNetwork(nn.Module):
         self.up = nn.ModuleList(_widening(*pair) for pair in pairwise((516, 256, 128, 64)))
         self.last = nn.Sequential(
             _widening(64, 64),
-            nn.ConvTranspose2d(64, 32, 4, 2, 1),
+            # The original has no batch norm in these two. Without it, short runs find no lesions.
+            nn.ConvTranspose2d(64, 32, 4, 2, 1, bias=False),
+            nn.BatchNorm2d(32),
             nn.ReLU(inplace=True),
-            nn.Conv2d(32, 32, 3, padding=1),
-            nn.ReLU(inplace=True),
+            convolution_block(32, 32),
             nn.Conv2d(32, 2, 3, padding=1),
         )
 
