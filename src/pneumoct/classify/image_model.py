@@ -10,7 +10,7 @@ import numpy as np
 from pneumoct.classify.classifier import Classifier, Prediction, reading_card
 from pneumoct.classify.domain import CHILD, Domain, Traits
 from pneumoct.classify.scaling import Scaling
-from pneumoct.classify.views import Preparation, Views, network_input
+from pneumoct.classify.views import Preparation, Views, network_batches
 from pneumoct.classify.voting import Rule
 from pneumoct.io.model_folder import ModelFolder
 from pneumoct.segment.runtime import Network
@@ -46,11 +46,7 @@ class ImageModel(Classifier):
         self._network = Network(onnx or folder.network_bytes())
 
     def read(self, views: Views) -> Reading:
-        step = max(1, _PIXELS_AT_ONCE // self.preparation.size**2)
-        parts = [
-            self._network.outputs(network_input(views.images[start : start + step]))
-            for start in range(0, len(views.images), step)
-        ]
+        parts = map(self._network.outputs, network_batches(views.images, _PIXELS_AT_ONCE))
         return Reading(*map(np.concatenate, zip(*parts, strict=True)))
 
     def objection(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -122,3 +123,10 @@ class Preparation:
 
 def network_input(images: Array) -> Array:
     return images[:, None].astype(np.float32) / 255
+
+
+def network_batches(images: Array, pixels: int) -> Iterator[Array]:
+    """The images as network input, about `pixels` at a time."""
+    step = max(1, pixels // images.shape[1] ** 2)
+    for start in range(0, len(images), step):
+        yield network_input(images[start : start + step])

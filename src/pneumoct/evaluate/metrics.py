@@ -15,7 +15,7 @@ from pneumoct.volume.geometry import Array
 
 NAMES = ("auc", "accuracy", "sensitivity", "specificity", "precision", "f1")
 _RESAMPLES_AT_ONCE = 100
-_Z_95 = 1.96
+Z_95 = 1.96
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +137,7 @@ def _widened(found: Estimate, patients: int) -> Estimate:
     """Resampling cannot move a share of 0 or 1, however few the patients. Wilson's bound does."""
     if found["value"] not in (0, 1):
         return found
-    reach = _Z_95**2 / (patients + _Z_95**2)
+    reach = Z_95**2 / (patients + Z_95**2)
     return found | (
         {"low": 1 - reach, "high": 1.0} if found["value"] else {"low": 0.0, "high": reach}
     )

@@ -11,6 +11,7 @@ import numpy as np
 from pneumoct.errors import InputError
 from pneumoct.evaluate.cases import Case, read_cases, split
 from pneumoct.evaluate.intervals import mean_estimate
+from pneumoct.evaluate.metrics import Z_95
 from pneumoct.evaluate.seen import Seen, voxel_digest
 from pneumoct.io.model_folder import ModelFolder
 from pneumoct.io.reading import read_ct
@@ -27,7 +28,6 @@ from pneumoct.volume.geometry import Array
 
 # Dice says little about a lesion of a few voxels, so its mean leaves out scans under this.
 LESION_DICE_FROM_PERCENT = 1.0
-_Z_95 = 1.96
 IDENTITY = ("case", "patient", "source")
 
 Row = dict[str, Any]
@@ -99,7 +99,7 @@ def summarise(rows: list[Row]) -> dict[str, Row]:
             values, patients = ([row[column] for row in counted] for column in (name, "patient"))
             summary[name] = mean_estimate(values, patients) | {"n": len(counted)}
             if name.endswith("bias") and len(values) > 1:
-                reach = _Z_95 * float(np.std(values, ddof=1))
+                reach = Z_95 * float(np.std(values, ddof=1))
                 bias = summary[name]["value"]
                 summary[name]["limits_of_agreement"] = [bias - reach, bias + reach]
     return summary

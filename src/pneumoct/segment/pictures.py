@@ -5,11 +5,12 @@ import numpy as np
 from scipy import ndimage
 
 from pneumoct.errors import NoLungsError
+from pneumoct.io.hounsfield import AIR_HU
 from pneumoct.segment.slices import Predictor, predict_logits
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.resample import resize_planes
 
-AIR_HU, TISSUE_HU = -1000.0, 20.0
+TISSUE_HU = 20.0
 # A chest that fills a picture of this size has about the network's pixel of 1.5 mm.
 WORKING_PIXELS = 208
 _SMALLEST_PIECE_SHARE, _SMALLEST_AT_FRAME_SHARE = 0.001, 0.04

@@ -6,8 +6,9 @@ from enum import Enum, auto
 import cv2
 import numpy as np
 
+from pneumoct.io.hounsfield import AIR_HU
 from pneumoct.train import painting
-from pneumoct.train.painting import AIR_HU, CROP_PIXELS, LESION, LUNG, Crop
+from pneumoct.train.painting import CROP_PIXELS, LESION, LUNG, Crop
 from pneumoct.volume.geometry import Array
 
 Painter = Callable[[Crop, Array, np.random.Generator], None]

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import torch
 
-from pneumoct.classify.views import network_input
+from pneumoct.classify.views import network_batches
 from pneumoct.train.backbones import GreyBackbone
 from pneumoct.train.loop import run_network
 from pneumoct.volume.geometry import Array
@@ -51,6 +51,4 @@ def descriptions_of(backbone: GreyBackbone, images: Array, device: torch.device)
 
 
 def applied(predict: Callable[[Array], Array], images: Array) -> Iterator[Array]:
-    step = max(1, _PIXELS_AT_ONCE // images.shape[1] ** 2)
-    for start in range(0, len(images), step):
-        yield predict(network_input(images[start : start + step]))
+    return map(predict, network_batches(images, _PIXELS_AT_ONCE))

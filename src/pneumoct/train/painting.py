@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from pneumoct.io.hounsfield import AIR_HU
 from pneumoct.volume.geometry import Array
 
 CROP_PIXELS = 160
 LUNG, LESION, LUNG_KNOWN, LESION_KNOWN = range(4)
 
-AIR_HU = -1000.0
 _RIM = np.ones((5, 5), np.uint8)
 
 
