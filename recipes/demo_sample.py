@@ -12,7 +12,7 @@ import numpy as np
 
 from pneumoct import read_ct, read_mask
 from pneumoct.demo.simulation import SAMPLE_CT, SAMPLE_LOBES
-from pneumoct.segment.user_masks import as_lobes
+from pneumoct.segment.user_masks.numbering import as_lobes
 from pneumoct.volume.geometry import bounding_box
 from pneumoct.volume.resample import resize_planes
 

@@ -14,13 +14,13 @@ from scipy import ndimage
 from sklearn.cluster import KMeans
 
 from pneumoct import read_ct, read_mask
-from pneumoct.datasets.cases import LabelledCase, read_cases
 from pneumoct.demo.simulation import SAMPLE_CT, SAMPLE_LOBES
 from pneumoct.models.folder import ModelFolder
 from pneumoct.models.runtime import Network
-from pneumoct.segment.fissure_clicks import FISSURES, FissureLobes, refit_fissure
-from pneumoct.segment.lobes import find_lobes
+from pneumoct.segment.lobes.fissure_clicks import FISSURES, FissureLobes, refit_fissure
+from pneumoct.segment.lobes.placement import find_lobes
 from pneumoct.segment.pipeline import segment
+from pneumoct.studies.datasets.cases import LabelledCase, read_cases
 from pneumoct.volume.anatomy import SIDE_OF_LOBE
 from pneumoct.volume.geometry import bounding_box
 

@@ -18,10 +18,10 @@ from scipy import stats
 from pneumoct import analyze, read_ct, read_mask
 from pneumoct.analysis.pictures import segment_picture
 from pneumoct.errors import NoLungsError
-from pneumoct.evaluate.segmentation import dice
 from pneumoct.io.pictures import read_pictures
 from pneumoct.segment import models
 from pneumoct.segment.segmenter import Segmenter
+from pneumoct.studies.evaluate.segmentation import dice
 from pneumoct.volume.anatomy import Pleura
 
 

@@ -20,9 +20,9 @@ from pneumoct.io.nifti import write_labels
 from pneumoct.io.pictures import read_pictures
 from pneumoct.segment.pictures import estimated_hu, tidied_lungs
 from pneumoct.segment.segmenter import Segmenter
-from pneumoct.segment.sides import label_sides
 from pneumoct.segment.slice_channels import LESION, LUNG
 from pneumoct.segment.slices import main_pieces, predict_logits
+from pneumoct.segment.user_masks.sides import label_sides
 from pneumoct.segment.working_grid import WorkingGrid
 
 HELD_OUT_EFFUSIONS = ("nsclc_008", "nsclc_018", "nsclc_024")

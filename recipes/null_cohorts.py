@@ -14,21 +14,21 @@ from pathlib import Path
 import numpy as np
 
 from pneumoct.classify.outcome import Outcome
-from pneumoct.datasets.cohort import Cohort, Extraction, load_cohort, read_labelled
-from pneumoct.datasets.covariates import covariates_of
-from pneumoct.datasets.outcomes import outcome_of
-from pneumoct.datasets.splits import patient_folds
-from pneumoct.evaluate.audit import audit
 from pneumoct.evaluate.documents import CROSS_VALIDATION
-from pneumoct.evaluate.metrics import Scored, fair_test
-from pneumoct.evaluate.nested import ScoredStep, compare_steps
 from pneumoct.io.table_writer import csv_text
 from pneumoct.models.figures import Audit
 from pneumoct.progress import silent
-from pneumoct.train.features.inputs import Inputs
-from pneumoct.train.features.nested import fit_steps
-from pneumoct.train.features.radiomics import fit_radiomics
-from pneumoct.train.features.settings import RadiomicsSettings
+from pneumoct.studies.datasets.cohort import Cohort, Extraction, load_cohort, read_labelled
+from pneumoct.studies.datasets.covariates import covariates_of
+from pneumoct.studies.datasets.outcomes import outcome_of
+from pneumoct.studies.datasets.splits import patient_folds
+from pneumoct.studies.evaluate.audit import audit
+from pneumoct.studies.evaluate.metrics import Scored, fair_test
+from pneumoct.studies.evaluate.nested import ScoredStep, compare_steps
+from pneumoct.studies.learners.inputs import Inputs
+from pneumoct.studies.learners.nested import fit_steps
+from pneumoct.studies.learners.radiomics import fit_radiomics
+from pneumoct.studies.learners.settings import RadiomicsSettings
 
 OUTCOMES = ("severe", "grade", "stay")
 # What the outcome depends on: the weights of CRP and of the score, beside noise of weight 1.

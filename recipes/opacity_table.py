@@ -13,10 +13,10 @@ from pneumoct.analysis.pictures import segment_picture
 from pneumoct.classify.kinds import open_classifier
 from pneumoct.errors import NoLungsError
 from pneumoct.evaluate.documents import PREDICTIONS
-from pneumoct.evaluate.metrics import Scored
 from pneumoct.io.pictures import read_pictures
 from pneumoct.models.figures import Estimate
 from pneumoct.segment.segmenter import shipped_segmenter
+from pneumoct.studies.evaluate.metrics import Scored
 
 COMPARISONS = {"5% or more": ["affected"], "under 5%": ["small"], "any": ["small", "affected"]}
 

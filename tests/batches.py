@@ -5,10 +5,10 @@ from dicom_writer import slices_of
 from phantom import make_phantom, save_nifti
 
 from pneumoct import Geometry, read_result
-from pneumoct.analysis.corrections import keep_original
-from pneumoct.analysis.remeasure import remeasure, stored_masks
-from pneumoct.analysis.scans import find_scan
-from pneumoct.report.result_folder import publish_result
+from pneumoct.results.corrections import keep_original
+from pneumoct.results.remeasure import remeasure, stored_masks
+from pneumoct.results.result_folder import publish_result
+from pneumoct.results.scans import find_scan
 
 GEOMETRY = Geometry.from_spacing((36, 52, 64), (2.5, 1.5, 1.9))
 

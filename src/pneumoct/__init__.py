@@ -14,32 +14,33 @@ from pneumoct.version import __version__
 # To export a name, import it here. It is loaded on first use, so that `pneumoct --help` does not
 # wait for NumPy.
 if TYPE_CHECKING:
-    from pneumoct.analysis import Analysis, Result, StoredResult, analyze, read_result
-    from pneumoct.analysis.change import Change, ChangeDocument, measure_change, read_change
+    from pneumoct.analysis import Analysis, Result, analyze
     from pneumoct.analysis.pictures import PictureFigures
     from pneumoct.batch.run import list_cases, run_batch
     from pneumoct.batch.settings import CaseSettings
     from pneumoct.batch.summary import BatchResult
     from pneumoct.demo.workflow import run_demo
+    from pneumoct.followup import Change, ChangeDocument, measure_change, read_change
     from pneumoct.io.inspection import inspect_scan
     from pneumoct.io.masks import read_mask_layers
     from pneumoct.io.reading import read_ct, read_mask
     from pneumoct.node.run import run_node
     from pneumoct.node.settings import NodeSettings
     from pneumoct.radiomics.featureextractor import RadiomicsFeatureExtractor
-    from pneumoct.report.change_folder import compare_scans, write_change
-    from pneumoct.report.result_folder import write_result
-    from pneumoct.report.scan_workflow import analyze_scan
-    from pneumoct.report.slice_folder import measure_slices
+    from pneumoct.results.change_folder import compare_scans, write_change
+    from pneumoct.results.feature_file import write_features
+    from pneumoct.results.result_folder import write_result
+    from pneumoct.results.scan_workflow import analyze_scan
+    from pneumoct.results.slice_folder import measure_slices
+    from pneumoct.results.stored import StoredResult, read_result
     from pneumoct.review.server import ReviewServer, review_results
     from pneumoct.review.training_set import export_approved
     from pneumoct.studies.comparison import compare_models
     from pneumoct.studies.evaluation import EvaluationSettings, evaluate_model
-    from pneumoct.studies.features import write_features
     from pneumoct.studies.image_training import train_mip_capsule, train_slice_ensemble
+    from pneumoct.studies.learners.settings import RadiomicsSettings
     from pneumoct.studies.prediction import predict
     from pneumoct.studies.training import train_radiomics
-    from pneumoct.train.features.settings import RadiomicsSettings
     from pneumoct.train.masks.workflow import (
         LobeSettings,
         SegmentationSettings,

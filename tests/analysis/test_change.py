@@ -16,12 +16,12 @@ from scipy.spatial.transform import Rotation
 
 import pneumoct
 from pneumoct import CTVolume, Geometry, InputError
-from pneumoct.analysis.change import TwoPatientsError, measure_change, read_change
-from pneumoct.analysis.change.document import Difference
-from pneumoct.analysis.change.patients import days_between, differing_identities
-from pneumoct.analysis.change.sampling import sampled
-from pneumoct.analysis.change.spline import Spline
-from pneumoct.analysis.change.verdict import judged
+from pneumoct.analysis.change import days_between, differing_identities
+from pneumoct.followup import TwoPatientsError, measure_change, read_change
+from pneumoct.followup.document import Difference
+from pneumoct.followup.sampling import sampled
+from pneumoct.followup.spline import Spline
+from pneumoct.followup.verdict import judged
 from pneumoct.volume.anatomy import Lobe, Side
 from pneumoct.volume.images import DicomOrigin
 

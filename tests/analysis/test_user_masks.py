@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from pneumoct import Geometry, InputError, LabelMap, analyze, read_result, write_result
 from pneumoct.segment.lungs import CavityContents
-from pneumoct.segment.segment_names import UNNUMBERED, meaning_of
+from pneumoct.segment.user_masks.segment_names import UNNUMBERED, meaning_of
 from pneumoct.volume.geometry import bounding_box
 
 

@@ -10,8 +10,8 @@ from cohorts import read_rows, write_rows
 from dicom_writer import save, slices_of
 
 from pneumoct import InputError, read_ct, run_batch
-from pneumoct.analysis.change import read_change
 from pneumoct.batch.reviewing import refresh_case, refresh_changes
+from pneumoct.followup import read_change
 from pneumoct.subprocesses import IsolatedProcess, ProcessLostError
 
 pytestmark = pytest.mark.usefixtures("in_this_process")

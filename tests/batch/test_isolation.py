@@ -8,12 +8,12 @@ from importlib import import_module
 
 import pytest
 
-from pneumoct.analysis.scans import ScanPlace
 from pneumoct.batch.case import run_case
 from pneumoct.batch.jobs import Job
 from pneumoct.batch.records import CohortFolder
 from pneumoct.batch.settings import CaseSettings
 from pneumoct.batch.workers import run_isolated
+from pneumoct.results.scans import ScanPlace
 from pneumoct.subprocesses import IsolatedProcess, ProcessLostError
 
 
@@ -58,7 +58,7 @@ def test_an_unforeseen_error_shows_its_words_on_request_only(tmp_path, monkeypat
         raise ValueError(f"no luck with {path}")
 
     (scan := tmp_path / "Zzyzx.nii").touch()
-    monkeypatch.setattr("pneumoct.analysis.scans.read_ct", read_ct)
+    monkeypatch.setattr("pneumoct.results.scans.read_ct", read_ct)
     for keep_paths in (False, True):
         settings = CaseSettings(keep_paths=keep_paths)
         record = run_case(Job("case", ScanPlace(scan)), settings, CohortFolder(tmp_path / "out"))

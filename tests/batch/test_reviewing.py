@@ -8,11 +8,11 @@ from batches import correct, stored_bytes, write_cohort
 from cohorts import read_json, read_rows, write_rows
 
 from pneumoct import CaseSettings, read_result, run_batch
-from pneumoct.analysis.corrections import Verdict, write_verdict
 from pneumoct.batch.records import CohortFolder
 from pneumoct.batch.reviewing import batch_of, case_places, refresh_case, work_list
 from pneumoct.errors import OutputError
 from pneumoct.io.output import OutputFolder
+from pneumoct.results.corrections import Verdict, write_verdict
 
 STORED = Path(__file__).parents[1] / "stored"
 REMARK = "=Vessels, <b>not</b> opacity"

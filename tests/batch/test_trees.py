@@ -15,7 +15,6 @@ from dicom_writer import save, slices_of
 from phantom import save_nifti
 
 from pneumoct import InputError, limits, read_ct
-from pneumoct.analysis.scans import ScanPlace
 from pneumoct.batch.case import run_case
 from pneumoct.batch.discovery import find_studies
 from pneumoct.batch.jobs import Job
@@ -23,6 +22,7 @@ from pneumoct.batch.listing import tree_cases
 from pneumoct.batch.records import CohortFolder
 from pneumoct.batch.run import list_cases, run_batch
 from pneumoct.batch.settings import CaseSettings
+from pneumoct.results.scans import ScanPlace
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from cohorts import feature_rows, write_rows
 
-from pneumoct.datasets.cohort import load_cohort, read_labelled
-from pneumoct.datasets.covariates import covariates_of
-from pneumoct.datasets.leakage import link_copies
-from pneumoct.datasets.outcomes import outcome_of
 from pneumoct.errors import InputError
 from pneumoct.io.table import read_table
+from pneumoct.studies.datasets.cohort import load_cohort, read_labelled
+from pneumoct.studies.datasets.covariates import covariates_of
+from pneumoct.studies.datasets.leakage import link_copies
+from pneumoct.studies.datasets.outcomes import outcome_of
 
 
 def cohort_of(tmp_path, rows, **options):

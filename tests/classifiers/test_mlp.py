@@ -3,7 +3,7 @@ import pytest
 
 from pneumoct.classify.cards import TunedDesign
 from pneumoct.classify.outcome import TwoClasses
-from pneumoct.train.features import mlp
+from pneumoct.studies.learners import mlp
 
 TWO = TwoClasses(negative="no", positive="yes")
 DESIGN = TunedDesign(layers=2, units=16, dropout=0.0, learning_rate=0.02, l2=1e-4)

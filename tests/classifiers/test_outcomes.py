@@ -13,17 +13,17 @@ from sklearn import metrics as reference
 
 from pneumoct.classify.covariates import Covariate
 from pneumoct.classify.outcome import Quantity, SeveralClasses, TwoClasses
-from pneumoct.datasets.cohort import load_cohort, read_labelled
-from pneumoct.datasets.covariates import covariates_of
-from pneumoct.datasets.join_keys import join_keys
-from pneumoct.datasets.outcome_copies import without_outcome_copies
-from pneumoct.datasets.outcomes import outcome_of
-from pneumoct.datasets.splits import patient_folds
 from pneumoct.errors import InputError
-from pneumoct.evaluate.cohort_table import standardised_difference
-from pneumoct.evaluate.linear import fit_linear
-from pneumoct.evaluate.metrics import Scored, fair_test, paired_test
 from pneumoct.io.table import read_table
+from pneumoct.studies.datasets.cohort import load_cohort, read_labelled
+from pneumoct.studies.datasets.covariates import covariates_of
+from pneumoct.studies.datasets.join_keys import join_keys
+from pneumoct.studies.datasets.outcome_copies import without_outcome_copies
+from pneumoct.studies.datasets.outcomes import outcome_of
+from pneumoct.studies.datasets.splits import patient_folds
+from pneumoct.studies.evaluate.cohort_table import standardised_difference
+from pneumoct.studies.evaluate.linear import fit_linear
+from pneumoct.studies.evaluate.metrics import Scored, fair_test, paired_test
 
 TWO = TwoClasses(negative="no", positive="yes")
 THREE = SeveralClasses(class_names=("a", "b", "c"))

@@ -12,14 +12,14 @@ from phantom import save_nifti
 from scipy import ndimage
 
 from pneumoct import InputError, read_ct, read_mask
-from pneumoct.analysis.features_lungs import is_whole_lungs
-from pneumoct.analysis.features_region import mask_region
 from pneumoct.classify.kinds import open_classifier
-from pneumoct.datasets.row_settings import settings_of_rows
 from pneumoct.demo.simulation import SAMPLE_CT, SAMPLE_LOBES
 from pneumoct.errors import ModelError
 from pneumoct.io.table import read_table
 from pneumoct.radiomics import Settings, extract
+from pneumoct.radiomics.lung_mask import is_whole_lungs
+from pneumoct.radiomics.mask_region import mask_region
+from pneumoct.studies.datasets.row_settings import settings_of_rows
 
 FIRST_ORDER = Settings(voxel_mm=None, families=["firstorder"])
 OPTIONS = ("--no-resample", "--families", "firstorder")

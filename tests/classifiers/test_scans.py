@@ -9,12 +9,12 @@ from scipy import ndimage
 
 from pneumoct import Geometry, read_ct
 from pneumoct.cli.main import main
-from pneumoct.datasets.cohort import each_input
-from pneumoct.datasets.duplicates import Signatures, image_signature
-from pneumoct.datasets.scan_features import scan_features
 from pneumoct.demo.simulation import SAMPLE_CT
 from pneumoct.io.table import read_table
 from pneumoct.progress import silent
+from pneumoct.studies.datasets.cohort import each_input
+from pneumoct.studies.datasets.duplicates import Signatures, image_signature
+from pneumoct.studies.datasets.scan_features import scan_features
 from pneumoct.volume.resample import average_slices, resize_planes
 
 pytest.importorskip("optuna")
@@ -104,7 +104,7 @@ def test_a_manifests_scans_take_a_parameter_file(manifest, run, tmp_path):
 
 
 def test_features_are_cached_until_the_scan_changes(models, manifest, run, monkeypatch):
-    from pneumoct.datasets import scan_features
+    from pneumoct.studies.datasets import scan_features
 
     extracted, extract = [], scan_features._extract
     monkeypatch.setattr(

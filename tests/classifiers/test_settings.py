@@ -9,7 +9,7 @@ from typer.main import get_command
 
 from pneumoct.cli.train import app
 from pneumoct.errors import InputError
-from pneumoct.train.features.settings import RadiomicsSettings
+from pneumoct.studies.learners.settings import RadiomicsSettings
 from pneumoct.train.masks.workflow import LobeSettings, SegmentationSettings
 from pneumoct.train.settings import CapsuleSettings, EnsembleSettings
 

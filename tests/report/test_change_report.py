@@ -15,9 +15,9 @@ from follow_ups import masks_of, measured
 
 import pneumoct
 from pneumoct import CTVolume, Geometry
-from pneumoct.analysis.corrections import locked
 from pneumoct.io.nifti import write_labels
 from pneumoct.report.change_viewer import _earlier_on, supine_grid
+from pneumoct.results.corrections import locked
 from pneumoct.review.saving import save_masks
 from pneumoct.volume.anatomy import Side
 

@@ -28,16 +28,16 @@ from reviews import (
 
 import pneumoct
 from pneumoct import InputError, read_result
-from pneumoct.analysis.corrections import Verdict, is_corrected, read_verdict
-from pneumoct.analysis.remeasure import remeasure, stored_masks
-from pneumoct.analysis.scans import find_scan
 from pneumoct.classify.answer import Classification
 from pneumoct.classify.feature_model import FeatureModel
-from pneumoct.datasets.cases import read_cases
 from pneumoct.errors import OutputError
 from pneumoct.io.nifti import write_labels
+from pneumoct.results.corrections import Verdict, is_corrected, read_verdict
+from pneumoct.results.remeasure import remeasure, stored_masks
+from pneumoct.results.scans import find_scan
 from pneumoct.review.server import review_results
 from pneumoct.review.training_set import export_approved
+from pneumoct.studies.datasets.cases import read_cases
 from pneumoct.subprocesses import IsolatedProcess
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -339,14 +339,14 @@ def test_analysing_again_keeps_the_corrections_and_the_rating(phantom, tmp_path)
 
 
 def test_a_run_that_a_save_overtakes_gives_way(out, phantom, monkeypatch):
-    page = pneumoct.report.result_folder.scan_page
+    page = pneumoct.results.result_folder.scan_page
 
     def overtaken(*arguments, **options):
         monkeypatch.undo()
         corrected(out)
         return page(*arguments, **options)
 
-    monkeypatch.setattr("pneumoct.report.result_folder.scan_page", overtaken)
+    monkeypatch.setattr("pneumoct.results.result_folder.scan_page", overtaken)
     with pytest.raises(OutputError):
         pneumoct.analyze_scan(phantom.ct, out, **phantom.masks)
     assert not saved_masks(out)["lesions"].any()

@@ -7,7 +7,6 @@ from reviews import IN_CLEAR_LEFT_LUNG, IN_LEFT_WALL, IN_LESION, dab, removal
 from scipy import ndimage
 
 from pneumoct import InputError
-from pneumoct.evaluate.segmentation import dice
 from pneumoct.measure.severity import measure_opacity, total_severity
 from pneumoct.review.codes import packed, unpacked
 from pneumoct.review.history import History
@@ -15,8 +14,9 @@ from pneumoct.review.live import live_figures
 from pneumoct.review.messages import side_letters
 from pneumoct.review.selections import box_of_members, connected_piece, under_stroke
 from pneumoct.review.tools import PAINTS, Tool
-from pneumoct.segment.fissure_clicks import FISSURES, refit_fissure
+from pneumoct.segment.lobes.fissure_clicks import FISSURES, refit_fissure
 from pneumoct.segment.upright import Upright
+from pneumoct.studies.evaluate.segmentation import dice
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe
 from pneumoct.volume.geometry import bounding_box
 

@@ -3,8 +3,8 @@ import pytest
 
 from pneumoct import Geometry, InputError
 from pneumoct.segment.pose import Pose
-from pneumoct.segment.removed import removed_lobes
 from pneumoct.segment.upright import Upright
+from pneumoct.segment.user_masks.removed import removed_lobes
 from pneumoct.volume.anatomy import Lobe
 
 

@@ -177,7 +177,7 @@ def test_rule_fitted_on_scans_gives_a_verdict(home, run, tmp_path):
 
 def test_second_run_takes_everything_from_the_cache(ensemble, slices, home, run, monkeypatch):
     monkeypatch.setattr(frozen_features, "run_network", None)
-    monkeypatch.setattr("pneumoct.datasets.image_cohort._prepare", None)
+    monkeypatch.setattr("pneumoct.studies.datasets.image_cohort._prepare", None)
     run(*ENSEMBLE, "--backbones", TINY, "--features", 30, slices, "-o", home / "again")
     assert read(home / "again/card.json")["selection"][TINY]["chosen"] == 30
 

@@ -8,20 +8,17 @@ if TYPE_CHECKING:
     from pneumoct.analysis.document import NOTICE
     from pneumoct.analysis.result import Analysis, Result
     from pneumoct.analysis.steps import analyze, classify, measure, segment
-    from pneumoct.analysis.stored import StoredResult, read_result
 
 __all__ = [
     "NOTICE",
     "Analysis",
     "Result",
-    "StoredResult",
     "analyze",
     "classify",
     "measure",
-    "read_result",
     "segment",
 ]
-_HOMES = ("document", "result", "steps", "stored")
+_HOMES = ("document", "result", "steps")
 
 
 def __getattr__(name: str) -> Any:

@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pneumoct.analysis.result import Analysis, Result
-from pneumoct.analysis.stored import StoredResult
 from pneumoct.errors import InputError
 from pneumoct.io.masks import read_mask_layers
 from pneumoct.io.reading import read_mask
 from pneumoct.io.result_files import RESULT
-from pneumoct.segment.given import GivenMask, given_mask
-from pneumoct.segment.reconcile import same_outline
-from pneumoct.segment.removed import removed_lobes
-from pneumoct.segment.segment_names import UNNUMBERED
+from pneumoct.results.stored import StoredResult
 from pneumoct.segment.segmentation import Segmentation
-from pneumoct.segment.user_masks import renumbered
+from pneumoct.segment.user_masks.given import GivenMask, given_mask
+from pneumoct.segment.user_masks.numbering import renumbered
+from pneumoct.segment.user_masks.reconcile import same_outline
+from pneumoct.segment.user_masks.removed import removed_lobes
+from pneumoct.segment.user_masks.segment_names import UNNUMBERED
 from pneumoct.volume.anatomy import Lesion
 from pneumoct.volume.images import CTVolume, LabelMap
 from pneumoct.volume.structures import LESIONS, STRUCTURES

@@ -8,13 +8,13 @@ from pneumoct.measure.aeration import BOTH_LUNGS, Aeration
 from pneumoct.measure.gaussian import FIT_FROM_HU
 from pneumoct.measure.severity import LobeOpacity
 from pneumoct.notes import Code, Note
-from pneumoct.segment.checks import segmentation as plausibility
-from pneumoct.segment.checks.acquisition import acquisition_notes, is_child
-from pneumoct.segment.checks.mass import Weighing, diffuse_density_notes
-from pneumoct.segment.checks.orientation import heart_notes, outline_notes
-from pneumoct.segment.checks.signs import Signs
-from pneumoct.segment.removed import removed_side
+from pneumoct.segment.qc import segmentation as plausibility
+from pneumoct.segment.qc.acquisition import acquisition_notes, is_child
+from pneumoct.segment.qc.mass import Weighing, diffuse_density_notes
+from pneumoct.segment.qc.orientation import heart_notes, outline_notes
+from pneumoct.segment.qc.signs import Signs
 from pneumoct.segment.segmentation import Segmentation
+from pneumoct.segment.user_masks.removed import removed_side
 from pneumoct.volume.images import CTVolume
 
 # Less clear lung than this says nothing of the breath, or of where a mask lies.

@@ -17,7 +17,6 @@ from pneumoct.analysis.document import (
     ResultDocument,
 )
 from pneumoct.analysis.doubts import Doubts
-from pneumoct.analysis.features import features_for, region_features
 from pneumoct.analysis.figures import ScanFigures
 from pneumoct.analysis.findings import findings
 from pneumoct.analysis.measurements import measurements
@@ -29,13 +28,14 @@ from pneumoct.errors import InputError
 from pneumoct.io.reading import as_ct
 from pneumoct.measure import kinds, severity
 from pneumoct.measure.noise import NoiseFilter
+from pneumoct.radiomics.lung_features import features_for, region_features
 from pneumoct.radiomics.row import Features
 from pneumoct.radiomics.settings import Settings
 from pneumoct.segment import pipeline
-from pneumoct.segment.checks.scan import require_air_and_tissue, require_real_voxels
-from pneumoct.segment.removed import removed_lobes, removed_side
+from pneumoct.segment.qc.scan import require_air_and_tissue, require_real_voxels
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.segment.segmenter import Segmenter
+from pneumoct.segment.user_masks.removed import removed_lobes, removed_side
 from pneumoct.version import __version__
 from pneumoct.volume.images import CTVolume
 from pneumoct.volume.structures import STRUCTURES

@@ -10,11 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from pneumoct.analysis import Analysis, analyze, read_result
-from pneumoct.analysis.corrections import is_corrected
-from pneumoct.analysis.remeasure import kept_corrections
+from pneumoct.analysis import Analysis, analyze
 from pneumoct.analysis.result import stored_notes
-from pneumoct.analysis.scans import is_same_scan, remember_scan
 from pneumoct.batch.archives import refuse_unread_archive
 from pneumoct.batch.jobs import Job, key_of
 from pneumoct.batch.records import MISSING, CaseRecord, CohortFolder, ResultKeys, Status
@@ -26,7 +23,11 @@ from pneumoct.io.output import file_sha256, publish_file
 from pneumoct.notes import Code, Note
 from pneumoct.report.pages import encoded
 from pneumoct.report.pictures import thumbnail
-from pneumoct.report.result_folder import write_result
+from pneumoct.results.corrections import is_corrected
+from pneumoct.results.remeasure import kept_corrections
+from pneumoct.results.result_folder import write_result
+from pneumoct.results.scans import is_same_scan, remember_scan
+from pneumoct.results.stored import read_result
 from pneumoct.volume.feature_regions import EACH_LABEL
 from pneumoct.volume.images import CTVolume
 

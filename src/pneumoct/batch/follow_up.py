@@ -6,10 +6,6 @@ from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 
-from pneumoct.analysis import read_result
-from pneumoct.analysis.change import TwoPatientsError, measure_change
-from pneumoct.analysis.scans import ScanPlace, find_scan
-from pneumoct.analysis.stored import StoredResult
 from pneumoct.batch.case import described
 from pneumoct.batch.contents import BatchDocument
 from pneumoct.batch.discovery import study_moment
@@ -22,9 +18,12 @@ from pneumoct.batch.summary import CHANGES_PAGE
 from pneumoct.batch.timeline import StudyTime, timeline
 from pneumoct.batch.workers import LostTask, run_tasks
 from pneumoct.errors import InputError
+from pneumoct.followup import TwoPatientsError, measure_change
 from pneumoct.io.naming import paths_withheld
 from pneumoct.progress import Progress, silent
-from pneumoct.report.change_folder import write_change
+from pneumoct.results.change_folder import write_change
+from pneumoct.results.scans import ScanPlace, find_scan
+from pneumoct.results.stored import StoredResult, read_result
 from pneumoct.version import __version__
 from pneumoct.volume.images import CTVolume
 

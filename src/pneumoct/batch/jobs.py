@@ -6,12 +6,12 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pneumoct.analysis.scans import ScanPlace
 from pneumoct.batch.private import private_digest
 from pneumoct.batch.settings import CaseSettings
 from pneumoct.io.dicom.files import FileSet
 from pneumoct.io.output import text_sha256
 from pneumoct.io.reading import files_of
+from pneumoct.results.scans import ScanPlace
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from pneumoct.analysis.scans import ScanPlace
 from pneumoct.batch.discovery import FoundStudy
 from pneumoct.batch.jobs import Job, case_name
 from pneumoct.batch.naming import Marks, fingerprint, names_of
 from pneumoct.batch.private import private_digest
 from pneumoct.batch.records import CaseIdentity, CohortFolder
 from pneumoct.batch.row import Row
+from pneumoct.results.scans import ScanPlace
 
 
 @dataclass(frozen=True)

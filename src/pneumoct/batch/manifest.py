@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
-from pneumoct.analysis.scans import ScanPlace
 from pneumoct.batch.jobs import Job, case_name, key_of
 from pneumoct.batch.listing import ListedCase
 from pneumoct.batch.naming import Marks, fingerprint, names_of
@@ -18,6 +17,7 @@ from pneumoct.errors import InputError
 from pneumoct.io.cohort_columns import carried_name
 from pneumoct.io.dates import read_dates
 from pneumoct.io.table import NONE, Table
+from pneumoct.results.scans import ScanPlace
 from pneumoct.volume.structures import STRUCTURES
 
 REGION_MASK = "region_mask"

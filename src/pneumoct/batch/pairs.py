@@ -4,13 +4,13 @@ from pathlib import Path
 
 from pydantic import Field, ValidationError
 
-from pneumoct.analysis.change import ChangeDocument
-from pneumoct.analysis.corrections import masks_key
 from pneumoct.batch.jobs import key_of
 from pneumoct.batch.records import CohortFolder, Status
 from pneumoct.batch.row import Row
+from pneumoct.followup import ChangeDocument
 from pneumoct.io.output import json_text, publish_file
 from pneumoct.models.document import Document
+from pneumoct.results.corrections import masks_key
 from pneumoct.version import __version__
 from pneumoct.volume.anatomy import Lobe, Side
 

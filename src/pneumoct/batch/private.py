@@ -5,9 +5,9 @@ import json
 import secrets
 from functools import cache
 
-from pneumoct.analysis.scans import state_folder
 from pneumoct.errors import OutputError
 from pneumoct.io.output import publish_file
+from pneumoct.results.scans import state_folder
 
 
 def private_digest(*parts: object) -> str:

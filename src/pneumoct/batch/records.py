@@ -14,12 +14,12 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field
 
-from pneumoct.analysis import read_result
 from pneumoct.batch.row import Row, updated_row
 from pneumoct.errors import InputError, OutputError
 from pneumoct.io.output import file_sha256, json_text, publish_file, text_sha256
 from pneumoct.io.result_files import RESULT
 from pneumoct.models.document import Document
+from pneumoct.results.stored import read_result
 
 FORMAT_VERSION = 2
 TABLE = "cohort.csv"

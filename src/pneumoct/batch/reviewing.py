@@ -7,7 +7,6 @@ from pathlib import Path
 from filelock import FileLock
 
 from pneumoct.analysis import Analysis
-from pneumoct.analysis.scans import ScanPlace
 from pneumoct.batch.case import INDEX_LINK, write_thumbnail
 from pneumoct.batch.contents import read_contents, settled_contents
 from pneumoct.batch.follow_up import compare_pairs
@@ -16,6 +15,7 @@ from pneumoct.batch.row import Row, row_of
 from pneumoct.batch.run import listed_cases
 from pneumoct.batch.settings import CaseSettings
 from pneumoct.batch.summary import doubtful_first, fixed_columns, table_row, write_summary
+from pneumoct.results.scans import ScanPlace
 
 
 def batch_of(result_folder: Path) -> tuple[Path, str] | None:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from pneumoct.analysis.corrections import finish_saving, is_reviewed
 from pneumoct.batch.case import run_case
 from pneumoct.batch.contents import BatchDocument, settled_contents
 from pneumoct.batch.discovery import find_studies
@@ -26,6 +25,7 @@ from pneumoct.io.naming import paths_withheld
 from pneumoct.io.table import read_table
 from pneumoct.notes import Code
 from pneumoct.progress import Progress, silent
+from pneumoct.results.corrections import finish_saving, is_reviewed
 from pneumoct.volume.feature_regions import EACH_LABEL, WHOLE_LUNGS
 
 

@@ -6,7 +6,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pneumoct.analysis.corrections import RATINGS, Verdict, read_verdict
 from pneumoct.batch.contents import RECORD, BatchDocument
 from pneumoct.batch.curves import changes_page
 from pneumoct.batch.pairs import CHANGE_COLUMNS, pair_row
@@ -18,6 +17,7 @@ from pneumoct.io.output import OutputFolder
 from pneumoct.io.table_writer import csv_text, write_csv
 from pneumoct.notes import Code
 from pneumoct.report.pages import render
+from pneumoct.results.corrections import RATINGS, Verdict, read_verdict
 
 INDEX, CHANGES_TABLE, CHANGES_PAGE = "index.html", "changes.csv", "changes.html"
 

@@ -94,7 +94,7 @@ def features(
         refuse_given(context, ["label"], "without --mask")
     elif region and len(set(region)) > 1:
         raise BadParameter("--region takes one value with --mask.")
-    from pneumoct.studies.features import write_features
+    from pneumoct.results.feature_file import write_features
 
     row = write_features(
         scan,

@@ -19,7 +19,7 @@ def slices(
 ) -> None:
     """The affected share of axial slices that were saved as pictures in a lung window."""
     from pneumoct.analysis import NOTICE
-    from pneumoct.report.slice_folder import TABLE, measure_slices
+    from pneumoct.results.slice_folder import TABLE, measure_slices
 
     with progress("Measuring") as advance:
         rows = measure_slices(

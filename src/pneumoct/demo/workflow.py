@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pneumoct.analysis import Analysis, analyze
-from pneumoct.analysis.remeasure import kept_corrections
 from pneumoct.demo.sample_scans import sample_folder, write_sample_scans
 from pneumoct.demo.simulation import SAMPLE_LOBES, painted_sample
 from pneumoct.io.result_files import result_folder
 from pneumoct.progress import Progress, silent
-from pneumoct.report.result_folder import write_result
+from pneumoct.results.remeasure import kept_corrections
+from pneumoct.results.result_folder import write_result
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Scoring models: metrics with intervals, calibration and the shortcut audit."""
+"""The format of a stored evaluation. `studies` computes and writes it."""

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from pneumoct.analysis.scans import ScanPlace
 from pneumoct.batch.case import run_case
 from pneumoct.batch.jobs import Job
 from pneumoct.batch.records import CohortFolder, Status
@@ -18,6 +17,7 @@ from pneumoct.io.result_files import DICOM_OBJECTS
 from pneumoct.node.inbox import Inbox, ReceivedStudy
 from pneumoct.node.sender import Destination, Hindrance
 from pneumoct.node.settings import NodeSettings
+from pneumoct.results.scans import ScanPlace
 from pneumoct.subprocesses import IsolatedProcess
 
 LONGEST_RETRY_SECONDS = 300

@@ -9,7 +9,7 @@ from pneumoct.radiomics.settings import Settings
 from pneumoct.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from pneumoct.analysis.features_of_mask import extract
+    from pneumoct.radiomics.extraction import extract
     from pneumoct.radiomics.featureextractor import RadiomicsFeatureExtractor
 
 __all__ = ["FeatureName", "Features", "RadiomicsFeatureExtractor", "Settings", "extract"]
@@ -22,7 +22,7 @@ setVerbosity = logger.setLevel  # noqa: N816
 def __getattr__(name: str) -> Any:
     if name == "extract":
         # It is the analysis that knows a mask of the lungs, and adds their aeration.
-        from pneumoct.analysis.features_of_mask import extract
+        from pneumoct.radiomics.extraction import extract
 
         return extract
     if name == "RadiomicsFeatureExtractor":

@@ -1,7 +1,7 @@
 """report.html for a comparison of two scans."""
 
-from pneumoct.analysis.change import Change, tables, verdict, wording
-from pneumoct.analysis.change.document import RegionChange
+from pneumoct.followup import Change, tables, verdict, wording
+from pneumoct.followup.document import RegionChange
 from pneumoct.report import diagram
 from pneumoct.report.change_viewer import FATE_PARTS, change_viewers, supine_voxel
 from pneumoct.report.pages import render

@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 
 from pneumoct.analysis import Analysis
-from pneumoct.analysis.change import Change
-from pneumoct.analysis.change.chest import turned_axes
-from pneumoct.analysis.change.sampling import sampled_plane
-from pneumoct.analysis.change.tissue import Fate
+from pneumoct.followup import Change
+from pneumoct.followup.chest import turned_axes
+from pneumoct.followup.sampling import sampled_plane
+from pneumoct.followup.tissue import Fate
 from pneumoct.report.viewer import Layer, scan_layers, viewer_box, viewer_data
 from pneumoct.segment.upright import Upright
 from pneumoct.threads import in_threads

@@ -2,11 +2,12 @@
 
 import re
 
-from pneumoct.analysis import Analysis, Result, StoredResult
+from pneumoct.analysis import Analysis, Result
 from pneumoct.analysis.tables import lobe_table, side_table
 from pneumoct.io.result_files import REPORT
 from pneumoct.report.pages import data_url, render
 from pneumoct.report.pictures import DisplayVolume
+from pneumoct.results.stored import StoredResult
 
 _WIDTH_PIXELS = 256
 _KEY_IMAGES = re.compile(r'<section id="key-images">.*?</section>', re.DOTALL)

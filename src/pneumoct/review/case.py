@@ -11,13 +11,15 @@ from threading import RLock
 
 import numpy as np
 
-from pneumoct.analysis import Analysis, StoredResult, corrections, read_result
-from pneumoct.analysis.corrections import Verdict
-from pneumoct.analysis.remeasure import stored_masks
-from pneumoct.analysis.scans import is_same_scan
+from pneumoct.analysis import Analysis
 from pneumoct.errors import InputError, PneumoctError
 from pneumoct.io.output import text_sha256
 from pneumoct.io.result_files import RESULT
+from pneumoct.results import corrections
+from pneumoct.results.corrections import Verdict
+from pneumoct.results.remeasure import stored_masks
+from pneumoct.results.scans import is_same_scan
+from pneumoct.results.stored import StoredResult, read_result
 from pneumoct.review.codes import packed, unpacked
 from pneumoct.review.draft import Draft
 from pneumoct.review.history import History, Move, VoxelChange

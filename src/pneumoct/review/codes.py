@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pneumoct.segment.user_masks import relabelled
+from pneumoct.segment.user_masks.numbering import relabelled
 from pneumoct.volume.anatomy import SIDE_OF_LOBE
 from pneumoct.volume.geometry import Array
 

@@ -13,9 +13,9 @@ from typing import cast, get_args
 
 import numpy as np
 
-from pneumoct.analysis.corrections import REVIEW
 from pneumoct.errors import InputError
 from pneumoct.io.output import publish_file
+from pneumoct.results.corrections import REVIEW
 from pneumoct.review.codes import COUNT
 from pneumoct.review.history import Move, VoxelChange
 from pneumoct.volume.geometry import Array

@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from pneumoct.analysis import NOTICE, corrections
+from pneumoct.analysis import NOTICE
 from pneumoct.errors import InputError
 from pneumoct.report.viewer import SUPINE_LETTERS, Layer, busiest_voxel, viewer_box
+from pneumoct.results import corrections
 from pneumoct.review.case import OpenCase
 from pneumoct.review.codes import FIELDS, LESION, LOBE
 from pneumoct.review.draft import has_draft
 from pneumoct.review.live import live_figures
 from pneumoct.review.tools import LARGEST_RADIUS_MM, PAINTS
 from pneumoct.review.workspace import Workspace
-from pneumoct.segment.fissure_clicks import FISSURES
+from pneumoct.segment.lobes.fissure_clicks import FISSURES
 from pneumoct.volume.structures import LOBES, STRUCTURES, WINDOWS
 
 _LISTED = ("case", "score", "score_maximum", "opacity_percent", "warnings", "corrected")

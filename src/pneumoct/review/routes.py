@@ -15,12 +15,12 @@ from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from pneumoct.analysis.corrections import Rating, Remark
 from pneumoct.batch.reviewing import batch_of, refresh_case, refresh_changes
 from pneumoct.errors import PneumoctError
 from pneumoct.io.result_files import REPORT
 from pneumoct.models.document import Document, first_problem
 from pneumoct.report.viewer import SCRIPTS
+from pneumoct.results.corrections import Rating, Remark
 from pneumoct.review.case import ChangedElsewhereError, OpenCase
 from pneumoct.review.messages import list_message, scene_message, setup_message, state_message
 from pneumoct.review.tools import Tool

@@ -5,9 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from pneumoct.analysis import Analysis, StoredResult, classify, corrections
-from pneumoct.analysis.remeasure import remeasure
-from pneumoct.analysis.scans import ScanPlace, remember_scan, remembered_places
+from pneumoct.analysis import Analysis, classify
 from pneumoct.batch.reviewing import batch_of, index_link
 from pneumoct.classify.answer import Classification
 from pneumoct.classify.kinds import open_classifier
@@ -15,7 +13,11 @@ from pneumoct.errors import PneumoctError
 from pneumoct.io.output import file_sha256
 from pneumoct.io.result_files import DICOM_OBJECTS, PDF
 from pneumoct.radiomics.stored import StoredSettings
-from pneumoct.report.result_folder import publish_result
+from pneumoct.results import corrections
+from pneumoct.results.remeasure import remeasure
+from pneumoct.results.result_folder import publish_result
+from pneumoct.results.scans import ScanPlace, remember_scan, remembered_places
+from pneumoct.results.stored import StoredResult
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume
 from pneumoct.volume.structures import STRUCTURES

@@ -18,8 +18,8 @@ from pneumoct.review.selections import (
     connected_piece,
     under_stroke,
 )
-from pneumoct.segment.fissure_clicks import FISSURES, refit_fissure
-from pneumoct.segment.user_masks import relabelled
+from pneumoct.segment.lobes.fissure_clicks import FISSURES, refit_fissure
+from pneumoct.segment.user_masks.numbering import relabelled
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lesion, Lobe, Pleura
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume

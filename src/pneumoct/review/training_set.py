@@ -3,13 +3,14 @@
 import os
 from pathlib import Path
 
-from pneumoct.analysis import corrections, read_result
-from pneumoct.analysis.remeasure import stored_masks
 from pneumoct.errors import InputError
 from pneumoct.io.nifti import write_labels, write_volume
 from pneumoct.io.output import OutputFolder
 from pneumoct.io.table_writer import csv_text
 from pneumoct.progress import Progress, silent
+from pneumoct.results import corrections
+from pneumoct.results.remeasure import stored_masks
+from pneumoct.results.stored import read_result
 from pneumoct.review.workspace import Workspace
 from pneumoct.segment.upright import Upright
 from pneumoct.volume.images import LabelMap

@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 from threading import Lock
 
-from pneumoct.analysis import StoredResult, corrections, read_result
-from pneumoct.analysis.scans import ScanPlace, as_scan_of, find_scan, remembered_places
 from pneumoct.batch.records import CohortFolder
 from pneumoct.batch.reviewing import batch_of, case_places, work_list
 from pneumoct.batch.row import Row
@@ -15,6 +13,9 @@ from pneumoct.demo.simulation import painted_sample
 from pneumoct.errors import InputError
 from pneumoct.io.result_files import RESULT
 from pneumoct.notes import Code
+from pneumoct.results import corrections
+from pneumoct.results.scans import ScanPlace, as_scan_of, find_scan, remembered_places
+from pneumoct.results.stored import StoredResult, read_result
 from pneumoct.review.case import OpenCase
 from pneumoct.volume.images import CTVolume
 

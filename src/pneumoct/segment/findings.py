@@ -5,11 +5,11 @@ from functools import cached_property
 from pneumoct.models.runtime import Network
 from pneumoct.notes import Code, Note
 from pneumoct.segment.cavities import Cavities, find_cavities
-from pneumoct.segment.checks.orientation import pose_notes
-from pneumoct.segment.checks.scan import masking_fill_hu, require_lungs, require_unmasked
 from pneumoct.segment.lungs import CavityContents, find_contents
 from pneumoct.segment.models import shipped_model, shipped_network
 from pneumoct.segment.pose import find_pose
+from pneumoct.segment.qc.orientation import pose_notes
+from pneumoct.segment.qc.scan import masking_fill_hu, require_lungs, require_unmasked
 from pneumoct.segment.segmenter import Segmenter, shipped_segmenter
 from pneumoct.segment.upright import Upright
 from pneumoct.segment.working_grid import WorkingGrid

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import ndimage
 
 from pneumoct.segment.cavities import Cavities
-from pneumoct.segment.checks.mass import Weighing
 from pneumoct.segment.opinions import scan_logits
 from pneumoct.segment.pleura import FLUID, FREE_AIR, Substance, collections
+from pneumoct.segment.qc.mass import Weighing
 from pneumoct.segment.segmenter import Segmenter
 from pneumoct.segment.slices import CERTAIN_LOGIT, MINIMUM_PIECE_SHARE, chance_of, main_pieces
 from pneumoct.segment.working_grid import WorkingGrid

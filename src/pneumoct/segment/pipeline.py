@@ -9,17 +9,17 @@ import numpy as np
 from pneumoct.errors import InputError, NoLungsError
 from pneumoct.measure.kinds import classify_lesions
 from pneumoct.notes import Code, Note
-from pneumoct.segment import reconcile
 from pneumoct.segment.findings import Findings
-from pneumoct.segment.given import GivenMask, pleura_kinds
-from pneumoct.segment.lobes import find_lobes
+from pneumoct.segment.lobes.placement import find_lobes
 from pneumoct.segment.models import shipped_model, shipped_network
-from pneumoct.segment.removed import removed_side, without_lobes, without_side
-from pneumoct.segment.segment_names import UNNUMBERED
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.segment.segmenter import Segmenter
-from pneumoct.segment.sides import label_sides
-from pneumoct.segment.user_masks import renumbered
+from pneumoct.segment.user_masks import reconcile
+from pneumoct.segment.user_masks.given import GivenMask, pleura_kinds
+from pneumoct.segment.user_masks.numbering import renumbered
+from pneumoct.segment.user_masks.removed import removed_side, without_lobes, without_side
+from pneumoct.segment.user_masks.segment_names import UNNUMBERED
+from pneumoct.segment.user_masks.sides import label_sides
 from pneumoct.volume.anatomy import Lesion, Lobe, Side
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume, LabelMap, Maker

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from pneumoct.notes import Note
-from pneumoct.segment.lobes import FoundLobes
+from pneumoct.segment.lobes.placement import FoundLobes
 from pneumoct.segment.upright import Upright
 from pneumoct.volume.anatomy import Lobe
 from pneumoct.volume.geometry import Array, read_only

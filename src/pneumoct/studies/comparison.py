@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from pneumoct.errors import InputError
-from pneumoct.evaluate.assessment import probability_columns
-from pneumoct.evaluate.comparison import Comparison, NamedEvaluation
 from pneumoct.evaluate.documents import (
     FORMAT_VERSION,
     METRICS,
@@ -17,10 +15,12 @@ from pneumoct.evaluate.documents import (
     ClassifierMetrics,
     Metrics,
 )
-from pneumoct.evaluate.metrics import Scored
 from pneumoct.io.output import file_sha256, publish_file
 from pneumoct.io.table import column_key, read_table
 from pneumoct.progress import Progress, silent
+from pneumoct.studies.evaluate.assessment import probability_columns
+from pneumoct.studies.evaluate.comparison import Comparison, NamedEvaluation
+from pneumoct.studies.evaluate.metrics import Scored
 from pneumoct.studies.outputs import check_optional_file
 
 
@@ -62,7 +62,7 @@ def compare_models(
         progress(len(evaluations), len(folders))
     comparison = Comparison(evaluations)
     if output:
-        from pneumoct.report.classifier_folder import comparison_page
+        from pneumoct.studies.reports.classifier_folder import comparison_page
 
         publish_file(Path(output), comparison_page(comparison), overwrite=overwrite)
     return comparison

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pneumoct.classify.views import Preparation
-from pneumoct.datasets.image_cohort import has_pictures, load_image_cohort
-from pneumoct.datasets.splits import split_name
 from pneumoct.progress import Progress, silent
+from pneumoct.studies.datasets.image_cohort import has_pictures, load_image_cohort
+from pneumoct.studies.datasets.splits import split_name
 from pneumoct.studies.training_job import TrainingJob, TrainingOutcome
 from pneumoct.train.engine.settings import needing_train_extra
 from pneumoct.train.settings import (

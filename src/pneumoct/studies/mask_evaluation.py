@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from pneumoct.datasets.cases import LabelledCase, read_cases, split
 from pneumoct.errors import InputError
-from pneumoct.evaluate.segmentation import MaskEvaluation, Row, score_lobes, score_segmentation
 from pneumoct.io.reading import read_ct
 from pneumoct.models.cards import LobesCard, MaskCard
 from pneumoct.models.folder import ModelFolder
@@ -13,6 +11,13 @@ from pneumoct.models.runtime import Network
 from pneumoct.models.seen import voxel_digest
 from pneumoct.progress import Progress
 from pneumoct.segment.segmenter import Segmenter
+from pneumoct.studies.datasets.cases import LabelledCase, read_cases, split
+from pneumoct.studies.evaluate.segmentation import (
+    MaskEvaluation,
+    Row,
+    score_lobes,
+    score_segmentation,
+)
 from pneumoct.volume.geometry import Array
 
 

@@ -7,16 +7,16 @@ import numpy as np
 
 from pneumoct.classify.cards import RadiomicsCard
 from pneumoct.classify.covariates import DEMOGRAPHICS
-from pneumoct.datasets.cohort import Cohort, Extraction, load_cohort
-from pneumoct.datasets.columns import SCORE, lists_scans, radiomics_name
-from pneumoct.datasets.covariates import covariates_of
 from pneumoct.errors import InputError
 from pneumoct.io.table import Table, column_key
 from pneumoct.progress import Progress, silent
 from pneumoct.radiomics.settings import Settings
+from pneumoct.studies.datasets.cohort import Cohort, Extraction, load_cohort
+from pneumoct.studies.datasets.columns import SCORE, lists_scans, radiomics_name
+from pneumoct.studies.datasets.covariates import covariates_of
+from pneumoct.studies.learners.settings import RadiomicsSettings
 from pneumoct.studies.training_job import TrainingJob, TrainingOutcome
 from pneumoct.train.engine.settings import needing_train_extra
-from pneumoct.train.features.settings import RadiomicsSettings
 
 _LISTED = 20
 
@@ -47,7 +47,7 @@ def train_radiomics(
     True
     """
     with needing_train_extra():
-        from pneumoct.train.features.radiomics import fit_radiomics
+        from pneumoct.studies.learners.radiomics import fit_radiomics
 
     settings = settings or RadiomicsSettings()
     job = TrainingJob.checked(

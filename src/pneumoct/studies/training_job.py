@@ -8,16 +8,16 @@ from pathlib import Path
 from pneumoct.classify.cards import ClassifierCard
 from pneumoct.classify.kinds import CLASSIFIER_CARDS
 from pneumoct.classify.outcome import Outcome
-from pneumoct.datasets.cache import cache_folder
-from pneumoct.datasets.cohort import read_labelled
-from pneumoct.datasets.join_keys import join_keys
-from pneumoct.datasets.outcomes import outcome_of
-from pneumoct.datasets.splits import marked_as_test
-from pneumoct.evaluate.assessment import TrainedClassifier
 from pneumoct.io.table import Table
 from pneumoct.models import folder as model_folder
 from pneumoct.models.folder import ModelFolder
-from pneumoct.report.classifier_folder import MODEL_EXTRAS, Context, write_classifier
+from pneumoct.studies.datasets.cache import cache_folder
+from pneumoct.studies.datasets.cohort import read_labelled
+from pneumoct.studies.datasets.join_keys import join_keys
+from pneumoct.studies.datasets.outcomes import outcome_of
+from pneumoct.studies.datasets.splits import marked_as_test
+from pneumoct.studies.evaluate.assessment import TrainedClassifier
+from pneumoct.studies.reports.classifier_folder import MODEL_EXTRAS, Context, write_classifier
 from pneumoct.train.settings import CohortSettings
 
 

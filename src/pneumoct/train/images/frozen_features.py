@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from pneumoct.datasets.cache import MOST_BYTES, cached, feature_map_folder, trim
 from pneumoct.errors import OutputError
 from pneumoct.progress import Progress
+from pneumoct.studies.datasets.cache import MOST_BYTES, cached, feature_map_folder, trim
 from pneumoct.train.engine.backbones import GreyBackbone
 from pneumoct.train.engine.loop import run_network, to_device
 from pneumoct.train.images.image_batches import applied, augmented

@@ -19,20 +19,20 @@ from pneumoct.classify.outcome import Outcome, outcome_fields
 from pneumoct.classify.scaling import Scaling
 from pneumoct.classify.views import network_input
 from pneumoct.classify.voting import Calibration, Pooling, Rule
-from pneumoct.datasets import splits
-from pneumoct.datasets.image_cohort import ImageCohort
-from pneumoct.datasets.leakage import link_copies, seen_cases
-from pneumoct.datasets.outcome_copies import without_outcome_copies
 from pneumoct.errors import InputError
-from pneumoct.evaluate.assessment import TrainedClassifier
-from pneumoct.evaluate.audit import audit
 from pneumoct.evaluate.documents import TEST
-from pneumoct.evaluate.image_classifier import assess_images
-from pneumoct.evaluate.metrics import Scored
 from pneumoct.models.figures import Audit
 from pneumoct.models.folder import ModelFolder
 from pneumoct.models.runtime import library_versions
 from pneumoct.progress import Progress
+from pneumoct.studies.datasets import splits
+from pneumoct.studies.datasets.image_cohort import ImageCohort
+from pneumoct.studies.datasets.leakage import link_copies, seen_cases
+from pneumoct.studies.datasets.outcome_copies import without_outcome_copies
+from pneumoct.studies.evaluate.assessment import TrainedClassifier
+from pneumoct.studies.evaluate.audit import audit
+from pneumoct.studies.evaluate.image_classifier import assess_images
+from pneumoct.studies.evaluate.metrics import Scored
 from pneumoct.train.engine.export import export_onnx
 from pneumoct.train.images.examples import Images
 from pneumoct.train.settings import ImageSettings

@@ -12,7 +12,7 @@ from torch import Tensor
 from pneumoct.classify.image_cards import CapsuleCard, CapsuleTraining
 from pneumoct.classify.outcome import Outcome, SeveralClasses
 from pneumoct.classify.voting import Calibration, Pooling
-from pneumoct.evaluate.assessment import TrainedClassifier
+from pneumoct.studies.evaluate.assessment import TrainedClassifier
 from pneumoct.train.engine.backbones import Source
 from pneumoct.train.engine.epochs import Fitted, cross_entropy, fit_epochs
 from pneumoct.train.engine.loop import Schedule, choose_device, steps_per_pass

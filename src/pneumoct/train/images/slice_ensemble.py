@@ -11,9 +11,9 @@ import torch
 
 from pneumoct.classify.image_cards import EnsembleCard, EnsembleTraining, FeatureSweep, HeadTraining
 from pneumoct.classify.voting import Calibration, Pooling
-from pneumoct.datasets.splits import patient_folds
 from pneumoct.errors import ModelError
-from pneumoct.evaluate.assessment import TrainedClassifier
+from pneumoct.studies.datasets.splits import patient_folds
+from pneumoct.studies.evaluate.assessment import TrainedClassifier
 from pneumoct.train.engine.backbones import GreyBackbone, Source
 from pneumoct.train.engine.epochs import cross_entropy, fit_epochs
 from pneumoct.train.engine.loop import PlainAdam, choose_device, steps_per_pass

@@ -13,7 +13,7 @@ from pneumoct.errors import InputError
 from pneumoct.io.reading import read_ct, read_mask
 from pneumoct.models.cards import ChestCard, MaskCard, MaskTraining, PoseCard
 from pneumoct.models.seen import voxel_digest
-from pneumoct.segment.reconcile import numbered_by_nearest, with_unnumbered
+from pneumoct.segment.user_masks.reconcile import numbered_by_nearest, with_unnumbered
 from pneumoct.train.engine.run import Run
 from pneumoct.train.masks.chest_examples import ChestExample, draw_chests, draw_poses
 from pneumoct.train.masks.chest_network import ChestNetwork, PoseNetwork, cavity_loss

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pneumoct.datasets.cases import LabelledCase, read_cases, split
 from pneumoct.errors import InputError
 from pneumoct.io.output import json_text, text_sha256
 from pneumoct.models import folder as model_folder
 from pneumoct.models.cards import MaskCard, MaskData, MaskTraining
 from pneumoct.models.runtime import library_versions
 from pneumoct.models.seen import Seen
+from pneumoct.studies.datasets.cases import LabelledCase, read_cases, split
 from pneumoct.train.engine.export import export_onnx
 from pneumoct.train.engine.loop import Trainer
 from pneumoct.train.engine.run import Run

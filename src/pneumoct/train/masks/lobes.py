@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from pneumoct.models.cards import LobesCard, MaskTraining
 from pneumoct.models.seen import voxel_digest
-from pneumoct.segment.lobes import INPUT_CHANNELS, LUNG_GRID, network_input, to_lung_grid
+from pneumoct.segment.lobes.placement import INPUT_CHANNELS, LUNG_GRID, network_input, to_lung_grid
 from pneumoct.train.engine.run import Run
 from pneumoct.train.masks.chest_network import volume_block
 from pneumoct.train.masks.draft import CardDraft, training_cases

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit
 
-from pneumoct.datasets.cases import LabelledCase
 from pneumoct.errors import InputError, ModelError
 from pneumoct.io.reading import read_ct
 from pneumoct.models.cards import SegmentationCard, SegmentationTraining
@@ -16,6 +15,7 @@ from pneumoct.models.seen import voxel_digest
 from pneumoct.segment.segmenter import DEFAULT, Segmenter, on_working_slices
 from pneumoct.segment.slice_channels import EFFUSION, LESION, LUNG, OUTPUTS, PNEUMOTHORAX
 from pneumoct.segment.slices import Predictor, main_pieces, predict_logits
+from pneumoct.studies.datasets.cases import LabelledCase
 from pneumoct.train.engine.backbones import Source
 from pneumoct.train.engine.loop import Trainer
 from pneumoct.train.engine.run import Run

@@ -1,0 +1,121 @@
+"""What change.json holds, and reading it back."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from pneumoct.analysis.document import NOTICE, Digests, ResultDocument, StoredNote
+from pneumoct.followup.fit import Fit
+from pneumoct.io.stored_json import stored_json
+from pneumoct.models.document import Document
+
+CHANGE = "change.json"
+CHANGE_MAP = "change.nii.gz"
+FORMAT = "pneumoct-change"
+FORMAT_VERSION = 1
+
+_PIECE = "The largest focus that lies mostly here. A thin rim along other opacity is no focus."
+_COVERED = "The part that both scans cover, if any fluid or air lies outside one of them."
+
+Course = Literal["worse", "better", "mixed", "unchanged", "withheld"]
+
+
+class Difference(Document):
+    """One figure in both scans. `change` is None unless both have it."""
+
+    before: float | None
+    after: float | None
+    change: float | None
+
+    @classmethod
+    def of(cls, before: float | None, after: float | None) -> "Difference":
+        change = None if before is None or after is None else after - before
+        return cls(before=before, after=after, change=change)
+
+
+class MapFigures(Document):
+    """Volumes in the later scan, which are all None if the map is withheld.
+
+    The later opacity is `new_ml + persistent_ml + not_compared_ml`, and its change is
+    `new_ml - resolved_ml + other_ml`.
+    """
+
+    new_ml: float | None = None
+    resolved_ml: float | None = None
+    persistent_ml: float | None = None
+    denser_ml: float | None = Field(None, description="A part of the persistent opacity.")
+    fainter_ml: float | None = Field(None, description="A part of the persistent opacity.")
+    consolidated_ml: float | None = Field(
+        None, description="The part of the denser opacity that went from ground glass to solid."
+    )
+    not_compared_ml: float | None = Field(None, description="Outside the earlier scan.")
+    other_ml: float | None = Field(
+        None, description="Due to the breath, the masks' edges and what one scan does not cover."
+    )
+    largest_new_ml: float | None = Field(None, description=_PIECE)
+    largest_resolved_ml: float | None = Field(None, description=_PIECE)
+
+
+class RegionChange(MapFigures):
+    """A lobe, a lung or both. A lobe has no effusion or pneumothorax."""
+
+    verdict: Course
+    noise_ml: float | None = Field(
+        description="What new and denser, or resolved and fainter opacity must exceed to count."
+    )
+    score: Difference
+    opacity_ml: Difference
+    opacity_percent: Difference
+    opacity_mass_percent: Difference = Field(description="The opacity's share by weight.")
+    ground_glass_percent: Difference
+    consolidation_percent: Difference
+    volume_ml: Difference
+    mass_g: Difference
+    mean_hu: Difference
+    effusion_ml: Difference | None = None
+    pneumothorax_ml: Difference | None = None
+    covered_effusion_ml: Difference | None = Field(None, description=_COVERED)
+    covered_pneumothorax_ml: Difference | None = Field(None, description=_COVERED)
+
+
+class ChangeDocument(Document):
+    """change.json. Later releases may add keys without raising `format_version`.
+
+    >>> list(ChangeDocument.model_fields)[3:6]
+    ['summary', 'verdict', 'days']
+    """
+
+    format: Literal["pneumoct-change"] = "pneumoct-change"
+    format_version: Literal[1] = 1
+    notice: str = NOTICE
+    summary: str
+    verdict: Course
+    days: float | None
+    verdict_withheld: str | None
+    map_withheld: str | None
+    lungs: RegionChange
+    sides: dict[str, RegionChange]
+    lobes: dict[str, RegionChange]
+    alignment: Fit
+    notes: list[StoredNote]
+    before: ResultDocument
+    after: ResultDocument
+    version: str
+    files: Digests = Field(default_factory=dict, description="The folder's other files.")
+
+
+def read_change(folder: str | os.PathLike[str]) -> ChangeDocument:
+    """The figures of a stored comparison, as the `document` of a fresh one has them.
+
+    Args:
+        folder: The folder that `write_change` wrote, or its change.json.
+
+    >>> read_change("nowhere")  # doctest: +IGNORE_EXCEPTION_DETAIL
+    Traceback (most recent call last):
+    pneumoct.errors.InputError: nowhere/change.json cannot be read
+    """
+    path = Path(folder) if Path(folder).is_file() else Path(folder) / CHANGE
+    with stored_json(path, FORMAT, FORMAT_VERSION, "a comparison of two scans") as stored:
+        return ChangeDocument.model_validate(stored)

@@ -1,0 +1,120 @@
+"""Which voxels of a user's mask to take features from, and what that region is called."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pneumoct.errors import InputError
+from pneumoct.notes import Note
+from pneumoct.radiomics.raster import bounds_of
+from pneumoct.segment.user_masks.segment_names import meaning_of
+from pneumoct.volume.geometry import Array, Box, blank_labels
+from pneumoct.volume.images import CTVolume, LabelMap
+from pneumoct.volume.structures import LOBES, LUNGS, STRUCTURES, Structure
+
+_LISTED = 20
+_SMALL_SHARE = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class MaskRegion:
+    """`inside` is voxel for voxel with the scan, and `box` is the smallest around it."""
+
+    inside: Array
+    box: Box
+    name: str
+    notes: tuple[Note, ...]
+
+
+def mask_region(
+    ct: CTVolume, layers: Sequence[LabelMap], label: int | str | None, region: str | None
+) -> MaskRegion:
+    name = unnamed_region(label)
+    notes: tuple[Note, ...] = ()
+    if label is not None:
+        layer, number = one_segment(layers, label)
+        inside, box = _only(ct.aligned(layer), number)
+        if box is None:
+            raise no_label(layers, label)
+        return MaskRegion(inside, box, name, notes)
+    if structure := _named_structure(layers, region):
+        from pneumoct.segment.user_masks.given import given_mask
+
+        given = given_mask(structure, layers, ct)
+        inside, notes = given.labels > 0, given.notes
+        name = name if structure is LUNGS else structure.name
+    elif len(layers) > 1:
+        raise InputError(
+            f"The mask has segments that overlap. Choose one with `label`: {_listed(layers)}."
+        )
+    else:
+        inside = ct.aligned(layers[0]) > 0
+    if (box := bounds_of(inside)) is None:
+        raise InputError("The mask is empty.")
+    return MaskRegion(inside, box, name, notes)
+
+
+def unnamed_region(label: int | str | None) -> str:
+    return "mask" if label is None else f"label {label}".casefold()
+
+
+def _named_structure(layers: Sequence[LabelMap], region: str | None) -> Structure | None:
+    """The one that is asked for, or else the lungs, or else the only one that the names show."""
+    meanings = (meaning_of(name) for layer in layers for name in layer.names.values())
+    found = {meaning[0].name for meaning in meanings if meaning}
+    if found and region in STRUCTURES:
+        return STRUCTURES[region]
+    if region is None and found & {LUNGS.name, LOBES.name}:
+        return LUNGS
+    if len(found) > 1 or found & {LUNGS.name, LOBES.name}:
+        raise InputError(
+            f"The mask holds {' and '.join(sorted(found))}. Choose one with `region`, or a "
+            f"segment with `label`: {_listed(layers)}."
+        )
+    return STRUCTURES[found.pop()] if found else None
+
+
+def one_segment(layers: Sequence[LabelMap], label: int | str) -> tuple[LabelMap, int]:
+    """The layer that has this number or name, and the number."""
+    if isinstance(label, str):
+        matches = [
+            (layer, number)
+            for layer in layers
+            for number, name in layer.names.items()
+            if name.casefold() == label.casefold()
+        ]
+    else:
+        # Whether a single layer has the label shows when its voxels are taken.
+        holding = (own for own in layers if len(layers) == 1 or (own.labels == label).any())
+        matches = [(layer, label) for layer in holding if label]
+    if not matches:
+        raise no_label(layers, label)
+    if len(matches) > 1:
+        raise InputError(f"Several segments match label {label}. The mask has {_listed(layers)}.")
+    return matches[0]
+
+
+def _only(labels: Array, number: int) -> tuple[Array, Box | None]:
+    """One label and its bounds, with one pass over the whole of a scan's mask."""
+    if (outer := bounds_of(labels)) is None:
+        return np.zeros(labels.shape, bool), None
+    # For a nodule, clearing a whole scan's worth of memory would take longer than its features.
+    is_small = labels[outer].size < _SMALL_SHARE * labels.size
+    inside = blank_labels(labels.shape, mostly_blank=is_small).view(bool)
+    inner = bounds_of(np.equal(labels[outer], number, out=inside[outer]))
+    if inner is None:
+        return inside, None
+    sides = zip(outer, inner, strict=True)
+    return inside, tuple(slice(a.start + b.start, a.start + b.stop) for a, b in sides)
+
+
+def no_label(layers: Sequence[LabelMap], label: int | str) -> InputError:
+    return InputError(f"The mask has no label {label}; it has {_listed(layers)}.")
+
+
+def _listed(layers: Sequence[LabelMap]) -> str:
+    from pneumoct.segment.user_masks.numbering import labels_present
+
+    segments = [layer.names.get(n) or n for layer in layers for n in labels_present(layer.labels)]
+    return str(segments[:_LISTED])

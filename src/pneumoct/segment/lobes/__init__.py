@@ -1,0 +1,1 @@
+"""The five lobes and the fissures between them."""

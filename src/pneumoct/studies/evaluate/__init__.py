@@ -1,0 +1,1 @@
+"""Scoring models: metrics with intervals, calibration and the shortcut audit."""

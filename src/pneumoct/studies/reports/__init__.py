@@ -1,0 +1,1 @@
+"""What a study writes: its folder, charts and methods paragraph."""
