@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -79,6 +80,19 @@ def test_a_full_disk_leaves_the_earlier_output(tmp_path):
         OutputFolder(folder, "record.json", NAMES).publish({}, fill)
     assert list(texts(folder).values()) == ["old"] * 3
     assert os.listdir(tmp_path) == ["out"]
+
+
+def test_a_folder_that_cannot_be_moved_in_leaves_the_earlier_output(tmp_path, monkeypatch):
+    def rename(source, target):
+        if source.name == "new":
+            raise PermissionError(errno.EACCES, "A virus scanner has it open")
+        os.rename(source, target)
+
+    publish(folder := tmp_path / "out", "old")
+    monkeypatch.setattr(Path, "rename", rename)
+    with pytest.raises(OutputError, match="virus scanner"):
+        publish(folder, "new")
+    assert list(texts(folder).values()) == ["old"] * 3
 
 
 @pytest.mark.parametrize("name", ["a.txt", "record.json"])

@@ -91,10 +91,10 @@ class OutputFolder:
                 for path in new.iterdir():
                     flush(path)
                 if whole and _can_swap(folder, earlier):
-                    if folder.exists():
+                    leaving = [(folder, staging / "old")] if folder.exists() else []
+                    if leaving:
                         shutil.copymode(folder, new)
-                        folder.rename(staging / "old")
-                    new.rename(folder)
+                    _move_all([*leaving, (new, folder)])
                     return
                 # The record leaves first and arrives last, so it never vouches for a part.
                 (staging / "old").mkdir()
@@ -109,7 +109,7 @@ class OutputFolder:
                 new = left.parent.with_name("new")
                 if (self.path / self.record).exists() or not (new / self.record).exists():
                     continue
-                for path in sorted(new.iterdir(), key=lambda own: own.name == self.record):
+                for path in sorted(new.iterdir(), key=lambda file: file.name == self.record):
                     path.replace(self.path / path.name)
                 shutil.rmtree(new.parent)
 
@@ -170,7 +170,9 @@ def _can_swap(folder: Path, earlier: list[str]) -> bool:
     if not folder.exists():
         return True
     return (
-        set(os.listdir(folder)) <= set(earlier)
+        # Windows will not move a folder in which any program stands, such as a terminal.
+        os.name != "nt"
+        and set(os.listdir(folder)) <= set(earlier)
         and not os.path.ismount(folder)
         and folder != Path.cwd()
         and os.access(folder.parent, os.W_OK)
