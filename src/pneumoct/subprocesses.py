@@ -23,6 +23,8 @@ from pneumoct.threads import reuse_freed_memory
 Result = TypeVar("Result")
 
 _LAST_WORDS_BYTES = 4096
+# Windows has no signals. A crash ends a process with an error code, such as 0xC0000005.
+_WINDOWS_CRASHES_FROM = 0xC0000000
 
 
 class ProcessLostError(PneumoctError):
@@ -42,7 +44,7 @@ class IsolatedProcess:
     def __init__(self, threads: int) -> None:
         self._threads = threads
         self._process: subprocess.Popen[bytes] | None = None
-        self._printed = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._printed = tempfile.TemporaryFile("w+b", buffering=0)  # noqa: SIM115
         self._lock = threading.Lock()
 
     def call(self, function: Callable[[], Result], timeout_seconds: float) -> Result:
@@ -79,11 +81,14 @@ class IsolatedProcess:
 
     def _running(self) -> subprocess.Popen[bytes]:
         with self._lock:
-            self._printed.truncate(0)
+            # The process writes at this file's position, which the two share.
+            self._printed.seek(0)
+            self._printed.truncate()
             if self._process is None or self._process.poll() is not None:
                 # It imports what this process does, and nothing from the working folder.
                 environment = {
                     "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+                    "PYTHONIOENCODING": "utf-8",
                     "OPENBLAS_NUM_THREADS": "1",
                     "PNEUMOCT_THREADS": str(self._threads),
                 }
@@ -104,6 +109,8 @@ class IsolatedProcess:
 
 
 def _cause_of_end(status: int) -> str:
+    if status >= _WINDOWS_CRASHES_FROM:
+        return f"Its process crashed (code 0x{status:X})."
     if status >= 0:
         return f"Its process ended with status {status}."
     if -status == signal.SIGKILL:
@@ -117,6 +124,10 @@ def _serve() -> None:
     reuse_freed_memory()
     orders: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     incoming, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # On Windows, a library that looks at descriptor 0 as it loads, as NumPy's do, would wait for
+    # the thread that is reading the pipe.
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
 
     def take_orders() -> None:

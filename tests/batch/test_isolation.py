@@ -44,6 +44,18 @@ def test_what_a_call_prints_does_not_spoil_its_answer(process):
     assert process.call(partial(os.write, 1, b"chatter"), 60) == 7
 
 
+def test_a_call_finds_nothing_on_its_standard_input(process):
+    """If it found the pipe of orders, loading NumPy would hang on Windows."""
+    assert process.call(partial(os.read, 0, 1), 20) == b""
+
+
+def test_last_words_are_those_of_the_last_call(process):
+    process.call(partial(os.write, 2, b"chatter"), 60)
+    with pytest.raises(ProcessLostError) as lost:
+        process.call(partial(import_module, "Łódź"), 60)
+    assert lost.value.last_words == "ModuleNotFoundError: No module named 'Łódź'"
+
+
 def test_an_import_error_in_the_worker_is_named(process, tmp_path, monkeypatch):
     (scan := tmp_path / "Zzyzx Quorra.nii").touch()
     (tmp_path / "numpy.py").write_text("raise ImportError('a broken install')")
