@@ -18,6 +18,7 @@ from pneumoct.batch.row import Row, updated_row
 from pneumoct.errors import InputError, OutputError
 from pneumoct.io.output import file_sha256, json_text, publish_file, text_sha256
 from pneumoct.io.result_files import RESULT
+from pneumoct.io.stored_json import refuse_later_format
 from pneumoct.models.document import Document
 from pneumoct.results.stored import read_result
 
@@ -164,8 +165,7 @@ class CohortFolder:
         """A record that is absent or damaged is that of a case yet to be done."""
         try:
             stored = json.loads(self._record(case).read_bytes())
-            if stored["format_version"] > FORMAT_VERSION:
-                raise OutputError(f"{self.path} was written by a later version of pneumoct.")
+            refuse_later_format(self.path, stored["format_version"], FORMAT_VERSION, OutputError)
             if stored["format_version"] == 1:
                 return self._from_format_1(case, _Format1Record.model_validate(stored))
             if fingerprint := stored["identity"].get("fingerprint"):

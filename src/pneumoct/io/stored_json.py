@@ -8,8 +8,22 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pneumoct.errors import InputError
-from pneumoct.models.document import first_problem
+from pneumoct.errors import InputError, PneumoctError
+
+
+def first_problem(error: ValidationError) -> str:
+    """Such as "`settings.steps`: Field required"."""
+    problem = error.errors()[0]
+    place = ".".join(map(str, problem["loc"]))
+    return f"`{place}`: {problem['msg']}" if place else problem["msg"]
+
+
+def refuse_later_format(
+    path: Path, version: int, latest_version: int, error: type[PneumoctError] = InputError
+) -> None:
+    """The one check, for every stored format, that this release can understand a file."""
+    if version > latest_version:
+        raise error(f"{path} was written by a later version of pneumoct. Upgrade it.")
 
 
 @contextmanager
@@ -22,8 +36,7 @@ def stored_json(path: Path, format_name: str, latest_version: int, noun: str) ->
         stored = json.loads(path.read_bytes())
         if stored["format"] != format_name:
             raise InputError(f"{path} is not {noun}.")
-        if stored["format_version"] > latest_version:
-            raise InputError(f"{path} was written by a later version of pneumoct. Upgrade it.")
+        refuse_later_format(path, stored["format_version"], latest_version)
         yield stored
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error

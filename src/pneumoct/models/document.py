@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pneumoct.errors import InputError
+from pneumoct.io.stored_json import first_problem
 
 
 class Document(BaseModel):
@@ -35,10 +36,3 @@ class WorkflowSettings(Document):
         for name in names:
             if name in self.model_fields_set and getattr(self, name) is not None:
                 raise InputError(f"`{name}` has no effect here: {because}.")
-
-
-def first_problem(error: ValidationError) -> str:
-    """Such as "`settings.steps`: Field required"."""
-    problem = error.errors()[0]
-    place = ".".join(map(str, problem["loc"]))
-    return f"`{place}`: {problem['msg']}" if place else problem["msg"]

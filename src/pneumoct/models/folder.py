@@ -13,8 +13,9 @@ from pydantic import ValidationError
 
 from pneumoct.errors import ModelError, OutputError
 from pneumoct.io.output import OutputFolder
+from pneumoct.io.stored_json import first_problem, refuse_later_format
 from pneumoct.models.cards import LATEST_FORMAT_VERSION, Card
-from pneumoct.models.document import Document, first_problem
+from pneumoct.models.document import Document
 
 CARD = "card.json"
 NETWORK = "model.onnx"
@@ -54,8 +55,7 @@ class ModelFolder(Generic[CardType]):
             heading = _Heading.model_validate_json(content)
         except (OSError, ValidationError) as error:
             raise ModelError(f"{path} is not a model folder: it has no readable {CARD}.") from error
-        if heading.format_version > LATEST_FORMAT_VERSION:
-            raise ModelError(f"{path} was made by a later version of pneumoct. Upgrade to use it.")
+        refuse_later_format(path, heading.format_version, LATEST_FORMAT_VERSION, ModelError)
         by_name = {kind.kind_name(): kind for kind in kinds}
         if kinds and heading.kind not in by_name:
             raise ModelError(

@@ -25,7 +25,8 @@ from pydantic import (
 
 from pneumoct.errors import InputError
 from pneumoct.io.naming import shown
-from pneumoct.models.document import Document, first_problem
+from pneumoct.io.stored_json import first_problem
+from pneumoct.models.document import Document
 from pneumoct.radiomics.names import FEATURES, ON_REQUEST, SHAPE_FAMILIES, WITHDRAWN, FeatureName
 
 IMAGE_TYPES = (

@@ -21,7 +21,8 @@ from pydantic import Field, ValidationError
 from pneumoct.errors import InputError, OutputError
 from pneumoct.io.output import OutputFolder, flush, json_text, publish_file, text_sha256
 from pneumoct.io.result_files import RESULT
-from pneumoct.models.document import Document, first_problem
+from pneumoct.io.stored_json import first_problem, refuse_later_format
+from pneumoct.models.document import Document
 from pneumoct.results.stored import StoredResult, read_result
 from pneumoct.volume.structures import STRUCTURES
 
@@ -72,8 +73,7 @@ def read_verdict(folder: Path) -> Verdict:
         stored = _StoredVerdict.model_validate_json(path.read_bytes())
     except ValidationError as error:
         raise InputError(f"{path} is damaged. {first_problem(error)}.") from error
-    if stored.format_version > FORMAT_VERSION:
-        raise InputError(f"{path} was written by a later version of pneumoct. Upgrade it.")
+    refuse_later_format(path, stored.format_version, FORMAT_VERSION)
     outdated = stored.rating is not None and stored.masks != masks_key(folder)
     return Verdict(rating=stored.rating, remark=stored.remark, outdated=outdated)
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from pneumoct.errors import InputError
 from pneumoct.io.output import publish_file
+from pneumoct.io.stored_json import refuse_later_format
 from pneumoct.results.corrections import REVIEW
 from pneumoct.review.codes import COUNT
 from pneumoct.review.history import Move, VoxelChange
@@ -59,8 +60,7 @@ class Draft:
                 yield self._read(path)
             except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
                 raise InputError(
-                    f"The unsaved edit {path} is damaged, or is of a later version of pneumoct. "
-                    "Remove it to go on without it."
+                    f"The unsaved edit {path} is damaged. Remove it to go on without it."
                 ) from error
 
     def clear(self) -> None:
@@ -70,10 +70,10 @@ class Draft:
 
     def _read(self, path: Path) -> tuple[VoxelChange, Move]:
         with np.load(path, allow_pickle=False) as stored:
+            refuse_later_format(path, int(stored["format_version"]), FORMAT_VERSION)
             indices, codes, move = stored["indices"], stored["codes"], str(stored["move"])
             if (
-                stored["format_version"] != FORMAT_VERSION
-                or move not in get_args(Move)
+                move not in get_args(Move)
                 or (indices.dtype, codes.dtype, indices.shape) != (np.uint32, np.uint8, codes.shape)
                 or indices.max(initial=0) >= self._voxels
                 or codes.max(initial=0) >= COUNT

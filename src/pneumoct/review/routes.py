@@ -18,7 +18,8 @@ from starlette.staticfiles import StaticFiles
 from pneumoct.batch.reviewing import batch_of, refresh_case, refresh_changes
 from pneumoct.errors import PneumoctError
 from pneumoct.io.result_files import REPORT
-from pneumoct.models.document import Document, first_problem
+from pneumoct.io.stored_json import first_problem
+from pneumoct.models.document import Document
 from pneumoct.report.viewer import SCRIPTS
 from pneumoct.results.corrections import Rating, Remark
 from pneumoct.review.case import ChangedElsewhereError, OpenCase

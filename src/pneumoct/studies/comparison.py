@@ -16,6 +16,7 @@ from pneumoct.evaluate.documents import (
     Metrics,
 )
 from pneumoct.io.output import file_sha256, publish_file
+from pneumoct.io.stored_json import refuse_later_format
 from pneumoct.io.table import column_key, read_table
 from pneumoct.progress import Progress, silent
 from pneumoct.studies.evaluate.assessment import probability_columns
@@ -71,8 +72,8 @@ def compare_models(
 def _read_evaluation(folder: Path, *, test: bool) -> NamedEvaluation:
     try:
         content = (folder / METRICS).read_bytes()
-        if Metrics.model_validate_json(content).format_version > FORMAT_VERSION:
-            raise InputError(f"{folder} was made by a later version of pneumoct.")
+        version = Metrics.model_validate_json(content).format_version
+        refuse_later_format(folder, version, FORMAT_VERSION)
         metrics = ClassifierMetrics.model_validate_json(content)
     except (OSError, ValueError) as error:
         raise InputError(f"{folder} holds no {METRICS} of a classifier.") from error
