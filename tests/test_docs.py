@@ -47,9 +47,8 @@ def test_python_example_runs(chest, tmp_path, monkeypatch):
 
 
 def test_every_exported_name_loads():
-    assert all(
-        getattr(pneumoct, name).__name__ == name for name in set(pneumoct.__all__) - {"__version__"}
-    )
+    for name in set(pneumoct.__all__) - {"__version__"}:
+        assert getattr(pneumoct, name).__name__.removeprefix("pneumoct.") == name
 
 
 def test_reference_page_is_current():
