@@ -51,4 +51,4 @@ from .version import __version__ as __version__
 from .volume.geometry import Geometry as Geometry
 from .volume.images import CTVolume as CTVolume
 from .volume.images import LabelMap as LabelMap
-from .volume.regrid import resample as resample
+from .volume.resample import resample as resample

@@ -19,11 +19,11 @@ from pneumoct import CTVolume, Geometry, InputError
 from pneumoct.analysis.change import days_between, differing_identities
 from pneumoct.followup import TwoPatientsError, measure_change, read_change
 from pneumoct.followup.document import Difference
-from pneumoct.followup.sampling import sampled
 from pneumoct.followup.spline import Spline
 from pneumoct.followup.verdict import judged
 from pneumoct.volume.anatomy import Lobe, Side
 from pneumoct.volume.images import DicomOrigin
+from pneumoct.volume.resample import sampled
 
 
 @pytest.fixture(scope="module")

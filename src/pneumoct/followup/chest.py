@@ -9,10 +9,11 @@ import cv2
 import numpy as np
 
 from pneumoct.analysis.result import Analysis
-from pneumoct.followup.sampling import blurred, grown, sampled_together, transformed_indices
 from pneumoct.volume.anatomy import Lesion
+from pneumoct.volume.filters import blurred, grown
 from pneumoct.volume.geometry import Array, Box, Geometry, bounding_box
 from pneumoct.volume.images import AIR_HU
+from pneumoct.volume.resample import sampled_together, transformed_indices
 
 # The grid can be halved three times.
 COARSEST = 8
@@ -100,19 +101,6 @@ def _upright_grid(scan: Analysis, voxel_mm: float) -> Geometry:
     return Geometry.from_steps(tuple(shape), axes * voxel_mm, origin_mm)
 
 
-def index_map(source: Geometry, target: Geometry) -> Array:
-    """The affine matrix that takes an index of `source` to the index of that place in `target`."""
-    return np.linalg.solve(target.affine, source.affine)
-
-
-def resized_grid(grid: Geometry, shape: tuple[int, ...]) -> Geometry:
-    """The same extent in another number of voxels."""
-    ratio = np.divide(grid.shape, shape)
-    return Geometry.from_steps(
-        shape, grid.steps_mm * ratio[:, None], grid.to_patient((ratio - 1) / 2)
-    )
-
-
 def working_chest(
     scan: Analysis, drawn: Array | None, voxel_mm: float, thickness_mm: float
 ) -> WorkingChest:
@@ -121,7 +109,7 @@ def working_chest(
     grid = _upright_grid(scan, voxel_mm)
     source, channels = _shrunk(scan, drawn, chest_box(scan, _MARGIN_VOXELS * voxel_mm), voxel_mm)
     axes = [np.arange(size) for size in grid.shape]
-    positions = transformed_indices(index_map(grid, source), *axes)
+    positions = transformed_indices(grid.index_map(source), *axes)
     own_mm = max(source.spacing_mm[0], voxel_mm)
     sigma = max(thickness_mm**2 - own_mm**2, 0) ** 0.5 / _SIGMAS_IN_THICKNESS / voxel_mm
     density, lungs, opacity, consolidation, pleura, by_user = (
@@ -130,7 +118,7 @@ def working_chest(
         for channel in sampled_together(three, positions)
     )
     seen = ~_padding(density, lungs + pleura)
-    in_scan = transformed_indices(index_map(grid, scan.ct.geometry), *axes)
+    in_scan = transformed_indices(grid.index_map(scan.ct.geometry), *axes)
     for indices, size in zip(in_scan, scan.ct.geometry.shape, strict=True):
         seen &= (indices >= -0.5) & (indices <= size - 0.5)
     return WorkingChest(
@@ -168,7 +156,7 @@ def _shrunk(
             channel[index // together] += cv2.resize(
                 plane.astype(np.float32), (columns, rows), interpolation=cv2.INTER_AREA
             )
-    return resized_grid(grid, volume.shape[1:]), volume / together
+    return grid.resized(volume.shape[1:]), volume / together
 
 
 def _padding(density: Array, cavities: Array) -> Array:

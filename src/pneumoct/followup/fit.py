@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pneumoct.followup.sampling import blurred
 from pneumoct.followup.spline import Spline
 from pneumoct.followup.views import View
+from pneumoct.volume.filters import blurred
 from pneumoct.volume.geometry import Array
 
 # At a place the vessels match if their patterns correlate this well, over 2 or 3 cm around it.

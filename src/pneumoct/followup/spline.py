@@ -9,8 +9,9 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from pneumoct.followup.sampling import blurred, grown, transformed_indices
+from pneumoct.volume.filters import blurred, grown
 from pneumoct.volume.geometry import Array
+from pneumoct.volume.resample import transformed_indices
 
 # The entries of a symmetric 3 x 3 matrix that are kept, and where each of the nine is found.
 PAIRS = ((0, 0), (0, 1), (0, 2), (1, 1), (1, 2), (2, 2))

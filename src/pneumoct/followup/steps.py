@@ -11,7 +11,7 @@ from pneumoct.analysis import change as patients
 from pneumoct.analysis.result import Analysis, stored_notes
 from pneumoct.errors import InputError
 from pneumoct.followup import doubts, wording
-from pneumoct.followup.chest import COARSEST, common_voxel_mm, index_map, working_chest
+from pneumoct.followup.chest import COARSEST, common_voxel_mm, working_chest
 from pneumoct.followup.coverage import covered_pleura_ml
 from pneumoct.followup.document import ChangeDocument
 from pneumoct.followup.regions import compare_regions
@@ -163,6 +163,6 @@ def _shift_onto(side: Side, scans: list[Analysis], grids: tuple[Geometry, Geomet
     for scan, grid in zip(scans, grids, strict=True):
         box = bounding_box(scan.segmentation.lungs == side)
         middle = [(own.start + own.stop - 1) / 2 for own in box]
-        middles.append(index_map(scan.ct.geometry, grid)[:3] @ [*middle, 1])
+        middles.append(scan.ct.geometry.index_map(grid)[:3] @ [*middle, 1])
     shift = np.column_stack([np.eye(3), middles[0] - middles[1]])
     return Spline.affine(shift, grids[1].shape, COARSEST)

@@ -9,13 +9,12 @@ import numpy as np
 from scipy import ndimage
 
 from pneumoct.analysis.result import Analysis
-from pneumoct.followup.chest import index_map
-from pneumoct.followup.sampling import sampled_plane
 from pneumoct.followup.tissue import Fate, Tissue
 from pneumoct.threads import in_threads
 from pneumoct.volume.anatomy import Lesion, Lobe
 from pneumoct.volume.geometry import Array, Geometry
 from pneumoct.volume.images import AIR_HU
+from pneumoct.volume.resample import sampled_plane
 
 _BINS = len(Lobe) + 1
 _POINTS_IN_ROW = 256
@@ -44,7 +43,7 @@ class Tally:
 
 def tally(tissue: Tissue, grid: Geometry, later: Analysis) -> Tally:
     """`grid` is that of `tissue`."""
-    found, to_grid = later.segmentation, index_map(later.ct.geometry, grid).astype(np.float32)
+    found, to_grid = later.segmentation, later.ct.geometry.index_map(grid).astype(np.float32)
     labels = np.zeros(found.lungs.shape, np.uint8)
     of_opacity = np.stack(
         [tissue.new, tissue.denser, tissue.fainter, tissue.was_ground_glass], -1, dtype=np.float32
@@ -104,7 +103,7 @@ def tally(tissue: Tissue, grid: Geometry, later: Analysis) -> Tally:
 
 def _foci(tissue: Tissue, grid: Geometry, later: Analysis) -> list[ChangedFocus]:
     """The largest first. Each counts for the lobe that holds most of it."""
-    lobes, to_scan = later.segmentation.lobes, index_map(grid, later.ct.geometry)
+    lobes, to_scan = later.segmentation.lobes, grid.index_map(later.ct.geometry)
     foci = []
     for fate, (mask, rims) in tissue.pieces.items():
         pieces, _ = ndimage.label(mask)

@@ -15,9 +15,10 @@ import numpy as np
 from scipy import ndimage
 
 from pneumoct.followup.chest import WorkingChest
-from pneumoct.followup.sampling import blurred, grown, halved, sampled, sampled_together
 from pneumoct.followup.spline import Spline
+from pneumoct.volume.filters import blurred, grown
 from pneumoct.volume.geometry import Array
+from pneumoct.volume.resample import halved, sampled, sampled_together
 
 # In g/ml, of which 0.001 is 1 HU. The faintest ground glass is about 100 HU denser than lung.
 LEAST_CHANGE = 0.05

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pneumoct.followup.chest import COARSEST, WorkingChest
-from pneumoct.followup.sampling import blurred, halved, sampled_together
 from pneumoct.followup.spline import Spline
+from pneumoct.volume.filters import blurred
 from pneumoct.volume.geometry import Array
+from pneumoct.volume.resample import halved, sampled_together
 
 FINEST = 2
 _LOCAL_VOXELS = 2.0

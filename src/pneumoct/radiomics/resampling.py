@@ -11,7 +11,7 @@ import numpy as np
 
 from pneumoct.errors import InputError, LimitError
 from pneumoct.radiomics.raster import Raster
-from pneumoct.radiomics.spline import spline_values
+from pneumoct.volume.bspline import spline_values
 from pneumoct.volume.geometry import Array
 
 MAXIMUM_BOX_VOXELS = 400_000_000

@@ -9,13 +9,13 @@ import numpy as np
 from pneumoct.analysis import Analysis
 from pneumoct.followup import Change
 from pneumoct.followup.chest import turned_axes
-from pneumoct.followup.sampling import sampled_plane
 from pneumoct.followup.tissue import Fate
 from pneumoct.report.viewer import Layer, scan_layers, viewer_box, viewer_data
 from pneumoct.segment.upright import Upright
 from pneumoct.threads import in_threads
 from pneumoct.volume.geometry import Array, Geometry
 from pneumoct.volume.images import AIR_HU
+from pneumoct.volume.resample import sampled_plane
 
 # Warm for worse and cool for better, apart for colour-blind readers too.
 FATE_PARTS = {

@@ -8,6 +8,7 @@ import numpy as np
 
 from pneumoct.volume.geometry import Array, Geometry
 from pneumoct.volume.images import AIR_HU
+from pneumoct.volume.resample import warped_planes
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +68,4 @@ class Upright:
     def _warped(self, volume: Array, flags: int, target: Geometry, outside: float) -> Array:
         if not self.degrees:
             return volume
-        if volume.dtype == bool:
-            return self._warped(volume.view(np.uint8), flags, target, outside).view(bool)
-        warped = np.empty(target.shape, volume.dtype)
-        for plane, turned in zip(volume, warped, strict=True):
-            turned[...] = cv2.warpAffine(
-                plane, self._to_source_pixel, turned.shape[::-1], flags=flags, borderValue=outside
-            )
-        return warped
+        return warped_planes(volume, self._to_source_pixel, target.shape, flags, outside)

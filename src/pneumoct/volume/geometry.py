@@ -108,6 +108,10 @@ class Geometry:
         """The reverse of `to_patient`, not rounded."""
         return (place_mm - self.origin_mm) @ np.linalg.inv(self.steps_mm)
 
+    def index_map(self, target: Geometry) -> Array:
+        """The matrix that takes an index of this grid to that of the same place in `target`."""
+        return np.linalg.solve(target.affine, self.affine)
+
     def to_canonical(self) -> Geometry:
         """The same voxels, with axes swapped and flipped to the canonical orientation."""
         patient_axes = self._patient_axes()
@@ -121,6 +125,12 @@ class Geometry:
         shape = tuple(side.stop - side.start for side in box)
         origin = self.to_patient(np.array([side.start for side in box]))
         return Geometry.from_steps(shape, self.steps_mm, origin)
+
+    def resized(self, shape: tuple[int, ...]) -> Geometry:
+        """The same extent in another number of voxels."""
+        ratio = np.divide(self.shape, shape)
+        steps_mm = self.steps_mm * ratio[:, None]
+        return Geometry.from_steps(shape, steps_mm, self.to_patient((ratio - 1) / 2))
 
     def equals(self, other: Geometry) -> bool:
         """To the last digit, which is quick to tell."""

@@ -5,7 +5,7 @@ from phantom import rearranged
 from scipy.spatial.transform import Rotation
 
 from pneumoct import CTVolume, Geometry, LabelMap
-from pneumoct.volume.regrid import OUTSIDE_HU, resample
+from pneumoct.volume.resample import OUTSIDE_HU, resample
 
 
 def random_grid(rng):

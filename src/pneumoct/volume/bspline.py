@@ -25,14 +25,14 @@ def spline_values(
     image: Array, positions: list[Array], keep: Callable[[slice, Array], None]
 ) -> None:
     """Hand `keep` a few slices at a time, from several threads. `positions` are by axis."""
-    blocks = [_blocks(own, size) for own, size in zip(positions, image.shape, strict=True)]
-    used = [slice(min(b[1].start for b in own), max(b[1].stop for b in own)) for own in blocks]
+    blocks = [_blocks(along, size) for along, size in zip(positions, image.shape, strict=True)]
+    used = [slice(min(b[1].start for b in axis), max(b[1].stop for b in axis)) for axis in blocks]
     slices, rows, columns = (
         [
             (to, slice(of.start - side.start, of.stop - side.start), weights)
-            for to, of, weights in own
+            for to, of, weights in axis
         ]
-        for own, side in zip(blocks, used, strict=True)
+        for axis, side in zip(blocks, used, strict=True)
     )
     source = image[tuple(used)]
     planes = np.empty((len(source), len(positions[1]), len(positions[2])))
@@ -61,10 +61,10 @@ def _blocks(positions: Array, size: int) -> list[Block]:
     # What lies beyond the image is set to 0 later.
     positions = positions.clip(-1, size)
     for first in range(0, len(positions), _OUTPUTS_A_BLOCK):
-        own = positions[first : first + _OUTPUTS_A_BLOCK]
-        start, stop = max(int(own.min()) - _REACH, 0), min(int(own.max()) + _REACH + 2, size)
-        weights = _basis(own - start, stop - start) @ _to_coefficients(stop - start)
-        blocks.append((slice(first, first + len(own)), slice(start, stop), weights))
+        part = positions[first : first + _OUTPUTS_A_BLOCK]
+        start, stop = max(int(part.min()) - _REACH, 0), min(int(part.max()) + _REACH + 2, size)
+        weights = _basis(part - start, stop - start) @ _to_coefficients(stop - start)
+        blocks.append((slice(first, first + len(part)), slice(start, stop), weights))
     return blocks
 
 
