@@ -7,9 +7,8 @@ from typer import Argument, Context, Exit, Option
 
 from pneumoct.cli import options
 from pneumoct.cli.features import analysis_radiomics
-from pneumoct.cli.flags import with_flags
 from pneumoct.cli.terminal import progress, say, show_table
-from pneumoct.cli.usage import refuse_given
+from pneumoct.cli.usage import refuse_given, with_flags
 
 _LISTED_FAILURES = 20
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import BadParameter, Option
 
-from pneumoct.cli.flags import with_flags
 from pneumoct.cli.terminal import figure, say, show_table
+from pneumoct.cli.usage import with_flags
 
 if TYPE_CHECKING:
     from pneumoct.classify.answer import Classification

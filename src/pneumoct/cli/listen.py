@@ -9,8 +9,8 @@ from typer import BadParameter, Context, Option
 
 from pneumoct.cli import options
 from pneumoct.cli.features import analysis_radiomics
-from pneumoct.cli.flags import with_flags
 from pneumoct.cli.terminal import tell
+from pneumoct.cli.usage import with_flags
 from pneumoct.errors import InputError
 
 _TLS = "TLS"

@@ -23,9 +23,8 @@ from pneumoct.cli import (
     slices,
     train,
 )
-from pneumoct.cli.flags import with_flags
 from pneumoct.cli.terminal import say, tell
-from pneumoct.cli.usage import StrictCommand
+from pneumoct.cli.usage import StrictCommand, with_flags
 from pneumoct.errors import PneumoctError
 from pneumoct.threads import reuse_freed_memory
 from pneumoct.version import __version__

@@ -7,8 +7,8 @@ from typer import Argument, Exit, Option
 
 from pneumoct.cli import options
 from pneumoct.cli.classifiers import CovariateValues, covariates_from, show_card_results, show_votes
-from pneumoct.cli.flags import with_flags
 from pneumoct.cli.terminal import figure, progress, say, show_table, tell
+from pneumoct.cli.usage import with_flags
 
 
 def predict(

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from pneumoct.cli import options
-from pneumoct.cli.flags import with_flags
 from pneumoct.cli.terminal import progress, say, show_step, tell
+from pneumoct.cli.usage import with_flags
 
 Folder = Annotated[Path, Argument(metavar="OUT", help="A folder of `analyze` or `batch`.")]
 Scan = Annotated[

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from pneumoct.cli.flags import with_flags
+from pneumoct.cli.usage import with_flags
 from pneumoct.notes import Note
 
 # A pipe has no width, and its reader wants whole lines.

@@ -1,5 +1,6 @@
-"""Wrong usage: an option that is given twice, has no effect, or is refused by the settings."""
+"""Options: how messages spell them, and refusing one that is repeated or has no effect."""
 
+import re
 from collections.abc import Collection
 from copy import copy
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -7,7 +8,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from typer import BadParameter, Context
 from typer.core import TyperCommand, TyperOption
 
-from pneumoct.cli.flags import with_flags
 from pneumoct.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,9 +15,26 @@ if TYPE_CHECKING:
 
 Kind = TypeVar("Kind", bound="WorkflowSettings")
 
+# Those of all commands, which Typer builds before it runs any.
+_FLAGS: set[str] = set()
+
+
+def with_flags(message: str) -> str:
+    """The library names a setting as `hu_offset`; the command calls it --hu-offset."""
+
+    def flag(found: re.Match[str]) -> str:
+        spelt = f"--{found[1].replace('_', '-')}"
+        return spelt if spelt in _FLAGS else found[0]
+
+    return re.sub(r"`([a-z][a-z0-9_]*)`", flag, message)
+
 
 class StrictCommand(TyperCommand):
     """Refuses two values for an option that takes one, where Typer would keep the last."""
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        _FLAGS.update(flag for parameter in self.params for flag in parameter.opts)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         single = [one for one in self.params if isinstance(one, TyperOption) and not one.multiple]
