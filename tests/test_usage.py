@@ -1,9 +1,11 @@
 """What holds for every command."""
 
+import os
 import subprocess
 import sys
 
 import pytest
+from phantom import save_nifti
 
 
 @pytest.mark.parametrize(
@@ -33,3 +35,17 @@ def test_help_waits_for_no_heavy_import():
     )
     shown = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
     assert shown.stdout.split()[-1] == b"set()"
+
+
+def test_a_pipe_of_a_narrow_encoding_takes_any_name(chest, tmp_path):
+    save_nifti(tmp_path / "scan.nii", chest.hu, chest.geometry)
+    command = ["analyze", "scan.nii", "-o", "Łódź"]
+    done = subprocess.run(
+        [sys.executable, "-m", "pneumoct", *command],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONIOENCODING": "cp1252"},
+        capture_output=True,
+        encoding="cp1252",
+    )
+    assert done.returncode == 0, done.stderr
+    assert r"\u0141ód\u017a" in done.stdout

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 from typing import Annotated
@@ -75,6 +76,9 @@ def command_line() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     reuse_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows has a narrow encoding. What it lacks is escaped, as on stderr.
+        sys.stdout.reconfigure(errors="backslashreplace")
     for name, value in _THREAD_SETTINGS.items():
         os.environ.setdefault(name, value)
     main()
