@@ -14,13 +14,14 @@ from pneumoct.measure.severity import LobeOpacity, Percent, Severity
 from pneumoct.measure.sides import SideFigures
 from pneumoct.models.document import Document
 from pneumoct.volume.anatomy import Lobe, Side
-from pneumoct.volume.images import Maker
+from pneumoct.volume.images import Maker, ReadOptions
 
 FORMAT = "pneumoct-result"
 FORMAT_VERSION = 2
 NOTICE = "Research use only. Not a medical device."
 
 Digests = dict[str, Annotated[str, Field(pattern="^[0-9a-f]{64}$", description="SHA-256")]]
+CovariateValue = bool | int | float | str | None
 _TRIPLE = Field(min_length=3, max_length=3, description="In the input's order, fastest first.")
 
 
@@ -123,6 +124,16 @@ class Edit(Document):
     relabelled_ml: float
 
 
+class Inputs(Document):
+    """What the user stated. Whenever the result is measured again, it is with these."""
+
+    read_options: ReadOptions = ReadOptions()
+    covariates: dict[str, CovariateValue] = Field(default={}, description="For the classifier.")
+    model: str | None = Field(
+        default=None, description="The classifier's folder, relative to the result's."
+    )
+
+
 class Provenance(Document):
     version: str
     models: Digests
@@ -136,6 +147,7 @@ class Provenance(Document):
     )
     turn_degrees: float = Field(default=0, description="How far the patient lay from supine.")
     removed: list[str] = Field(default=[], description="The lobes that the user stated as removed.")
+    inputs: Inputs | None = Field(default=None, description="Null up to version 0.4.")
     settings: MeasurementSettings
     series_number: int | None
     series_description: str | None

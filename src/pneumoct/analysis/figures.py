@@ -88,12 +88,12 @@ def _sides(
 ) -> dict[str, SideFigures]:
     pleura_ml, sides = pleural_volumes_ml(found.pleura, found.lungs, ct.geometry), {}
     for side in Side:
-        own = [lobe for lobe in Lobe if lobe.side is side]
-        lung = severity.combined(lobes[lobe.key] for lobe in own)
-        points = [score for lobe in own if (score := lobes[lobe.key].score) is not None]
+        of_side = [lobe for lobe in Lobe if lobe.side is side]
+        lung = severity.combined(lobes[lobe.key] for lobe in of_side)
+        points = [score for lobe in of_side if (score := lobes[lobe.key].score) is not None]
         sides[side.key] = SideFigures(
             **vars(lung),
-            **vars(counts.density(lung, own)),
+            **vars(counts.density(lung, of_side)),
             effusion_ml=float(pleura_ml[side, Pleura.EFFUSION]),
             pneumothorax_ml=float(pleura_ml[side, Pleura.PNEUMOTHORAX]),
             score=sum(points) if points else None,

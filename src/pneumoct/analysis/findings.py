@@ -52,7 +52,7 @@ def findings(result: ResultDocument) -> list[str]:
     # Specks that earn no point have no pattern.
     floor = result.provenance.settings.score_floor_percent
     if result.distribution and any(
-        (own.opacity_percent or 0) >= floor for own in result.lobes.values()
+        (lobe.opacity_percent or 0) >= floor for lobe in result.lobes.values()
     ):
         # The thirds of a part are not the thirds of the lungs.
         sentences.append(_place(result, result.distribution, with_thirds=not limits))
@@ -129,7 +129,7 @@ def _pleura(result: ResultDocument) -> list[str]:
     """Only what was found: a small collection may be missed, so none is ever ruled out."""
     sentences = []
     for key, noun in (("effusion_ml", "Pleural effusion"), ("pneumothorax_ml", "Pneumothorax")):
-        volumes = {side: getattr(own, key) for side, own in result.sides.items()}
+        volumes = {side: getattr(lung, key) for side, lung in result.sides.items()}
         if found := [f"{_ml(ml)} on the {side}" for side, ml in volumes.items() if ml]:
             sentences.append(f"{noun} measures {_listed(found)}.")
     return sentences

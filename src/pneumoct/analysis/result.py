@@ -50,6 +50,11 @@ class Result(ABC):
         """Each structure's mask, read-only, on the input's own grid."""
 
     @property
+    def edited(self) -> frozenset[str]:
+        """The structures whose masks have changed since the figures were measured."""
+        return frozenset()
+
+    @property
     def severity(self) -> Severity:
         return deepcopy(self.document.severity)
 
@@ -159,9 +164,13 @@ class Analysis(Result):
             raise InputError(self.severity.withheld or "The scan was analysed without radiomics.")
         return self.radiomics
 
-    def revised(self, **changes: Any) -> Analysis:
+    def revised(self, **changes: object) -> Analysis:
         """The same analysis with other values for some fields of its document."""
         return replace(self, document=self.document.model_copy(update=changes))
+
+    def with_provenance(self, **changes: object) -> Analysis:
+        """As `revised`, for some fields of its provenance."""
+        return self.revised(provenance=self.document.provenance.model_copy(update=changes))
 
 
 def stored_notes(notes: Iterable[Note]) -> list[StoredNote]:

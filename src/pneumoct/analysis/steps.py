@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import hashlib
+import math
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
 import numpy as np
 
-from pneumoct.analysis import brought
-from pneumoct.analysis.brought import LesionKinds
 from pneumoct.analysis.document import (
     AerationFigures,
+    Inputs,
     MeasurementSettings,
     Provenance,
     ResultDocument,
 )
-from pneumoct.analysis.doubts import Doubts
 from pneumoct.analysis.figures import ScanFigures
 from pneumoct.analysis.findings import findings
+from pneumoct.analysis.given_masks import LesionKinds, earlier_segmentation, given_masks
 from pneumoct.analysis.measurements import measurements
+from pneumoct.analysis.quality_control import QualityControl
 from pneumoct.analysis.result import Analysis, Result, stored_notes
 from pneumoct.classify.classifier import Classifier
+from pneumoct.classify.covariates import Value
 from pneumoct.classify.feature_model import FeatureModel
 from pneumoct.classify.kinds import open_classifier
 from pneumoct.errors import InputError
@@ -40,15 +43,19 @@ from pneumoct.version import __version__
 from pneumoct.volume.images import CTVolume
 from pneumoct.volume.structures import STRUCTURES
 
+# A model's folder, or the model once it is loaded.
+ClassifierSource = str | os.PathLike[str] | Classifier
+SegmenterSource = str | os.PathLike[str] | Segmenter
+
 
 def analyze(
     ct: Any,
     *,
     radiomics: Settings | bool = False,
     region_mask: Any = None,
-    model: Any = None,
-    covariates: Mapping[str, Any] | None = None,
-    segmenter: Any = None,
+    model: ClassifierSource | None = None,
+    covariates: Mapping[str, Value] | None = None,
+    segmenter: SegmenterSource | None = None,
     lesion_kinds: LesionKinds | None = None,
     earlier: Result | None = None,
     removed: str | Iterable[str] = (),
@@ -81,13 +88,13 @@ def analyze(
         **masks,
     )
     result = measure(ct, found, radiomics=radiomics, region_mask=region_mask, earlier=earlier)
-    return classify(result, classifier) if classifier else result
+    return classify(result, classifier, covariates=covariates) if classifier else result
 
 
 def segment(
     ct: Any,
     *,
-    segmenter: Any = None,
+    segmenter: SegmenterSource | None = None,
     lesion_kinds: LesionKinds | None = None,
     earlier: Result | None = None,
     removed: str | Iterable[str] = (),
@@ -113,9 +120,8 @@ def segment(
         raise TypeError(
             f"Unexpected keyword {unknown[0]!r}. The masks are {', '.join(STRUCTURES)}."
         )
-    sources = brought.edited_masks(earlier) | {
-        n: own for n, own in masks.items() if own is not None
-    }
+    sources = {name: earlier.masks[name] for name in earlier.edited} if earlier else {}
+    sources |= {name: mask for name, mask in masks.items() if mask is not None}
     if lesion_kinds and (lesion_kinds not in get_args(LesionKinds) or "lesions" not in sources):
         raise InputError("`lesion_kinds` is drawn or density, and needs `lesions`.")
     gone = removed_lobes(removed)
@@ -124,9 +130,9 @@ def segment(
     if segmenter is not None and not isinstance(segmenter, Segmenter):
         segmenter = Segmenter.open(segmenter)
     ct = as_ct(ct)
-    given = brought.given_masks(ct, sources, lesion_kinds)
+    given = given_masks(ct, sources, lesion_kinds)
     require_air_and_tissue(ct)
-    before = brought.earlier_segmentation(ct, earlier) if earlier else None
+    before = earlier_segmentation(ct, earlier) if earlier else None
     return pipeline.segment(ct, given, segmenter=segmenter, earlier=before, removed=gone)
 
 
@@ -160,10 +166,10 @@ def measure(
     if not found.masks["lungs"].geometry.matches(ct.geometry):
         raise InputError("The segmentation is of another scan: their grids differ.")
     require_real_voxels(ct, found.lungs)
-    doubts = Doubts(*found.supine(ct))
-    figures = ScanFigures.of(ct, found, doubts.withheld)
+    checks = QualityControl(*found.supine(ct))
+    figures = ScanFigures.of(ct, found, checks.withheld)
     aeration, seen = figures.aeration, found.fissures_seen_percent
-    notes = [*doubts.notes(figures.lobes, aeration), *ct.notes, *found.notes]
+    notes = [*checks.notes(figures.lobes, aeration), *ct.notes, *found.notes]
     notes.sort(key=lambda note: note.level == "info")
     features = None
     if radiomics or region_mask is not None:
@@ -195,7 +201,7 @@ def measure(
 
 
 def classify(
-    result: Analysis, model: Any, *, covariates: Mapping[str, Any] | None = None
+    result: Analysis, model: ClassifierSource, *, covariates: Mapping[str, Value] | None = None
 ) -> Analysis:
     """The result with a classifier's answer as its `classification`.
 
@@ -222,10 +228,23 @@ def classify(
         aeration=result.aeration,
         features=features,
     )
-    return result.revised(classification=answer)
+    return result.revised(classification=answer).with_provenance(inputs=_inputs(ct, covariates))
 
 
-def _classifier(model: Any, covariates: Mapping[str, Any] | None) -> Classifier:
+def _inputs(ct: CTVolume, covariates: Mapping[str, Value] | None = None) -> Inputs:
+    stated = {"read_options": vars(ct.read_options), "covariates": covariates or {}}
+    return Inputs.model_validate(
+        {part: {name: _plain(values[name]) for name in values} for part, values in stated.items()}
+    )
+
+
+def _plain(value: object) -> object:
+    """A row of a data frame has NumPy's numbers, and NaN for a missing value."""
+    plain = np.asarray(value).tolist()
+    return None if isinstance(plain, float) and math.isnan(plain) else plain
+
+
+def _classifier(model: ClassifierSource, covariates: Mapping[str, Value] | None) -> Classifier:
     classifier = model if isinstance(model, Classifier) else open_classifier(model)
     classifier.require_scans()
     return classifier.given(covariates, strict=True) if covariates else classifier
@@ -249,6 +268,7 @@ def _provenance(
         scan_code=scan_code(ct),
         turn_degrees=found.turn_degrees,
         removed=[lobe.key for lobe in found.removed],
+        inputs=_inputs(ct),
         settings=MeasurementSettings(
             score_floor_percent=severity.FLOOR_PERCENT,
             consolidation_from_hu=kinds.CONSOLIDATION_FROM_HU,

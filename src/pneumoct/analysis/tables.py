@@ -87,7 +87,7 @@ def make_up_table(result: Result) -> FigureTable:
 
 def focus_table(result: Result) -> FigureTable:
     listed = enumerate(result.foci.largest if result.foci else (), 1)
-    rows = {f"{rank}. In {focus_place(own)}": vars(own) for rank, own in listed}
+    rows = {f"{rank}. In {focus_place(focus)}": vars(focus) for rank, focus in listed}
     return FigureTable("Focus", _FOCUS_COLUMNS, rows)
 
 

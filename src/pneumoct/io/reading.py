@@ -23,7 +23,7 @@ from pneumoct.io.stored import StoredVolume
 from pneumoct.io.volume_files import existing, is_volume_file, open_volume
 from pneumoct.notes import Code, Note
 from pneumoct.volume.geometry import Array, Geometry, reorient
-from pneumoct.volume.images import CTVolume, InputGrid, LabelMap
+from pneumoct.volume.images import CTVolume, InputGrid, LabelMap, ReadOptions
 
 _DIRECTIONS = {"L": (1, 0, 0), "R": (-1, 0, 0), "P": (0, 1, 0), "A": (0, -1, 0)}
 _DIRECTIONS |= {"S": (0, 0, 1), "I": (0, 0, -1)}
@@ -108,6 +108,7 @@ def _read(
         if isinstance(source, str | os.PathLike) and not stored.dicom
         else None,
         file_values,
+        ReadOptions(orientation, hu_offset, window, age_years, sex),
     )
 
 

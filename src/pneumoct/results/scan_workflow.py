@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pneumoct.analysis import Analysis, analyze
-from pneumoct.analysis.brought import LesionKinds
+from pneumoct.analysis.given_masks import LesionKinds
 from pneumoct.analysis.result import stored_notes
 from pneumoct.errors import InputError
 from pneumoct.io.reading import read_ct

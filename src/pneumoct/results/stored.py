@@ -19,7 +19,7 @@ from pneumoct.analysis.document import (
 from pneumoct.analysis.result import Result
 from pneumoct.io.output import file_sha256
 from pneumoct.io.reading import read_mask
-from pneumoct.io.result_files import FEATURES, RESULT
+from pneumoct.io.result_files import FEATURES, REPORT, RESULT
 from pneumoct.io.stored_json import stored_json
 from pneumoct.radiomics.row import ABOUT_COLUMNS, Features
 from pneumoct.results.migration import from_format_1
@@ -71,6 +71,11 @@ class StoredResult(Result):
             row = next(csv.DictReader(file), {})
         values = {name: _cell(text) for name, text in row.items() if name not in ABOUT_COLUMNS}
         return Features(values, dict(settings), list(self.notes))
+
+    def _repr_html_(self) -> str:
+        from pneumoct.report.notebook import result_html
+
+        return result_html(self, self.folder / REPORT)
 
     @cached_property
     def _masks(self) -> dict[str, LabelMap]:

@@ -38,6 +38,17 @@ class Acquisition:
     modality: str | None = None
 
 
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user stated about a scan, as the keywords of `read_ct`."""
+
+    orientation: str | None = None
+    hu_offset: float | None = None
+    window: tuple[float, float] | None = None
+    age_years: float | None = None
+    sex: str | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class LabelMap:
     """Whole-number labels on a grid.
@@ -140,6 +151,7 @@ class CTVolume:
     dicom: DicomOrigin | None = field(default=None, repr=False)
     file: Path | None = field(default=None, repr=False)
     file_values: FileValues | None = field(default=None, repr=False)
+    read_options: ReadOptions = field(default=ReadOptions(), repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hu", read_only(_checked(self.hu, self.geometry)))

@@ -1,4 +1,4 @@
-"""Running the checks on a segmented scan."""
+"""Quality control of a segmented scan: its warnings, and whether it may be scored."""
 
 from collections.abc import Mapping
 
@@ -22,7 +22,7 @@ _LEAST_JUDGED_SHARE = 0.2
 _FINEST_STEP_MM = 2.0
 
 
-class Doubts:
+class QualityControl:
     """`withheld` is the reason, if there is one, why the scan must get no score."""
 
     def __init__(self, ct: CTVolume, found: Segmentation) -> None:
@@ -53,7 +53,7 @@ class Doubts:
         self.withheld = next((n.message for n in notes if n.code in plausibility.WITHHOLDING), None)
 
     def notes(self, lobes: Mapping[str, LobeOpacity], aeration: Aeration) -> list[Note]:
-        """The doubts about the masks, and those that the measurements raise."""
+        """The warnings about the masks, and those that the measurements raise."""
         return [
             *self._on_masks,
             *plausibility.shape_notes(dict(lobes), child=self._child),

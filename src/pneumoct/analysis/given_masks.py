@@ -1,4 +1,4 @@
-"""Reading what the user brings to an analysis: masks, and an earlier result to correct."""
+"""Reading what the user gives to an analysis: masks, and an earlier result to correct."""
 
 import os
 from collections.abc import Mapping
@@ -11,7 +11,6 @@ from pneumoct.errors import InputError
 from pneumoct.io.masks import read_mask_layers
 from pneumoct.io.reading import read_mask
 from pneumoct.io.result_files import RESULT
-from pneumoct.results.stored import StoredResult
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.segment.user_masks.given import GivenMask, given_mask
 from pneumoct.segment.user_masks.numbering import renumbered
@@ -19,7 +18,7 @@ from pneumoct.segment.user_masks.reconcile import same_outline
 from pneumoct.segment.user_masks.removed import removed_lobes
 from pneumoct.segment.user_masks.segment_names import UNNUMBERED
 from pneumoct.volume.anatomy import Lesion
-from pneumoct.volume.images import CTVolume, LabelMap
+from pneumoct.volume.images import CTVolume
 from pneumoct.volume.structures import LESIONS, STRUCTURES
 
 LesionKinds = Literal["drawn", "density"]
@@ -47,7 +46,9 @@ def _corrects_our_mask(ct: CTVolume, lesions: GivenMask, sources: Mapping[str, A
     """Whether a mask of ones was made from the lesions of a result in which a given mask lies."""
     if lesions.stated or lesions.labels.max() != Lesion.GROUND_GLASS:
         return False
-    folders = {Path(own).parent for own in sources.values() if isinstance(own, str | os.PathLike)}
+    folders = {
+        Path(mask).parent for mask in sources.values() if isinstance(mask, str | os.PathLike)
+    }
     for folder in folders:
         if (folder / RESULT).is_file():
             try:
@@ -60,20 +61,14 @@ def _corrects_our_mask(ct: CTVolume, lesions: GivenMask, sources: Mapping[str, A
     return False
 
 
-def edited_masks(earlier: Result | None) -> dict[str, LabelMap]:
-    """The masks of a stored result that were changed in its folder."""
-    names = earlier.edited if isinstance(earlier, StoredResult) else ()
-    return {name: earlier.masks[name] for name in names if earlier}
-
-
 def earlier_segmentation(ct: CTVolume, earlier: Result) -> Segmentation:
+    """Its masks, but for those that were edited in its folder, which count as the user's."""
     if isinstance(earlier, Analysis) and earlier.ct.geometry.matches(ct.geometry):
         return earlier.segmentation
-    edited = edited_masks(earlier)
     masks = {
         name: replace(mask, labels=ct.aligned(mask, "The earlier result"), geometry=ct.geometry)
         for name, mask in earlier.masks.items()
-        if name not in edited
+        if name not in earlier.edited
     }
     stored = earlier.document
     return Segmentation(
