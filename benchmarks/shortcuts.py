@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from pneumoct import read_ct, read_mask
+from pneumoct.measure.overlap import dice
 from pneumoct.segment import lungs, opinions
 from pneumoct.segment.findings import Findings
 from pneumoct.segment.segmenter import Segmenter
 from pneumoct.segment.slices import chance_of, predict_logits
-from pneumoct.studies.evaluate.segmentation import dice
 from pneumoct.volume.anatomy import Pleura
 from pneumoct.volume.geometry import Array
 

@@ -14,10 +14,10 @@ from sklearn.metrics import roc_auc_score
 
 from pneumoct.classify.outcome import TwoClasses
 from pneumoct.classify.views import Preparation
+from pneumoct.io.cache import cache_folder
 from pneumoct.io.table import read_table
 from pneumoct.progress import silent
-from pneumoct.studies.datasets.cache import cache_folder
-from pneumoct.studies.datasets.image_cohort import load_image_cohort
+from pneumoct.studies.cohorts.images import load_image_cohort
 from pneumoct.train.engine.loop import Schedule
 from pneumoct.train.engine.run import Run
 from pneumoct.train.images.examples import Images

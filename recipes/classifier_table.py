@@ -6,7 +6,7 @@ Usage: python recipes/classifier_table.py FOLDER...
 import sys
 from pathlib import Path
 
-from pneumoct.classify.image_cards import CapsuleCard, EnsembleCard
+from pneumoct.classify.cards import CapsuleCard, EnsembleCard
 from pneumoct.evaluate.documents import METRICS, ClassifierMetrics
 from pneumoct.models.figures import Estimate, Figures
 from pneumoct.models.folder import CARD, ModelFolder

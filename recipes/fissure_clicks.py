@@ -20,7 +20,7 @@ from pneumoct.models.runtime import Network
 from pneumoct.segment.lobes.fissure_clicks import FISSURES, FissureLobes, refit_fissure
 from pneumoct.segment.lobes.placement import find_lobes
 from pneumoct.segment.pipeline import segment
-from pneumoct.studies.datasets.cases import LabelledCase, read_cases
+from pneumoct.train.masks.cases import LabelledCase, read_cases
 from pneumoct.volume.anatomy import SIDE_OF_LOBE
 from pneumoct.volume.geometry import bounding_box
 

@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from pneumoct import read_ct, read_mask
+from pneumoct.measure.overlap import dice
 from pneumoct.models.folder import ModelFolder
 from pneumoct.models.runtime import Network
 from pneumoct.segment.lobes.placement import find_lobes
 from pneumoct.segment.models import shipped_network
 from pneumoct.segment.pipeline import segment
 from pneumoct.segment.user_masks.numbering import as_lobes
-from pneumoct.studies.datasets.cases import read_cases
-from pneumoct.studies.evaluate.segmentation import dice
+from pneumoct.train.masks.cases import read_cases
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe
 from pneumoct.volume.geometry import bounding_box
 from pneumoct.volume.resample import average_slices

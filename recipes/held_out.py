@@ -19,9 +19,9 @@ from pneumoct import analyze, read_ct, read_mask
 from pneumoct.analysis.pictures import segment_picture
 from pneumoct.errors import NoLungsError
 from pneumoct.io.pictures import read_pictures
+from pneumoct.measure.overlap import dice
 from pneumoct.segment import models
 from pneumoct.segment.segmenter import Segmenter
-from pneumoct.studies.evaluate.segmentation import dice
 from pneumoct.volume.anatomy import Pleura
 
 

@@ -18,15 +18,12 @@ from pneumoct.evaluate.documents import CROSS_VALIDATION
 from pneumoct.io.table_writer import csv_text
 from pneumoct.models.figures import Audit
 from pneumoct.progress import silent
-from pneumoct.studies.datasets.cohort import Cohort, Extraction, load_cohort, read_labelled
-from pneumoct.studies.datasets.covariates import covariates_of
-from pneumoct.studies.datasets.outcomes import outcome_of
-from pneumoct.studies.datasets.splits import patient_folds
-from pneumoct.studies.evaluate.audit import audit
-from pneumoct.studies.evaluate.metrics import Scored, fair_test
-from pneumoct.studies.evaluate.nested import ScoredStep, compare_steps
-from pneumoct.studies.learners.inputs import Inputs
-from pneumoct.studies.learners.nested import fit_steps
+from pneumoct.studies.assessment.baselines import ScoredStep, audit, compare_steps
+from pneumoct.studies.assessment.metrics import Scored, fair_test
+from pneumoct.studies.cohorts.cohort import Cohort, Extraction, load_cohort, read_labelled
+from pneumoct.studies.cohorts.splits import patient_folds
+from pneumoct.studies.cohorts.variables import covariates_of, outcome_of
+from pneumoct.studies.learners.inputs import Inputs, fit_steps
 from pneumoct.studies.learners.radiomics import fit_radiomics
 from pneumoct.studies.learners.settings import RadiomicsSettings
 

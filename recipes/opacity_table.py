@@ -16,7 +16,7 @@ from pneumoct.evaluate.documents import PREDICTIONS
 from pneumoct.io.pictures import read_pictures
 from pneumoct.models.figures import Estimate
 from pneumoct.segment.segmenter import shipped_segmenter
-from pneumoct.studies.evaluate.metrics import Scored
+from pneumoct.studies.assessment.metrics import Scored
 
 COMPARISONS = {"5% or more": ["affected"], "under 5%": ["small"], "any": ["small", "affected"]}
 

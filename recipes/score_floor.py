@@ -9,7 +9,7 @@ from pathlib import Path
 from summarise_folds import WITHOUT_PNEUMONIA
 
 from pneumoct import analyze, read_ct
-from pneumoct.studies.datasets.cases import read_cases
+from pneumoct.train.masks.cases import read_cases
 
 work, shares = Path(sys.argv[1]), []
 for case in read_cases(work / "segmentation.csv", needs="path"):

@@ -10,7 +10,7 @@ import numpy as np
 
 from pneumoct import Analysis, analyze
 from pneumoct.demo.simulation import SAMPLE_CT
-from pneumoct.studies.evaluate.segmentation import dice
+from pneumoct.measure.overlap import dice
 from pneumoct.volume.anatomy import Side
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

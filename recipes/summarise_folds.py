@@ -7,7 +7,7 @@ import csv
 import sys
 from pathlib import Path
 
-from pneumoct.studies.evaluate.segmentation import IDENTITY, Row, mean_scores
+from pneumoct.studies.assessment.masks import IDENTITY, Row, mean_scores
 
 # Their "no lesions" is an assumption made for training, and no reference to be scored against.
 WITHOUT_PNEUMONIA = ("lctsc", "lidc")

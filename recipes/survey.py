@@ -13,12 +13,12 @@ from matplotlib.figure import Figure
 from pneumoct import analyze, read_mask
 from pneumoct.demo.simulation import SAMPLE_CT
 from pneumoct.measure.histogram import CENTRES_HU
+from pneumoct.measure.overlap import dice
 from pneumoct.report.pictures import DisplayVolume
 from pneumoct.segment.qc.mass import Weighing
 from pneumoct.segment.qc.orientation import heart_notes
 from pneumoct.segment.qc.segmentation import INCOMPLETE_EDGE
 from pneumoct.segment.qc.signs import Signs
-from pneumoct.studies.evaluate.segmentation import dice
 from pneumoct.volume.anatomy import Side
 
 SIGNS = (

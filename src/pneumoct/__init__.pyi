@@ -36,11 +36,11 @@ from .review.training_set import export_approved as export_approved
 from .studies.comparison import compare_models as compare_models
 from .studies.evaluation import EvaluationSettings as EvaluationSettings
 from .studies.evaluation import evaluate_model as evaluate_model
-from .studies.image_training import train_mip_capsule as train_mip_capsule
-from .studies.image_training import train_slice_ensemble as train_slice_ensemble
 from .studies.learners.settings import RadiomicsSettings as RadiomicsSettings
 from .studies.prediction import predict as predict
+from .studies.training import train_mip_capsule as train_mip_capsule
 from .studies.training import train_radiomics as train_radiomics
+from .studies.training import train_slice_ensemble as train_slice_ensemble
 from .train.masks.workflow import LobeSettings as LobeSettings
 from .train.masks.workflow import SegmentationSettings as SegmentationSettings
 from .train.masks.workflow import train_lobes as train_lobes

@@ -11,8 +11,8 @@ from scipy import ndimage
 from pneumoct import CTVolume, Geometry, InputError, analyze, read_ct
 from pneumoct.demo.simulation import SAMPLE_CT
 from pneumoct.errors import NoLungsError
+from pneumoct.measure.overlap import dice
 from pneumoct.segment.lungs import CavityContents
-from pneumoct.studies.evaluate.segmentation import dice
 from pneumoct.volume.anatomy import SIDE_OF_LOBE
 from pneumoct.volume.images import Acquisition
 

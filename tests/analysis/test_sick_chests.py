@@ -8,8 +8,8 @@ from sick_chests import SickChest
 
 from pneumoct import InputError, analyze, read_ct, read_result
 from pneumoct.demo.simulation import SAMPLE_CT
+from pneumoct.measure.overlap import dice
 from pneumoct.segment.qc.mass import Weighing, diffuse_density_notes
-from pneumoct.studies.evaluate.segmentation import dice
 
 # The most by which the affected share may fall, in points, when part of a lung is made denser.
 DENSER_TOLERANCE = 1.0

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from pneumoct.studies.datasets.cache import cache_folder, cached, feature_map_folder
+from pneumoct.io.cache import cache_folder, cached, feature_map_folder
 
 
 def test_value_is_kept_by_its_key_which_is_not_written_down(tmp_path):
@@ -43,7 +43,7 @@ def test_entries_that_were_long_unused_are_evicted(tmp_path):
 
 
 def test_feature_maps_over_the_limit_evict_their_own_oldest_and_nothing_else(tmp_path, monkeypatch):
-    monkeypatch.setattr("pneumoct.studies.datasets.cache.MOST_BYTES", 250_000)
+    monkeypatch.setattr("pneumoct.io.cache.MOST_BYTES", 250_000)
     (users := tmp_path / ("a" * 32)).mkdir()
     (users / "scan.nii").write_bytes(bytes(300_000))
     cached(tmp_path, "row", lambda: "kept")

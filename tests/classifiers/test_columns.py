@@ -6,10 +6,9 @@ from cohorts import feature_rows, write_rows
 
 from pneumoct.errors import InputError
 from pneumoct.io.table import read_table
-from pneumoct.studies.datasets.cohort import load_cohort, read_labelled
-from pneumoct.studies.datasets.covariates import covariates_of
-from pneumoct.studies.datasets.leakage import link_copies
-from pneumoct.studies.datasets.outcomes import outcome_of
+from pneumoct.studies.cohorts.cohort import load_cohort, read_labelled
+from pneumoct.studies.cohorts.leakage import link_copies
+from pneumoct.studies.cohorts.variables import covariates_of, outcome_of
 
 
 def cohort_of(tmp_path, rows, **options):

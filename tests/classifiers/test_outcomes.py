@@ -15,15 +15,14 @@ from pneumoct.classify.covariates import Covariate
 from pneumoct.classify.outcome import Quantity, SeveralClasses, TwoClasses
 from pneumoct.errors import InputError
 from pneumoct.io.table import read_table
-from pneumoct.studies.datasets.cohort import load_cohort, read_labelled
-from pneumoct.studies.datasets.covariates import covariates_of
-from pneumoct.studies.datasets.join_keys import join_keys
-from pneumoct.studies.datasets.outcome_copies import without_outcome_copies
-from pneumoct.studies.datasets.outcomes import outcome_of
-from pneumoct.studies.datasets.splits import patient_folds
-from pneumoct.studies.evaluate.cohort_table import standardised_difference
-from pneumoct.studies.evaluate.linear import fit_linear
-from pneumoct.studies.evaluate.metrics import Scored, fair_test, paired_test
+from pneumoct.studies.assessment.linear import fit_linear
+from pneumoct.studies.assessment.metrics import Scored, fair_test, paired_test
+from pneumoct.studies.cohorts.cohort import load_cohort, read_labelled
+from pneumoct.studies.cohorts.columns import join_keys
+from pneumoct.studies.cohorts.leakage import without_outcome_copies
+from pneumoct.studies.cohorts.splits import patient_folds
+from pneumoct.studies.cohorts.variables import covariates_of, outcome_of
+from pneumoct.studies.reports.cohort_table import standardised_difference
 
 TWO = TwoClasses(negative="no", positive="yes")
 THREE = SeveralClasses(class_names=("a", "b", "c"))

@@ -17,9 +17,9 @@ from pneumoct.demo.simulation import SAMPLE_CT, SAMPLE_LOBES
 from pneumoct.errors import ModelError
 from pneumoct.io.table import read_table
 from pneumoct.radiomics import Settings, extract
-from pneumoct.radiomics.lung_mask import is_whole_lungs
-from pneumoct.radiomics.mask_region import mask_region
-from pneumoct.studies.datasets.row_settings import settings_of_rows
+from pneumoct.radiomics.scans.lungs import is_whole_lungs
+from pneumoct.radiomics.scans.masks import mask_region
+from pneumoct.studies.cohorts.columns import settings_of_rows
 
 FIRST_ORDER = Settings(voxel_mm=None, families=["firstorder"])
 OPTIONS = ("--no-resample", "--families", "firstorder")

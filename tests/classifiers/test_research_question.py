@@ -9,13 +9,13 @@ from cohorts import read_json, read_rows, write_rows
 
 import pneumoct
 from pneumoct.classify.kinds import open_classifier
+from pneumoct.classify.signatures import signature_text
 from pneumoct.errors import InputError
 from pneumoct.io.cohort_columns import COLUMNS
 from pneumoct.io.table import read_table
 from pneumoct.radiomics import Settings
-from pneumoct.studies.datasets.cohort import each_input, load_cohort, read_labelled
-from pneumoct.studies.datasets.duplicates import signature_text
-from pneumoct.studies.datasets.leakage import link_copies
+from pneumoct.studies.cohorts.cohort import each_input, load_cohort, read_labelled
+from pneumoct.studies.cohorts.leakage import link_copies
 from pneumoct.volume.resample import resize_planes
 
 pytest.importorskip("optuna")

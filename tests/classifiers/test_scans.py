@@ -8,13 +8,13 @@ from phantom import make_phantom, save_nifti
 from scipy import ndimage
 
 from pneumoct import Geometry, read_ct
+from pneumoct.classify.signatures import Signatures, image_signature
 from pneumoct.cli.main import main
 from pneumoct.demo.simulation import SAMPLE_CT
 from pneumoct.io.table import read_table
 from pneumoct.progress import silent
-from pneumoct.studies.datasets.cohort import each_input
-from pneumoct.studies.datasets.duplicates import Signatures, image_signature
-from pneumoct.studies.datasets.scan_features import scan_features
+from pneumoct.studies.cohorts.cohort import each_input
+from pneumoct.studies.cohorts.scans import scan_features
 from pneumoct.volume.resample import average_slices, resize_planes
 
 pytest.importorskip("optuna")
@@ -104,11 +104,11 @@ def test_a_manifests_scans_take_a_parameter_file(manifest, run, tmp_path):
 
 
 def test_features_are_cached_until_the_scan_changes(models, manifest, run, monkeypatch):
-    from pneumoct.studies.datasets import scan_features
+    from pneumoct.studies.cohorts import scans
 
-    extracted, extract = [], scan_features._extract
+    extracted, extract = [], scans._extract
     monkeypatch.setattr(
-        scan_features,
+        scans,
         "_extract",
         lambda case, *rest: extracted.append(case.path.name) or extract(case, *rest),
     )

@@ -4,8 +4,8 @@ from scipy import special, stats
 from sklearn import metrics as reference
 
 from pneumoct.classify.outcome import SeveralClasses, TwoClasses
-from pneumoct.studies.datasets.splits import patient_folds, patient_share
-from pneumoct.studies.evaluate.metrics import Scored, paired_test
+from pneumoct.studies.assessment.metrics import Scored, paired_test
+from pneumoct.studies.cohorts.splits import patient_folds, patient_share
 from pneumoct.studies.reports.charts import net_benefit
 
 TWO = TwoClasses(negative="no", positive="yes")

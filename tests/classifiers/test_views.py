@@ -3,9 +3,9 @@ import pytest
 from slice_pictures import picture
 
 from pneumoct.classify.views import Preparation
+from pneumoct.measure.overlap import dice
 from pneumoct.segment.pictures import estimated_hu, find_picture_lungs
 from pneumoct.segment.segmenter import shipped_segmenter
-from pneumoct.studies.evaluate.segmentation import dice
 
 WINDOWS = [(-1350, 150), (-1000, 400), (-1250, -20)]
 

@@ -6,7 +6,7 @@ import pytest
 from pneumoct import InputError
 from pneumoct.io.table import read_table
 from pneumoct.io.table_writer import csv_text
-from pneumoct.studies.datasets.cases import read_cases
+from pneumoct.train.masks.cases import read_cases
 
 CLEAN = "patient,ct,weight,age,sex\n007,scans/é 1.nii,0.5,48,F\n8,scans/2.nii,1.25,0.5,M\n"
 EXPECTED = (["007", "8"], ["é 1.nii", "2.nii"], [0.5, 1.25], [48, 0.5], ["female", "male"])

@@ -37,8 +37,8 @@ from pneumoct.results.remeasure import remeasure, stored_masks
 from pneumoct.results.scans import find_scan
 from pneumoct.review.server import review_results
 from pneumoct.review.training_set import export_approved
-from pneumoct.studies.datasets.cases import read_cases
 from pneumoct.subprocesses import IsolatedProcess
+from pneumoct.train.masks.cases import read_cases
 
 STORED = Path(__file__).parents[1] / "stored"
 

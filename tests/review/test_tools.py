@@ -7,6 +7,7 @@ from reviews import IN_CLEAR_LEFT_LUNG, IN_LEFT_WALL, IN_LESION, dab, removal
 from scipy import ndimage
 
 from pneumoct import InputError
+from pneumoct.measure.overlap import dice
 from pneumoct.measure.severity import measure_opacity, total_severity
 from pneumoct.review.codes import packed, unpacked
 from pneumoct.review.history import History
@@ -16,7 +17,6 @@ from pneumoct.review.selections import box_of_members, connected_piece, under_st
 from pneumoct.review.tools import PAINTS, Tool
 from pneumoct.segment.lobes.fissure_clicks import FISSURES, refit_fissure
 from pneumoct.segment.upright import Upright
-from pneumoct.studies.evaluate.segmentation import dice
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe
 from pneumoct.volume.geometry import bounding_box
 

@@ -5,10 +5,10 @@ from synthetic_lungs import synthetic_image
 
 import pneumoct
 from pneumoct.demo.simulation import SAMPLE_LOBES
+from pneumoct.measure.overlap import dice
 from pneumoct.measure.severity import measure_opacity, total_severity, with_ranges
 from pneumoct.segment.lobes.placement import find_lobes
 from pneumoct.segment.models import shipped_network
-from pneumoct.studies.evaluate.segmentation import dice
 from pneumoct.volume.anatomy import SIDE_OF_LOBE
 from pneumoct.volume.geometry import bounding_box, reorient
 

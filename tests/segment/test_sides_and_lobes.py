@@ -3,11 +3,11 @@ import pytest
 from scipy import ndimage
 
 from pneumoct import Geometry
+from pneumoct.measure.overlap import dice
 from pneumoct.segment.lobes.placement import find_lobes
 from pneumoct.segment.models import shipped_network
 from pneumoct.segment.user_masks.sides import label_sides
 from pneumoct.segment.working_grid import WorkingGrid
-from pneumoct.studies.evaluate.segmentation import dice
 from pneumoct.volume.anatomy import SIDE_OF_LOBE
 
 

@@ -21,7 +21,7 @@ from pneumoct.errors import ModelError  # noqa: E402
 from pneumoct.train.engine import epochs  # noqa: E402
 from pneumoct.train.engine.backbones import WEIGHTS, GreyBackbone, Source  # noqa: E402
 from pneumoct.train.engine.export import export_onnx  # noqa: E402
-from pneumoct.train.images import dense_heads, frozen_features  # noqa: E402
+from pneumoct.train.images import ensemble_network, examples  # noqa: E402
 from pneumoct.train.images.ensemble_network import ExportedEnsemble, Member  # noqa: E402
 
 TINY = "test_resnet"
@@ -176,8 +176,8 @@ def test_rule_fitted_on_scans_gives_a_verdict(home, run, tmp_path):
 
 
 def test_second_run_takes_everything_from_the_cache(ensemble, slices, home, run, monkeypatch):
-    monkeypatch.setattr(frozen_features, "run_network", None)
-    monkeypatch.setattr("pneumoct.studies.datasets.image_cohort._prepare", None)
+    monkeypatch.setattr(examples, "run_network", None)
+    monkeypatch.setattr("pneumoct.studies.cohorts.images._prepare", None)
     run(*ENSEMBLE, "--backbones", TINY, "--features", 30, slices, "-o", home / "again")
     assert read(home / "again/card.json")["selection"][TINY]["chosen"] == 30
 
@@ -286,7 +286,7 @@ def test_member_exports_with_its_head(name, width):
     images = rng.random((2, 1, 64, 64), np.float32)
     maps = backbone(torch.from_numpy(images)).numpy()
     chosen = rng.permutation(maps[0].size)[:70]
-    heads = dense_heads.Heads(
+    heads = ensemble_network.Heads(
         chosen, rng.random(70), rng.normal(size=(70, 1, width)) / 9, np.ones((1, width))
     )
     network = ExportedEnsemble([Member(backbone, heads, 0, maps.shape[1:])], [1.0]).eval()
@@ -301,7 +301,7 @@ def test_anova_is_the_ordinary_f_test(edges):
     features, rows = rng.gamma(2, size=(400, 9)), rng.permutation(400)[:300]
     labels = np.digitize(features[rows, 0] + rng.normal(size=300), edges)
     expected = f_classif(features[rows], labels)[0]
-    np.testing.assert_allclose(dense_heads.anova(features, rows, labels)[0], expected)
+    np.testing.assert_allclose(ensemble_network.anova(features, rows, labels)[0], expected)
 
 
 def test_scan_without_a_score_gets_no_votes(ensemble, chest, run, tmp_path):

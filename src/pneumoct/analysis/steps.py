@@ -31,8 +31,8 @@ from pneumoct.errors import InputError
 from pneumoct.io.reading import as_ct
 from pneumoct.measure import kinds, severity
 from pneumoct.measure.noise import NoiseFilter
-from pneumoct.radiomics.lung_features import features_for, region_features
 from pneumoct.radiomics.row import Features
+from pneumoct.radiomics.scans.regions import features_for, region_features
 from pneumoct.radiomics.settings import Settings
 from pneumoct.segment import pipeline
 from pneumoct.segment.qc.scan import require_air_and_tissue, require_real_voxels

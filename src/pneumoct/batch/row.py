@@ -7,9 +7,9 @@ from typing import Any
 from pneumoct.analysis import Analysis
 from pneumoct.analysis.document import ResultDocument
 from pneumoct.analysis.measurements import measurements
+from pneumoct.classify.signatures import signature_text
 from pneumoct.io.cohort_columns import ANSWER
 from pneumoct.results.stored import StoredResult
-from pneumoct.studies.datasets.duplicates import signature_text
 
 Row = dict[str, bool | int | float | str | None]
 

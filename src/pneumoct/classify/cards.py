@@ -1,24 +1,51 @@
-"""What the card.json of every classifier holds, and that of a feature model."""
+"""What the card.json of each kind of classifier holds."""
 
 from __future__ import annotations
 
+from abc import abstractmethod
+from collections.abc import Mapping
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from pneumoct.classify.covariates import Covariate
-from pneumoct.classify.domain import Domain
-from pneumoct.classify.nested import NestedModel
+from pneumoct.classify.distribution import Domain, Scaling
 from pneumoct.classify.outcome import WithOutcome
-from pneumoct.classify.scaling import Scaling
+from pneumoct.classify.views import MOST_SLICES, Preparation
+from pneumoct.classify.voting import Rule
 from pneumoct.io.table import column_key
-from pneumoct.models.cards import Card
+from pneumoct.models.cards import Card, StoredSchedule
 from pneumoct.models.document import Document
 from pneumoct.models.figures import Headline, optional
 from pneumoct.models.seen import Seen
 from pneumoct.radiomics.stored import StoredSettings, has_size_of_lungs
 from pneumoct.volume.feature_regions import WHOLE_LUNGS
+from pneumoct.volume.geometry import Array
+
+COVARIATES, WITH_SCORE, WITH_RADIOMICS = "Covariates", "With the score", "With radiomics"
+
+
+class NestedModel(Document):
+    """One step. `median`, `spread` and the rows of `weights` go with `inputs`."""
+
+    name: str
+    adds: list[str]
+    inputs: list[str]
+    median: list[float]
+    spread: list[float]
+    weights: list[list[float]]
+    offsets: list[float]
+
+    def applies_to(self, columns: Mapping[str, Array]) -> bool:
+        return all(column_key(name) in columns for name in self.inputs)
+
+    def scores(self, columns: Mapping[str, Array], rows: Array) -> Array:
+        values = np.array([columns[column_key(name)][rows] for name in self.inputs])
+        scaling = Scaling(np.array(self.median), np.array(self.spread))
+        scaled = scaling(values.reshape(len(self.inputs), len(rows)).T)
+        return scaled @ np.reshape(self.weights, (-1, len(self.offsets))) + self.offsets
+
 
 # For each epoch, the training and the validation loss.
 Curve = list[list[float]]
@@ -150,3 +177,106 @@ class RadiomicsCard(ClassifierCard):
         if not {name for own in self.covariates for name in own.input_names} <= set(inputs.names):
             raise ValueError("a covariate is not among the inputs")
         return self
+
+
+class ImageCard(ClassifierCard):
+    preparation: Preparation
+    rule: Rule
+    parameters: int
+    export_probability_error: float
+    features: StoredScaling
+
+    def method(self) -> str:
+        """Sentences for a paper's methods. [@name] cites a reference."""
+        shown = self.preparation
+        image = "a maximum intensity projection" if shown.project else f"up to {MOST_SLICES} slices"
+        lungs = "of the segmented lungs" if shown.lung_mask else "without a lung mask"
+        return (
+            f"Each case was shown as {image} {lungs}, at {shown.size} x {shown.size} pixels. "
+            f"{self._learning()} Probabilities were calibrated by Platt's method [@platt]."
+        )
+
+    @abstractmethod
+    def _learning(self) -> str: ...
+
+
+class CapsuleTraining(StoredSchedule):
+    """A card without the last three fields is of a network trained whole, on its full grid."""
+
+    backbone: str
+    capsules: bool
+    epochs: int
+    validation_share: float
+    pretrained: bool
+    kept_epoch: int
+    end_to_end: bool = True
+    grid: int | None = None
+    copies: int | None = None
+
+
+class CapsuleCard(ImageCard):
+    kind: Literal["mip-capsule"] = "mip-capsule"
+    settings: CapsuleTraining
+
+    def _learning(self) -> str:
+        own = self.settings
+        head = "a capsule head with dynamic routing" if own.capsules else "a linear head"
+        trained = "Both were" if own.end_to_end else "The head alone was"
+        return (
+            f"A {own.backbone} backbone with {_start(own.pretrained)} fed {head}. {trained} "
+            f"trained with Adam (rate {own.learning_rate:g}, batches of {own.batch_size}, seed "
+            f"{own.seed}), and epoch {own.kept_epoch} of at most {own.epochs} was kept. Validation "
+            "patients were held out for the calibration."
+        )
+
+
+class HeadTraining(Document):
+    """`counts` are the numbers of features that were tried."""
+
+    counts: tuple[int, ...]
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    seed: int
+
+
+class EnsembleTraining(Document):
+    """A card without `last_stage` is of members that end in their backbones' last stage."""
+
+    heads: HeadTraining
+    copies: int
+    pool: bool
+    fine_tune_epochs: int
+    pretrained: bool
+    folds: int
+    last_stage: bool = True
+
+
+class FeatureSweep(Document):
+    offered: int
+    chosen: int
+    auc_by_count: dict[int, float]
+
+
+class EnsembleCard(ImageCard):
+    kind: Literal["slice-ensemble"] = "slice-ensemble"
+    settings: EnsembleTraining
+    selection: dict[str, FeatureSweep]
+
+    def _learning(self) -> str:
+        own = self.settings
+        kept = ", ".join(f"{sweep.chosen} of {name}" for name, sweep in self.selection.items())
+        stage = "last stage" if own.last_stage else "last stage but one"
+        features = "averaged over the image" if own.pool else "flattened"
+        tuned = f" They were then fine-tuned for at most {own.fine_tune_epochs} epoch(s)."
+        return (
+            f"Features from the {stage} of {len(self.selection)} backbone(s) with "
+            f"{_start(own.pretrained)} were {features} and ranked by ANOVA. Their number was "
+            f"chosen in {own.folds} folds of the training patients ({kept}; seed "
+            f"{own.heads.seed}), and each backbone got one dense layer."
+            f"{tuned if own.fine_tune_epochs else ''} The answer is the members' majority."
+        )
+
+
+def _start(pretrained: bool) -> str:
+    return "ImageNet weights" if pretrained else "random weights"

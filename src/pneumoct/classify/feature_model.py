@@ -17,7 +17,7 @@ from pneumoct.classify.covariates import (
     encoded_covariates,
     sex_number,
 )
-from pneumoct.classify.domain import Traits, protocol_traits
+from pneumoct.classify.distribution import Traits, protocol_traits
 from pneumoct.errors import InputError, ModelError
 from pneumoct.io.cohort_columns import MEASUREMENTS
 from pneumoct.io.table import column_key

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pneumoct.classify.answer import Classification, MemberAnswer, SliceAnswer
+from pneumoct.classify.cards import ImageCard
 from pneumoct.classify.classifier import Classifier, Prediction
-from pneumoct.classify.domain import CHILD, Traits, protocol_traits
-from pneumoct.classify.image_cards import ImageCard
+from pneumoct.classify.distribution import CHILD, Traits, protocol_traits
 from pneumoct.classify.views import Views, network_batches
 from pneumoct.classify.voting import Votes, for_call
 from pneumoct.measure.aeration import Aeration

@@ -3,9 +3,14 @@
 import os
 from pathlib import Path
 
-from pneumoct.classify.cards import ClassifierCard, RadiomicsCard
+from pneumoct.classify.cards import (
+    CapsuleCard,
+    ClassifierCard,
+    EnsembleCard,
+    ImageCard,
+    RadiomicsCard,
+)
 from pneumoct.classify.feature_model import FeatureModel
-from pneumoct.classify.image_cards import CapsuleCard, EnsembleCard, ImageCard
 from pneumoct.classify.image_model import ImageModel
 from pneumoct.models.folder import ModelFolder
 

@@ -14,7 +14,7 @@ from pneumoct.cli.usage import with_flags
 if TYPE_CHECKING:
     from pneumoct.classify.answer import Classification
     from pneumoct.models.figures import Estimate, Figures, Headline, Nested
-    from pneumoct.studies.training_job import TrainingOutcome
+    from pneumoct.studies.training import TrainingOutcome
 
 CovariateValues = Annotated[
     list[str] | None,

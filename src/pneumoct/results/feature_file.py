@@ -12,7 +12,7 @@ from pneumoct.io.reading import read_ct
 from pneumoct.io.table_writer import csv_text
 from pneumoct.progress import Progress, silent
 from pneumoct.radiomics import Features, Settings
-from pneumoct.radiomics.extraction import features_under, load_libraries
+from pneumoct.radiomics.scans.extraction import features_under, load_libraries
 from pneumoct.volume.feature_regions import EACH_LABEL
 
 

@@ -1,1 +1,1 @@
-"""A cohort's workflows, one public function each: features, train, evaluate, compare, predict."""
+"""Studies of a labelled cohort: train, evaluate, compare and predict."""

@@ -2,6 +2,9 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +17,55 @@ from pneumoct.evaluate.documents import (
     TEST,
     ClassifierMetrics,
     Metrics,
+    SetSummary,
 )
 from pneumoct.io.output import file_sha256, publish_file
 from pneumoct.io.stored_json import refuse_later_format
 from pneumoct.io.table import column_key, read_table
 from pneumoct.progress import Progress, silent
-from pneumoct.studies.evaluate.assessment import probability_columns
-from pneumoct.studies.evaluate.comparison import Comparison, NamedEvaluation
-from pneumoct.studies.evaluate.metrics import Scored
+from pneumoct.studies.assessment.classifiers import probability_columns
+from pneumoct.studies.assessment.metrics import PairedDifference, Scored, fair_test
 from pneumoct.studies.outputs import check_optional_file
+
+
+@dataclass(frozen=True)
+class NamedEvaluation:
+    name: str
+    summary: SetSummary
+    scored: Scored
+
+
+@dataclass(frozen=True)
+class PairTest:
+    """The test is paired, so it is made only on the same cases with the same outcome.
+
+    Classes are compared by `auc`, and a number by `r2`.
+    """
+
+    first: str
+    second: str
+    same_cases: bool
+    auc: PairedDifference = field(default_factory=PairedDifference)
+    r2: PairedDifference = field(default_factory=PairedDifference)
+
+    @property
+    def main(self) -> PairedDifference:
+        return self.auc if self.r2.difference is None else self.r2
+
+
+@dataclass(frozen=True)
+class Comparison:
+    evaluations: list[NamedEvaluation]
+
+    @cached_property
+    def tests(self) -> list[PairTest]:
+        tests = []
+        for first, second in combinations(self.evaluations, 2):
+            same_cases = first.summary.cohort_fingerprint == second.summary.cohort_fingerprint
+            found = fair_test(first.scored, second.scored) if same_cases else PairedDifference()
+            figure = {first.scored.scoring.main_key: found}
+            tests.append(PairTest(first.name, second.name, same_cases, **figure))
+        return tests
 
 
 def compare_models(
@@ -63,7 +106,7 @@ def compare_models(
         progress(len(evaluations), len(folders))
     comparison = Comparison(evaluations)
     if output:
-        from pneumoct.studies.reports.classifier_folder import comparison_page
+        from pneumoct.studies.reports.folders import comparison_page
 
         publish_file(Path(output), comparison_page(comparison), overwrite=overwrite)
     return comparison

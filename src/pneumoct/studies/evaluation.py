@@ -11,24 +11,25 @@ from pneumoct.classify.feature_model import FeatureModel
 from pneumoct.classify.image_model import ImageModel
 from pneumoct.classify.kinds import open_classifier
 from pneumoct.evaluate.documents import ClassifierMetrics, MaskMetrics
+from pneumoct.io.cache import cache_folder
 from pneumoct.io.table import Table
 from pneumoct.models.cards import MASK_CARDS
 from pneumoct.models.document import WorkflowSettings
 from pneumoct.models.folder import ModelFolder
 from pneumoct.progress import Progress, silent
-from pneumoct.studies.datasets.cache import cache_folder
-from pneumoct.studies.datasets.cohort import cohort_for, read_labelled
-from pneumoct.studies.datasets.columns import lists_scans
-from pneumoct.studies.datasets.image_cohort import load_image_cohort
-from pneumoct.studies.datasets.join_keys import join_keys
-from pneumoct.studies.datasets.leakage import link_copies, refuse_seen_copies, unseen_rows
-from pneumoct.studies.evaluate.assessment import Assessment
-from pneumoct.studies.evaluate.audit import audit_within
-from pneumoct.studies.evaluate.classifier import assess_features
-from pneumoct.studies.evaluate.image_classifier import assess_images
-from pneumoct.studies.mask_evaluation import evaluate_masks
-from pneumoct.studies.reports.classifier_folder import Context, write_test
-from pneumoct.studies.reports.evaluation_folder import evaluation_folder, write_mask_evaluation
+from pneumoct.studies.assessment.baselines import audit_within
+from pneumoct.studies.assessment.classifiers import Assessment, assess_features, assess_images
+from pneumoct.studies.assessment.masks import evaluate_masks
+from pneumoct.studies.cohorts.cohort import cohort_for, read_labelled
+from pneumoct.studies.cohorts.columns import join_keys, lists_scans
+from pneumoct.studies.cohorts.images import load_image_cohort
+from pneumoct.studies.cohorts.leakage import link_copies, refuse_seen_copies, unseen_rows
+from pneumoct.studies.reports.folders import (
+    Context,
+    evaluation_folder,
+    write_mask_evaluation,
+    write_test,
+)
 
 
 class EvaluationSettings(WorkflowSettings):

@@ -9,7 +9,7 @@ from pathlib import Path
 from pneumoct.analysis import analyze
 from pneumoct.classify.answer import Classification
 from pneumoct.classify.covariates import Value
-from pneumoct.classify.domain import PICTURE_TRAITS
+from pneumoct.classify.distribution import PICTURE_TRAITS
 from pneumoct.classify.feature_model import FeatureModel
 from pneumoct.classify.image_model import ImageModel
 from pneumoct.classify.kinds import open_classifier
@@ -20,8 +20,8 @@ from pneumoct.io.reading import read_ct
 from pneumoct.io.table import column_key, read_table
 from pneumoct.io.table_writer import csv_text
 from pneumoct.progress import Progress, silent
-from pneumoct.studies.datasets.cohort import cohort_for
-from pneumoct.studies.datasets.image_cohort import load_image_cohort
+from pneumoct.studies.cohorts.cohort import cohort_for
+from pneumoct.studies.cohorts.images import load_image_cohort
 from pneumoct.studies.outputs import check_optional_file
 
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")

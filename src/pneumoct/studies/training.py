@@ -1,22 +1,88 @@
-"""Training a model of features from a table."""
+"""Training a classifier from a table. The train extra is imported when training starts."""
+
+from __future__ import annotations
 
 import os
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pneumoct.classify.cards import RadiomicsCard
+from pneumoct.classify.cards import ClassifierCard, RadiomicsCard
 from pneumoct.classify.covariates import DEMOGRAPHICS
+from pneumoct.classify.kinds import CLASSIFIER_CARDS
+from pneumoct.classify.outcome import Outcome
+from pneumoct.classify.views import Preparation
 from pneumoct.errors import InputError
+from pneumoct.io.cache import cache_folder
 from pneumoct.io.table import Table, column_key
+from pneumoct.models import folder as model_folder
+from pneumoct.models.folder import ModelFolder
 from pneumoct.progress import Progress, silent
 from pneumoct.radiomics.settings import Settings
-from pneumoct.studies.datasets.cohort import Cohort, Extraction, load_cohort
-from pneumoct.studies.datasets.columns import SCORE, lists_scans, radiomics_name
-from pneumoct.studies.datasets.covariates import covariates_of
+from pneumoct.studies.assessment.classifiers import TrainedClassifier
+from pneumoct.studies.cohorts.cohort import Cohort, Extraction, load_cohort, read_labelled
+from pneumoct.studies.cohorts.columns import SCORE, join_keys, lists_scans, radiomics_name
+from pneumoct.studies.cohorts.images import has_pictures, load_image_cohort
+from pneumoct.studies.cohorts.splits import marked_as_test, split_name
+from pneumoct.studies.cohorts.variables import covariates_of, outcome_of
 from pneumoct.studies.learners.settings import RadiomicsSettings
-from pneumoct.studies.training_job import TrainingJob, TrainingOutcome
+from pneumoct.studies.reports.folders import MODEL_EXTRAS, Context, write_classifier
 from pneumoct.train.engine.settings import needing_train_extra
+from pneumoct.train.settings import (
+    CapsuleSettings,
+    CohortSettings,
+    EnsembleSettings,
+)
+
+
+@dataclass(frozen=True)
+class TrainingOutcome:
+    """The saved model's `card`, with `remarks` on how the table's rows and columns were used."""
+
+    card: ClassifierCard
+    remarks: list[str]
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    """`table` holds the rows that have the outcome. `remarks` may be added to until `save`."""
+
+    table: Table
+    outcome: Outcome
+    keys: dict[str, list[str]]
+    output: Path
+    cache: Path
+    overwrite: bool
+    remarks: list[str]
+
+    @classmethod
+    def checked(
+        cls,
+        manifest: Path,
+        output: Path,
+        settings: CohortSettings,
+        overwrite: bool,
+        outcome_kind: str | None = "classes",
+    ) -> TrainingJob:
+        """Refuses whatever can be refused before any long work."""
+        model_folder.destination(output, MODEL_EXTRAS, overwrite=overwrite)
+        column, key = settings.outcome, settings.key
+        table, remarks = read_labelled(manifest, settings.subset, column)
+        if marked_as_test(table) is not None:
+            settings.refuse_given(
+                "test_share", because="the 'split' column names the test patients"
+            )
+        outcome, doubts = outcome_of(table, column, kind=outcome_kind, positive=settings.positive)
+        keys, cache = join_keys(table, key, named=False), cache_folder(settings.cache, output)
+        return cls(table, outcome, keys, output, cache, overwrite, remarks + doubts)
+
+    def save(self, trained: TrainedClassifier) -> TrainingOutcome:
+        context = Context(self.keys, self.remarks)
+        write_classifier(trained, context, self.output, overwrite=self.overwrite)
+        return TrainingOutcome(ModelFolder.open(self.output, *CLASSIFIER_CARDS).card, self.remarks)
+
 
 _LISTED = 20
 
@@ -106,3 +172,117 @@ def _on_inputs(card: RadiomicsCard, cohort: Cohort) -> list[str]:
 def _listed(names: list[str]) -> str:
     more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
     return ", ".join(names[:_LISTED]) + more
+
+
+if TYPE_CHECKING:
+    from pneumoct.train.engine.run import Run
+    from pneumoct.train.images.image_study import ImageStudy
+
+_LISTED = 20
+
+
+def train_mip_capsule(
+    manifest: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    settings: CapsuleSettings | None = None,
+    *,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> TrainingOutcome:
+    """Train and test a capsule network on each case's lung MIP, or resume an interrupted run.
+
+    Args:
+        manifest: A table with `patient`, `label` and `path`, of scans or pictures.
+        output: The model folder to write.
+        settings: The network and the protocol.
+        overwrite: Replace a finished model, or a checkpoint of other settings.
+        progress: Called after each case and each step.
+
+    >>> from pneumoct.studies.samples import write_pictures
+    >>> tiny = CapsuleSettings(backbone="test_resnet", pretrained=False, size=160, epochs=1)
+    >>> train_mip_capsule(write_pictures("pictures"), "capsule", tiny).card.kind
+    'mip-capsule'
+    """
+    with needing_train_extra():
+        from pneumoct.train.images.mip_capsule import fit_mip_capsule, untrained_network
+
+    settings = settings or CapsuleSettings()
+    job = TrainingJob.checked(Path(manifest), Path(output), settings, overwrite)
+    sides = set(map(split_name, job.table.texts("split")))
+    if {"validation", "test"} <= sides:
+        settings.refuse_given("validation_share", because="the 'split' column names those patients")
+    run, network = _run(job, settings, progress), untrained_network(settings, job.outcome)
+    preparation = Preparation(settings.size, settings.mip, settings.lung_mask, settings.normalise)
+    study = _image_study(job, preparation, settings, progress)
+    outcome = job.save(fit_mip_capsule(study, network, settings, run, job.cache))
+    run.clear()
+    return outcome
+
+
+def train_slice_ensemble(
+    manifest: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    settings: EnsembleSettings | None = None,
+    *,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> TrainingOutcome:
+    """Train and test pretrained networks that vote on each slice.
+
+    Args:
+        manifest: A table with `patient`, `label` and `path`, of scans or pictures.
+        output: The model folder to write.
+        settings: The members and the protocol.
+        overwrite: Replace a finished model, or a checkpoint of other settings.
+        progress: Called after each case, batch of images and fold.
+
+    >>> from pneumoct.studies.samples import write_pictures
+    >>> tiny = EnsembleSettings(backbones=["test_resnet"], pretrained=False, epochs=2, copies=0)
+    >>> train_slice_ensemble(write_pictures("pictures"), "ensemble", tiny).card.rule.members
+    ['test_resnet']
+    """
+    with needing_train_extra():
+        from pneumoct.train.images import slice_ensemble as ensemble
+
+    settings = settings or EnsembleSettings()
+    job = TrainingJob.checked(Path(manifest), Path(output), settings, overwrite)
+    run, members = _run(job, settings, progress), ensemble.load_backbones(settings)
+    preparation = Preparation(ensemble.SIZE, False, settings.lung_mask, settings.normalise)
+    study = _image_study(job, preparation, settings, progress)
+    outcome = job.save(ensemble.fit_slice_ensemble(study, members, settings, run, job.cache))
+    for part in ensemble.fine_tuning_runs(run, len(members) if settings.fine_tune else 0):
+        part.clear()
+    return outcome
+
+
+def _run(job: TrainingJob, settings: CapsuleSettings | EnsembleSettings, progress: Progress) -> Run:
+    from pneumoct.train.engine.loop import PlainAdam, choose_device
+    from pneumoct.train.engine.run import Run
+
+    choose_device(settings.device)
+    # The number of steps follows later, from the number of images.
+    schedule = PlainAdam(0, settings.batch_size, settings.learning_rate, settings.seed)
+    return Run(job.output, schedule, settings.device, progress, job.overwrite)
+
+
+def _image_study(
+    job: TrainingJob,
+    preparation: Preparation,
+    settings: CapsuleSettings | EnsembleSettings,
+    progress: Progress,
+) -> ImageStudy:
+    from pneumoct.train.images.image_study import ImageStudy
+
+    preparation = replace(preparation, from_pictures=has_pictures(job.table))
+    if not preparation.from_pictures:
+        settings.refuse_given("normalise", because="it is for pictures, and these are scans")
+    cases = load_image_cohort(job.table, preparation, job.cache, progress)
+    by_line = zip(job.table.lines, cases.views, strict=True)
+    if lost := [str(line) for line, views in by_line if not views.lung_slices]:
+        job.remarks.append(
+            f"No lungs were found in {len(lost)} case(s), on lines "
+            f"{', '.join(lost[:_LISTED])}. They are not trained on, but count in the test."
+        )
+    study = ImageStudy(cases, job.outcome, settings)
+    job.remarks.extend(study.cohort.remarks)
+    return study

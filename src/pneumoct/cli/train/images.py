@@ -75,7 +75,7 @@ def mip_capsule(
     overwrite: Replace = False,
 ) -> None:
     """A capsule network on each case's lung MIP. Columns: patient, label, path."""
-    from pneumoct.studies.image_training import CapsuleSettings, train_mip_capsule
+    from pneumoct.studies.training import CapsuleSettings, train_mip_capsule
 
     settings = given_settings(CapsuleSettings, context)
     with progress("Training") as advance:
@@ -126,7 +126,7 @@ def slice_ensemble(
     overwrite: Replace = False,
 ) -> None:
     """Pretrained networks that vote on each slice. Columns: patient, label, path."""
-    from pneumoct.studies.image_training import EnsembleSettings, train_slice_ensemble
+    from pneumoct.studies.training import EnsembleSettings, train_slice_ensemble
 
     settings = given_settings(EnsembleSettings, context)
     with progress("Training") as advance:

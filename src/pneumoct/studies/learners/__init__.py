@@ -1,1 +1,1 @@
-"""Training classifiers on radiomics features."""
+"""Fitting a classifier to a cohort. `train` fits the networks that need PyTorch."""

@@ -1,23 +1,75 @@
-"""Which of a cohort's columns a model is offered, and which each nested step adds."""
+"""Which of a cohort's columns a model is offered, and the nested models that add them in steps."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from pneumoct.classify.cards import COVARIATES, WITH_RADIOMICS, WITH_SCORE, NestedModel
 from pneumoct.classify.covariates import DEMOGRAPHICS, Covariate
-from pneumoct.classify.nested import COVARIATES, WITH_RADIOMICS, WITH_SCORE
+from pneumoct.classify.distribution import Scaling
 from pneumoct.classify.outcome import Outcome
 from pneumoct.errors import InputError
 from pneumoct.io.cohort_columns import MEASUREMENTS
 from pneumoct.io.table import column_key
-from pneumoct.studies.datasets.cohort import Cohort
-from pneumoct.studies.datasets.columns import SCORE, radiomics_name
-from pneumoct.studies.learners.nested import Step
+from pneumoct.studies.assessment.linear import fit_baseline
+from pneumoct.studies.cohorts.cohort import Cohort
+from pneumoct.studies.cohorts.columns import SCORE, radiomics_name
+from pneumoct.studies.learners.lasso import inner_lassos, inner_splits
 from pneumoct.studies.learners.settings import RadiomicsSettings
 from pneumoct.volume.geometry import Array
+
+
+@dataclass(frozen=True)
+class Step:
+    """`inputs` are the names of the columns that it adds, and `adds` what a reader calls them."""
+
+    name: str
+    adds: list[str]
+    inputs: list[str]
+
+
+def fit_steps(
+    steps: Sequence[Step],
+    columns: Mapping[str, Array],
+    outcome: Outcome,
+    labels: Array,
+    patients: Array,
+    rng: np.random.Generator,
+) -> list[NestedModel]:
+    """`columns` holds the training rows and no others, by key."""
+    models: list[NestedModel] = []
+    for step in steps:
+        earlier = models[-1].inputs if models else []
+        names = [*earlier, *step.inputs]
+        values = np.reshape([columns[column_key(name)] for name in names], (-1, len(labels))).T
+        shrink = np.ones(len(names))
+        if step.name == WITH_RADIOMICS:
+            kept = np.arange(len(names)) < len(earlier)
+            splits = inner_splits(labels, patients, rng)
+            _, whole, penalty = inner_lassos(values, outcome.encoded(labels), kept, splits)
+            chosen = whole.chosen(penalty)
+            names, values = [names[index] for index in chosen], values[:, chosen]
+            # Features that were picked from many look better than they are. Together they get
+            # the freedom of one covariate.
+            shrink = np.where(kept[chosen], 1, 1 / np.sqrt(max(len(chosen) - len(earlier), 1)))
+        scaling = Scaling.fit(values)
+        linear = fit_baseline(outcome, scaling(values) * shrink, labels)
+        models.append(
+            NestedModel(
+                name=step.name,
+                adds=step.adds,
+                inputs=names,
+                median=scaling.median.tolist(),
+                spread=scaling.spread.tolist(),
+                weights=(linear.weights * shrink[:, None]).tolist(),
+                offsets=linear.offsets.tolist(),
+            )
+        )
+    return models
+
 
 # The families of each of the paper's models. Age and sex are offered to all of them.
 FAMILIES: dict[str, Sequence[str]] = {

@@ -13,29 +13,30 @@ from pneumoct.classify.cards import (
     CohortData,
     FeatureInputs,
     FeatureSelection,
+    NestedModel,
     RadiomicsCard,
     RadiomicsTraining,
 )
-from pneumoct.classify.domain import Domain
-from pneumoct.classify.nested import NestedModel
+from pneumoct.classify.distribution import Domain
 from pneumoct.classify.outcome import Outcome, TwoClasses, outcome_fields
 from pneumoct.errors import InputError
 from pneumoct.evaluate.documents import CROSS_VALIDATION, TEST
 from pneumoct.io.table import column_key
 from pneumoct.models.runtime import library_versions
 from pneumoct.progress import Progress
-from pneumoct.studies.datasets import splits
-from pneumoct.studies.datasets.cohort import Cohort
-from pneumoct.studies.datasets.leakage import link_copies, seen_cases, telling_columns
-from pneumoct.studies.datasets.outcome_copies import without_outcome_copies
-from pneumoct.studies.evaluate.assessment import Assessment, TrainedClassifier
-from pneumoct.studies.evaluate.audit import audit
-from pneumoct.studies.evaluate.metrics import Scored
-from pneumoct.studies.evaluate.nested import ScoredStep
-from pneumoct.studies.learners.feature_export import export_learned
-from pneumoct.studies.learners.feature_learner import Learned, learn
-from pneumoct.studies.learners.inputs import Inputs
-from pneumoct.studies.learners.nested import fit_steps
+from pneumoct.studies.assessment.baselines import ScoredStep, audit
+from pneumoct.studies.assessment.classifiers import Assessment, TrainedClassifier
+from pneumoct.studies.assessment.metrics import Scored
+from pneumoct.studies.cohorts import splits
+from pneumoct.studies.cohorts.cohort import Cohort
+from pneumoct.studies.cohorts.leakage import (
+    link_copies,
+    seen_cases,
+    telling_columns,
+    without_outcome_copies,
+)
+from pneumoct.studies.learners.feature_model import Learned, export_learned, learn
+from pneumoct.studies.learners.inputs import Inputs, fit_steps
 from pneumoct.studies.learners.settings import RadiomicsSettings
 from pneumoct.threads import thread_count
 from pneumoct.volume.geometry import Array

@@ -11,6 +11,12 @@ from pneumoct.io.table import column_key
 from pneumoct.train.choices import OutcomeKind, PaperModel
 from pneumoct.train.settings import CohortSettings
 
+INNER_FOLDS = 3
+EARLY_STOPPING_SHARE = 0.2
+# Each stops on another fifth of the patients; their mean is steadier than any one.
+NETWORKS = 3
+
+
 # Columns that say what kind of table this is, or that every model is offered.
 _IN_USE = (*IDENTITY, "split", "path", "settings", "score", "age", "sex")
 

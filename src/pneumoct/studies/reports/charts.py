@@ -8,16 +8,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pneumoct.classify.outcome import SeveralClasses
+from pneumoct.classify.voting import for_call
 from pneumoct.io.table_writer import csv_text
 from pneumoct.models.figures import Nested
-from pneumoct.studies.evaluate.assessment import Assessment
-from pneumoct.studies.evaluate.metrics import Scored
+from pneumoct.studies.assessment.classifiers import Assessment, Look
+from pneumoct.studies.assessment.metrics import Scored
 from pneumoct.volume.geometry import Array
 
 _BLUE, _ORANGE, _GREY = "#17639c", "#d0701f", "#8793a0"
@@ -276,3 +278,40 @@ def _scatter_chart(name: str, points: Array, groups: Array) -> Chart:
 
     rows = _rows(**{name: groups}, x=points[:, 0], y=points[:, 1])
     return _chart(f"tsne-by-{name}", f"t-SNE of the model's features, by {name}", rows, draw)
+
+
+_PIXELS = 256
+_FOR, _AGAINST = (255, 130, 20), (30, 130, 255)
+_OPACITY = 0.6
+
+
+@dataclass(frozen=True, eq=False)
+class HeatMap:
+    line: int
+    label: str
+    called: str
+    probability: float
+    picture: Array
+
+
+def heat_maps(assessment: Assessment) -> list[HeatMap]:
+    scored, names = assessment.scored, assessment.outcome.names
+    calls = scored.calls[0].astype(int)
+    return [
+        HeatMap(
+            line=assessment.cohort.table.lines[assessment.rows[look.case]],
+            label=names[int(scored.labels[look.case])],
+            called=names[calls[look.case]],
+            probability=float(for_call(scored.predictions[0, look.case], calls[look.case])),
+            picture=overlay(look),
+        )
+        for look in assessment.looks
+    ]
+
+
+def overlay(look: Look) -> Array:
+    grey = cv2.resize(look.image, (_PIXELS, _PIXELS), interpolation=cv2.INTER_AREA)[..., None]
+    evidence = cv2.resize(look.evidence, (_PIXELS, _PIXELS), interpolation=cv2.INTER_CUBIC)
+    evidence = evidence[..., None] / (np.abs(evidence).max() or 1)
+    share = _OPACITY * np.abs(evidence)
+    return (grey * (1 - share) + np.where(evidence > 0, _FOR, _AGAINST) * share).astype(np.uint8)

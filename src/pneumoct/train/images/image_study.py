@@ -11,12 +11,10 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from pneumoct.classify.cards import CohortData, StoredScaling
-from pneumoct.classify.domain import Domain
-from pneumoct.classify.image_cards import ImageCard
+from pneumoct.classify.cards import CohortData, ImageCard, StoredScaling
+from pneumoct.classify.distribution import Domain, Scaling
 from pneumoct.classify.image_model import OUTPUTS, ImageModel
 from pneumoct.classify.outcome import Outcome, outcome_fields
-from pneumoct.classify.scaling import Scaling
 from pneumoct.classify.views import network_input
 from pneumoct.classify.voting import Calibration, Pooling, Rule
 from pneumoct.errors import InputError
@@ -25,14 +23,12 @@ from pneumoct.models.figures import Audit
 from pneumoct.models.folder import ModelFolder
 from pneumoct.models.runtime import library_versions
 from pneumoct.progress import Progress
-from pneumoct.studies.datasets import splits
-from pneumoct.studies.datasets.image_cohort import ImageCohort
-from pneumoct.studies.datasets.leakage import link_copies, seen_cases
-from pneumoct.studies.datasets.outcome_copies import without_outcome_copies
-from pneumoct.studies.evaluate.assessment import TrainedClassifier
-from pneumoct.studies.evaluate.audit import audit
-from pneumoct.studies.evaluate.image_classifier import assess_images
-from pneumoct.studies.evaluate.metrics import Scored
+from pneumoct.studies.assessment.baselines import audit
+from pneumoct.studies.assessment.classifiers import TrainedClassifier, assess_images
+from pneumoct.studies.assessment.metrics import Scored
+from pneumoct.studies.cohorts import splits
+from pneumoct.studies.cohorts.images import ImageCohort
+from pneumoct.studies.cohorts.leakage import link_copies, seen_cases, without_outcome_copies
 from pneumoct.train.engine.export import export_onnx
 from pneumoct.train.images.examples import Images
 from pneumoct.train.settings import ImageSettings

@@ -9,10 +9,10 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
-from pneumoct.classify.image_cards import CapsuleCard, CapsuleTraining
+from pneumoct.classify.cards import CapsuleCard, CapsuleTraining
 from pneumoct.classify.outcome import Outcome, SeveralClasses
 from pneumoct.classify.voting import Calibration, Pooling
-from pneumoct.studies.evaluate.assessment import TrainedClassifier
+from pneumoct.studies.assessment.classifiers import TrainedClassifier
 from pneumoct.train.engine.backbones import Source
 from pneumoct.train.engine.epochs import Fitted, cross_entropy, fit_epochs
 from pneumoct.train.engine.loop import Schedule, choose_device, steps_per_pass
@@ -20,9 +20,13 @@ from pneumoct.train.engine.run import Run
 from pneumoct.train.images.capsule_network import CapsuleNetwork, ExportedCapsules
 from pneumoct.train.images.capsules import spread_loss, spread_margin
 from pneumoct.train.images.class_scores import class_scores
-from pneumoct.train.images.examples import FeatureMaps, Images
-from pneumoct.train.images.frozen_features import descriptions_of_maps, frozen_features
-from pneumoct.train.images.image_batches import descriptions_of
+from pneumoct.train.images.examples import (
+    FeatureMaps,
+    Images,
+    descriptions_of,
+    descriptions_of_maps,
+    frozen_features,
+)
 from pneumoct.train.images.image_study import ImageStudy
 from pneumoct.train.settings import CapsuleSettings
 from pneumoct.volume.geometry import Array

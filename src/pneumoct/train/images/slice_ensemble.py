@@ -9,21 +9,23 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from pneumoct.classify.image_cards import EnsembleCard, EnsembleTraining, FeatureSweep, HeadTraining
+from pneumoct.classify.cards import EnsembleCard, EnsembleTraining, FeatureSweep, HeadTraining
 from pneumoct.classify.voting import Calibration, Pooling
 from pneumoct.errors import ModelError
-from pneumoct.studies.datasets.splits import patient_folds
-from pneumoct.studies.evaluate.assessment import TrainedClassifier
+from pneumoct.studies.assessment.classifiers import TrainedClassifier
+from pneumoct.studies.cohorts.splits import patient_folds
 from pneumoct.train.engine.backbones import GreyBackbone, Source
 from pneumoct.train.engine.epochs import cross_entropy, fit_epochs
 from pneumoct.train.engine.loop import PlainAdam, choose_device, steps_per_pass
 from pneumoct.train.engine.run import Run
 from pneumoct.train.images.class_scores import class_scores
-from pneumoct.train.images.dense_heads import Heads, fit_heads
-from pneumoct.train.images.ensemble_network import ExportedEnsemble, Member
-from pneumoct.train.images.examples import Images
-from pneumoct.train.images.frozen_features import descriptions_of_maps, frozen_features
-from pneumoct.train.images.image_batches import descriptions_of
+from pneumoct.train.images.ensemble_network import ExportedEnsemble, Heads, Member, fit_heads
+from pneumoct.train.images.examples import (
+    Images,
+    descriptions_of,
+    descriptions_of_maps,
+    frozen_features,
+)
 from pneumoct.train.images.image_study import MINIMUM_CLASS_PATIENTS, ImageStudy
 from pneumoct.train.settings import EnsembleSettings
 from pneumoct.volume.geometry import Array

@@ -14,10 +14,10 @@ from pneumoct.models import folder as model_folder
 from pneumoct.models.cards import MaskCard, MaskData, MaskTraining
 from pneumoct.models.runtime import library_versions
 from pneumoct.models.seen import Seen
-from pneumoct.studies.datasets.cases import LabelledCase, read_cases, split
 from pneumoct.train.engine.export import export_onnx
 from pneumoct.train.engine.loop import Trainer
 from pneumoct.train.engine.run import Run
+from pneumoct.train.masks.cases import LabelledCase, read_cases, split
 from pneumoct.train.masks.quantise import quantised
 from pneumoct.volume.geometry import Array
 

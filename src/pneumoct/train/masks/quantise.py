@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from pneumoct.measure.overlap import dice
 from pneumoct.models.runtime import Network
-from pneumoct.studies.evaluate.segmentation import dice
 from pneumoct.train.engine.export import HALF
 from pneumoct.volume.geometry import Array
 

@@ -15,12 +15,12 @@ from pneumoct.models.seen import voxel_digest
 from pneumoct.segment.segmenter import DEFAULT, Segmenter, on_working_slices
 from pneumoct.segment.slice_channels import EFFUSION, LESION, LUNG, OUTPUTS, PNEUMOTHORAX
 from pneumoct.segment.slices import Predictor, main_pieces, predict_logits
-from pneumoct.studies.datasets.cases import LabelledCase
 from pneumoct.train.engine.backbones import Source
 from pneumoct.train.engine.loop import Trainer
 from pneumoct.train.engine.run import Run
 from pneumoct.train.masks.architectures import Architecture
 from pneumoct.train.masks.augment import Lesson
+from pneumoct.train.masks.cases import LabelledCase
 from pneumoct.train.masks.draft import CardDraft, training_cases
 from pneumoct.train.masks.restore import restore
 from pneumoct.train.masks.slice_examples import FULL, Example, draw_batch

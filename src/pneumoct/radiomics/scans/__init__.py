@@ -1,0 +1,1 @@
+"""Rows of features from scans as pneumoct reads them: the only part that knows of lungs."""

@@ -1,0 +1,358 @@
+"""How good a model's predictions are, and whether one model is better than another."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from scipy.special import ndtr, stdtr, stdtrit
+from scipy.stats import rankdata
+
+from pneumoct.classify.outcome import Outcome, Quantity, TwoClasses
+from pneumoct.models.figures import Estimate, Figures
+from pneumoct.studies.assessment.intervals import (
+    TAIL,
+    effective_patients,
+    estimate,
+    expanded_tail,
+    resampled,
+)
+from pneumoct.volume.geometry import Array
+
+Z_95 = 1.96
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """Held-out predictions. `predictions` and `calls` have a first axis of repeats."""
+
+    labels: Array
+    patients: Array
+    predictions: Array
+    calls: Array
+    outcome: Outcome
+
+    @cached_property
+    def scoring(self) -> Scoring:
+        kind = NumberScoring if isinstance(self.outcome, Quantity) else ClassScoring
+        return kind(self.labels, self.patients, self.predictions, self.calls)
+
+    @property
+    def varies(self) -> bool:
+        """Whether the cases differ in their outcome, without which they cannot be ranked."""
+        return len(np.unique(self.labels)) > 1
+
+    def where(self, rows: Array) -> Scored:
+        predictions, calls = self.predictions[:, rows], self.calls[:, rows]
+        return Scored(self.labels[rows], self.patients[rows], predictions, calls, self.outcome)
+
+    def with_predictions(self, predictions: Array) -> Scored:
+        """Another model on the same cases."""
+        return replace(self, predictions=predictions, calls=self.outcome.calls(predictions, None))
+
+    def against_rest(self) -> dict[str, Scored]:
+        """Each class as one of two."""
+        probabilities = self.outcome.class_probabilities(self.predictions)
+        return {
+            name: Scored(
+                self.labels == label,
+                self.patients,
+                probabilities[..., [label]],
+                self.calls == label,
+                TwoClasses(negative="the rest", positive=name),
+            )
+            for label, name in enumerate(self.outcome.names)
+        }
+
+    def confusion(self) -> Array:
+        """Counts by true class and then by called class, as the mean over repeats."""
+        counts = np.zeros((len(self.outcome.names),) * 2)
+        np.add.at(counts, (self.labels.astype(int), self.calls.astype(int)), 1)
+        return counts / len(self.calls)
+
+    def metrics(self) -> Figures:
+        scoring = self.scoring
+        names: list[str] = []
+
+        def figures(weights: Array) -> list[Array]:
+            found = scoring.figures(weights)
+            names[:] = found
+            return list(found.values())
+
+        estimates = [estimate(values) for values in resampled(self.patients, figures)]
+        found = dict(zip(names, estimates, strict=True))
+        return Figures(**{name: self._widened(name, own) for name, own in found.items()})
+
+    def main(self) -> Estimate:
+        """The AUC, or R² for a number."""
+        return self._widened(self.scoring.main_key, estimate(self._resampled_main))
+
+    def lead_over(self, baseline: Scored) -> Estimate:
+        """In the main figure, over a model of the same cases that counts as no worse than chance.
+
+        Resampling a few well-ranked patients makes a fluke look certain. So the lead is also taken
+        to be no surer than the model's distance from what blind guesses reach.
+        """
+        scoring, own = self.scoring, self._resampled_main
+        leads = own - np.maximum(baseline._resampled_main, scoring.chance)
+        lead = estimate(leads, expanded_tail(scoring.patients_behind(scoring.main_key)))
+        if lead.value is None or lead.low is None or lead.high is None:
+            return lead
+        low = min(lead.low, lead.value, own[0] - scoring.lucky())
+        high, theirs = lead.high, baseline.main()
+        if theirs.value == 1 and theirs.low is not None:
+            # A baseline without an error has none in any resample, so no lead could pass 0.
+            high = max(high, own[0] - max(theirs.low, scoring.chance))
+        return Estimate(value=lead.value, low=low, high=high)
+
+    def _widened(self, figure: str, found: Estimate) -> Estimate:
+        """Resampling cannot move a share of 0 or 1, however few the patients, nor a mean of such
+        shares over the classes. Those get Wilson's interval.
+        """
+        if not self.outcome.names or found.value is None:
+            return found
+        is_stuck = figure != "auc" and found.low is not None and found.low == found.high
+        if found.value not in (0, 1) and not is_stuck:
+            return found
+        return _wilson(found.value, self.scoring.patients_behind(figure))
+
+    @cached_property
+    def _resampled_main(self) -> Array:
+        """The resamples depend on the patients alone, so those of two models are paired."""
+        return resampled(self.patients, lambda weights: [self.scoring.main(weights)])[0]
+
+
+@dataclass(frozen=True)
+class PairedDifference:
+    """Between two main figures. `p` is two-sided. Whatever cannot be computed is None."""
+
+    difference: float | None = None
+    z: float | None = None
+    p: float | None = None
+
+
+def paired_test(first: Scored, second: Scored) -> PairedDifference:
+    """DeLong's test of two AUCs on the same cases, or for a number that of the squared errors.
+
+    Each patient's terms are summed before squaring, which changes nothing at one case a
+    patient and allows for the correlation where there are more.
+    """
+    scoring = first.scoring
+    if not first.varies or scoring.patients_behind(scoring.main_key) < 2:
+        return PairedDifference()
+    difference = _main_value(first) - _main_value(second)
+    terms = scoring.influences() - second.scoring.influences()
+    error = np.linalg.norm(np.bincount(np.unique(first.patients, return_inverse=True)[1], terms))
+    if error < 1e-12:
+        return PairedDifference(difference, None, 1.0 if abs(difference) < 1e-12 else None)
+    z = float(difference / error)
+    return PairedDifference(difference, z, float(2 * ndtr(-abs(z))))
+
+
+def fair_test(first: Scored, second: Scored) -> PairedDifference:
+    """`paired_test`, where no model counts as worse than chance and the better must beat it too."""
+    if not first.varies:
+        return PairedDifference()
+    scoring = first.scoring
+    found = paired_test(_no_worse_than_chance(first), _no_worse_than_chance(second))
+    if found.difference is None:
+        return found
+    best = max(_main_value(first), _main_value(second), scoring.chance)
+    return replace(found, p=max(found.p or 0, scoring.p_of_luck(best)))
+
+
+def _no_worse_than_chance(scored: Scored) -> Scored:
+    if _main_value(scored) >= scored.scoring.chance:
+        return scored
+    # The mean is a number's chance, and any constant is that of classes.
+    return scored.with_predictions(np.full(scored.predictions.shape, scored.labels.mean()))
+
+
+def _main_value(scored: Scored) -> float:
+    return float(scored.scoring.main(np.ones((1, len(scored.labels))))[0])
+
+
+def _wilson(share: float, patients: int) -> Estimate:
+    centre = patients * share + Z_95**2 / 2
+    reach = Z_95 * np.sqrt(patients * share * (1 - share) + Z_95**2 / 4)
+    low, high = np.array([centre - reach, centre + reach]) / (patients + Z_95**2)
+    return Estimate(value=share, low=low if share > 0 else 0, high=high if share < 1 else 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring(ABC):
+    """`main_key` names the figure that models are ranked by, and `chance` is a guess's."""
+
+    main_key: ClassVar[str]
+    chance: ClassVar[float]
+
+    labels: Array
+    patients: Array
+    predictions: Array
+    calls: Array
+
+    @abstractmethod
+    def main(self, weights: Array) -> Array: ...
+
+    @abstractmethod
+    def figures(self, weights: Array) -> dict[str, Array]: ...
+
+    @abstractmethod
+    def influences(self) -> Array:
+        """Each case's part in the error of the main figure: their squares sum to its variance."""
+
+    @abstractmethod
+    def patients_behind(self, figure: str) -> int:
+        """How many patients a figure rests on."""
+
+    @abstractmethod
+    def lucky(self) -> float:
+        """The main figure that blind guesses exceed in one of 40 such sets."""
+
+    @abstractmethod
+    def p_of_luck(self, main: float) -> float:
+        """The two-sided p of a main figure, if the predictions were blind guesses."""
+
+    @property
+    def _degrees_of_freedom(self) -> float:
+        return max(effective_patients(self.patients) - 2, 1)
+
+
+class ClassScoring(Scoring):
+    """Each class is scored against the rest. Of two classes, that is needed for only one."""
+
+    main_key, chance = "auc", 0.5
+
+    def main(self, weights: Array) -> Array:
+        aucs = [_auc(own, scores, weights) for own, scores in self._ranked]
+        return np.mean(aucs, axis=0) if aucs else np.full(len(weights), np.nan)
+
+    def figures(self, weights: Array) -> dict[str, Array]:
+        classes = [True] if self.labels.dtype == bool else np.unique(self.labels)
+        by_class = [_rates(self.labels == own, self.calls == own, weights) for own in classes]
+        right = weights @ (self.calls == self.labels).T.astype(float)
+        return {
+            "auc": self.main(weights),
+            "accuracy": right.mean(axis=1) / weights.sum(axis=1),
+            **{name: np.mean([own[name] for own in by_class], axis=0) for name in by_class[0]},
+        }
+
+    def influences(self) -> Array:
+        """DeLong's terms."""
+        return np.mean([_delong_terms(own, scores) for own, scores in self._ranked], axis=0)
+
+    def patients_behind(self, figure: str) -> int:
+        counts = {own: len(set(self.patients[self.labels == own])) for own in set(self.labels)}
+        if figure == "accuracy":
+            return len(set(self.patients))
+        if figure == "auc" or self.labels.dtype != bool:
+            return min(counts.values())
+        return counts.get(figure != "specificity", 0)
+
+    def lucky(self) -> float:
+        return self.chance - float(stdtrit(self._degrees_of_freedom, TAIL)) * self._blind_error
+
+    def p_of_luck(self, main: float) -> float:
+        return float(2 * stdtr(self._degrees_of_freedom, -abs(main - 0.5) / self._blind_error))
+
+    @cached_property
+    def _ranked(self) -> list[tuple[Array, Array]]:
+        """For each class that can be ranked: which cases are of it, and their predictions."""
+        classes = [True] if self.labels.dtype == bool else range(self.predictions.shape[-1])
+        pairs = [(self.labels == own, self.predictions[..., n]) for n, own in enumerate(classes)]
+        return [(own, scores) for own, scores in pairs if 0 < own.mean() < 1]
+
+    @cached_property
+    def _blind_error(self) -> float:
+        """The standard error of the AUC of random ranks (Mann and Whitney)."""
+        variances = []
+        for own, _ in self._ranked:
+            inside, outside = (effective_patients(self.patients[rows]) for rows in (own, ~own))
+            variances.append((inside + outside + 1) / (12 * inside * outside))
+        # The last class's AUC follows from those of the others.
+        return float(np.sqrt(np.mean(variances) / max(len(variances) - 1, 1)))
+
+
+class NumberScoring(Scoring):
+    """R² is the share of the set's own variance that the predictions remove."""
+
+    main_key, chance = "r2", 0.0
+
+    def main(self, weights: Array) -> Array:
+        shares = weights / weights.sum(axis=1, keepdims=True)
+        centred = self.labels - self.labels.mean()
+        variance = shares @ centred**2 - (shares @ centred) ** 2
+        varies = variance > 1e-12 * (centred**2).max()
+        return np.where(varies, 1 - shares @ (self._errors**2).mean(axis=0) / variance, np.nan)
+
+    def figures(self, weights: Array) -> dict[str, Array]:
+        shares = weights / weights.sum(axis=1, keepdims=True)
+        return {
+            "r2": self.main(weights),
+            "mae": shares @ np.abs(self._errors).mean(axis=0),
+            "rmse": np.sqrt(shares @ (self._errors**2).T).mean(axis=1),
+        }
+
+    def influences(self) -> Array:
+        removed = -(self._errors**2).mean(axis=0) / self.labels.var()
+        return (removed - removed.mean()) / np.sqrt(len(removed) * (len(removed) - 1))
+
+    def patients_behind(self, figure: str) -> int:
+        return len(set(self.patients))
+
+    def lucky(self) -> float:
+        """R² is at most the squared correlation, whose spread under chance is known."""
+        t = float(stdtrit(self._degrees_of_freedom, TAIL))
+        return t**2 / (t**2 + self._degrees_of_freedom)
+
+    def p_of_luck(self, main: float) -> float:
+        t = np.sqrt(self._degrees_of_freedom * max(main, 0) / max(1 - main, 1e-12))
+        return float(2 * stdtr(self._degrees_of_freedom, -t))
+
+    @cached_property
+    def _errors(self) -> Array:
+        return self.predictions[..., 0] - self.labels
+
+
+def _rates(own: Array, called: Array, weights: Array) -> dict[str, Array]:
+    """How well one class is called. `own` marks its cases."""
+    cells = (called & own, ~called & own, called & ~own, ~called & ~own)
+    hit, missed, false_alarm, cleared = (weights @ cell.T.astype(float) for cell in cells)
+    rates = {
+        "sensitivity": hit / (hit + missed),
+        "specificity": cleared / (cleared + false_alarm),
+        "precision": hit / (hit + false_alarm),
+        "f1": 2 * hit / (2 * hit + false_alarm + missed),
+    }
+    if not 0 < own.mean() < 1:
+        # In a set of one class, these would say nothing about the model.
+        rates["precision"] = rates["f1"] = np.full_like(hit, np.nan)
+    return {name: by_repeat.mean(axis=1) for name, by_repeat in rates.items()}
+
+
+def _auc(own: Array, repeats: Array, weights: Array) -> Array:
+    positive, negative = weights[:, own], weights[:, ~own]
+    wins = np.zeros(len(weights))
+    for scores in repeats:
+        order = np.argsort(scores[~own])
+        ordered = scores[~own][order]
+        below = np.zeros((len(weights), len(order) + 1))
+        np.cumsum(negative[:, order], axis=1, out=below[:, 1:])
+        # A tie is counted on one side only, and so as half a win.
+        for side in ("left", "right"):
+            beaten = below[:, ordered.searchsorted(scores[own], side)]
+            wins += (positive * beaten).sum(axis=1) / 2
+    return wins / len(repeats) / positive.sum(axis=1) / negative.sum(axis=1)
+
+
+def _delong_terms(own: Array, repeats: Array) -> Array:
+    others_below = rankdata(repeats, axis=1)
+    for side in (own, ~own):
+        below = others_below[:, side] - rankdata(repeats[:, side], axis=1)
+        others_below[:, side] = below / np.count_nonzero(~side)
+    ranked_rightly = np.where(own, others_below, 1 - others_below).mean(axis=0)
+    sizes = np.where(own, np.count_nonzero(own), np.count_nonzero(~own))
+    return (ranked_rightly - ranked_rightly[own].mean()) / np.sqrt(sizes * (sizes - 1.0))

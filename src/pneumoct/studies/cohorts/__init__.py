@@ -1,0 +1,1 @@
+"""From a table to a cohort: its outcome, inputs, scans and splits."""

@@ -1,0 +1,290 @@
+"""What a table's columns are: features, columns for the shortcut audit, and keys for a join."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from pneumoct.classify.covariates import DEMOGRAPHICS
+from pneumoct.errors import InputError
+from pneumoct.io import cohort_columns
+from pneumoct.io.dates import read_dates
+from pneumoct.io.table import BEYOND_LIMIT, Table, ascii_forms, column_key
+from pneumoct.radiomics.names import FeatureName
+from pneumoct.radiomics.row import ABOUT_COLUMNS
+from pneumoct.radiomics.scans.masks import unnamed_region
+from pneumoct.radiomics.scans.regions import feature_name
+from pneumoct.radiomics.stored import StoredSettings, has_size_of_lungs
+from pneumoct.volume.feature_regions import WHOLE_LUNGS
+from pneumoct.volume.geometry import Array
+from pneumoct.volume.structures import STRUCTURES
+
+SCORE, IMAGE_SIGNATURE = "score", "image_signature"
+
+_BOOKKEEPING = {
+    "patient",
+    "label",
+    "split",
+    "fold",
+    "case",
+    "path",
+    "lungs",
+    "series",
+    IMAGE_SIGNATURE,
+}
+# Never features. The first are categories, even when coded as numbers.
+_PLACES = re.compile(
+    r"(site|scanner|kernel|cent(re|er)|hospital|manufacturer)(_?(id|code|no|name))?"
+)
+_CIRCUMSTANCES = re.compile(
+    r"(slice_?)?thickness(_mm)?|kvp|\w*date|(.*_)?(date|dob|birthday)(_.*)?|year|diagnostics_.*"
+)
+_NUMBERING = re.compile(
+    r"(case|subject|study|record|sample|scan|exam|accession|row|p|patient)?_?(id|index|no|nr|number)\.?"
+    r"|\w+_id|mrn|accession|subject|row|#|unnamed.*"
+)
+_NUMBER = re.compile(r"[-+]?[\d.,' ]*\d([eE][-+]?\d+)?")
+# (1.5) and 1.5- count as numbers, so that reading them stops with the cell's name.
+_ACCOUNTING = re.compile(r"\([\d.,]*\d\)|\d+[.,]\d+-")
+_DATE = re.compile(r"(\d{1,4})[-./](\d{1,2})[-./](\d{1,4})([ T].*)?")
+_NAMED_MONTH = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
+# The years 2000 to 2039: as a spreadsheet counts its days, and as DICOM writes them.
+_DATES_AS_NUMBERS = ((36_526, 51_136), (20_000_101, 20_391_232))
+
+
+def is_batch(table: Table) -> bool:
+    return {*cohort_columns.IDENTITY, "score"} <= set(table.headings)
+
+
+def on_renamed_column(table: Table, name: str) -> list[str]:
+    """A batch renames a manifest's column that is called like one of its own.
+
+    Either could be meant by a measurement's name, which gets a remark. Any other is refused.
+    """
+    key = column_key(name)
+    theirs = cohort_columns.carried_name(key)
+    if not is_batch(table) or theirs == key or theirs not in table.headings:
+        return []
+    remark = (
+        f"'{name}' is the batch's own column. Your manifest's column of that name is '{theirs}'."
+    )
+    if key not in cohort_columns.MEASUREMENTS:
+        raise InputError(remark)
+    return [remark]
+
+
+def lists_scans(table: Table) -> bool:
+    """Whether the features are yet to be extracted."""
+    return "path" in table.headings and not own_features(table)
+
+
+def radiomics_name(heading: str) -> FeatureName | None:
+    return feature_name(heading) or feature_name(column_key(heading))
+
+
+def own_features(table: Table) -> list[str]:
+    """The columns of pneumoct's features. PyRadiomics' names count only beside our `settings`."""
+    names = {key: radiomics_name(heading) for key, heading in table.headings.items()}
+    ours = "settings" in table.headings
+    return [key for key, name in names.items() if name and (ours or not name.image)]
+
+
+def likely_features(table: Table) -> list[str]:
+    """In a table from elsewhere, the numeric columns. A batch's other columns are the user's."""
+    if (own := own_features(table)) or is_batch(table):
+        return own
+    return [
+        key
+        for key in _candidates(table)
+        if is_numeric(table, key)
+        and not _CIRCUMSTANCES.fullmatch(key)
+        and not _is_numbering(table, key)
+        and not _has_dates_as_numbers(table, key)
+    ]
+
+
+def audit_columns(table: Table, features: Collection[str]) -> dict[str, Array]:
+    """Numbers and dates as numbers, and the rest as text."""
+    skipped = {*features, *own_features(table)}
+    return {key: np.array(_audited(table, key)) for key in _candidates(table) if key not in skipped}
+
+
+def holds_dates(table: Table, key: str) -> bool:
+    return _days(table, key) is not None
+
+
+def _audited(table: Table, key: str) -> list[float] | list[str]:
+    texts = table.optional_texts(key)
+    if days := _days(table, key):
+        return days
+    if not is_numeric(table, key):
+        return texts
+    # Nobody asked for this column, so a remark among its numbers must not stop the work.
+    cells = {key: [text if is_number(text) else "" for text in texts]}
+    try:
+        return replace(table, cells=table.cells | cells).laboratory_numbers(key)
+    except InputError:
+        return texts
+
+
+def _candidates(table: Table) -> list[str]:
+    ignored = {*_BOOKKEEPING, *ABOUT_COLUMNS, *DEMOGRAPHICS}
+    ignored |= {key for key in STRUCTURES if table.names_files(key)}
+    if is_batch(table):
+        # What a batch measured in the lungs is no shortcut.
+        ignored |= set(cohort_columns.COLUMNS) - set(cohort_columns.ACQUISITION)
+    return [key for key in table.headings if key not in ignored]
+
+
+def is_number(text: str) -> bool:
+    """Also one beyond a laboratory's limit, such as "<5"."""
+    text = ascii_forms(text)
+    found = _NUMBER.fullmatch(BEYOND_LIMIT.sub("", text)) or _ACCOUNTING.fullmatch(text)
+    return bool(found) and not _DATE.fullmatch(text)
+
+
+def is_numeric(table: Table, key: str) -> bool:
+    """Mostly numbers is enough: stray cells are then errors, and no silent loss of a column."""
+    filled = list(filter(None, table.optional_texts(key)))
+    numbers = sum(map(is_number, filled))
+    # Bands such as "<5", "5-50" and ">50" are a category.
+    has_plain = any(is_number(text) and not BEYOND_LIMIT.match(text) for text in filled)
+    return has_plain and numbers > 0.7 * len(filled) and not _PLACES.fullmatch(key)
+
+
+def _is_numbering(table: Table, key: str) -> bool:
+    """By its name, or by counting up. PyRadiomics' feature Id is no whole number."""
+    filled = list(filter(None, table.optional_texts(key)))
+    if not all(text.isdecimal() and len(text) < 19 for text in filled):
+        return False
+    numbers = np.array(filled, np.int64)
+    counts_up = len(set(filled)) == len(filled) >= 20 and np.median(np.diff(np.sort(numbers))) == 1
+    return bool(_NUMBERING.fullmatch(key) or counts_up)
+
+
+def _has_dates_as_numbers(table: Table, key: str) -> bool:
+    """A column that lost its date format holds 43904 for 14 March 2020."""
+    if radiomics_name(table.headings[key]):
+        return False
+    wholes = [re.split("[.,]", text)[0] for text in table.optional_texts(key) if text]
+    return any(
+        all(whole.isdecimal() and low <= float(whole) < high for whole in wholes)
+        for low, high in _DATES_AS_NUMBERS
+    )
+
+
+def _days(table: Table, key: str) -> list[float] | None:
+    """Numbers in the order of the column's dates. None unless all its cells are dates."""
+    texts = table.optional_texts(key)
+    if not all(_NAMED_MONTH.search(text) for text in texts if text) or not any(texts):
+        return _as_days(texts)
+    try:
+        return [float(date.toordinal()) if date else np.nan for date in read_dates(table, key)]
+    except InputError:
+        return None
+
+
+def _as_days(texts: list[str]) -> list[float] | None:
+    """Roughly, which is enough to see one class precede the other. None unless all are dates."""
+    dates = [_DATE.fullmatch(text) for text in texts]
+    if not any(dates) or any(text and not date for text, date in zip(texts, dates, strict=True)):
+        return None
+    first, second, third = np.array(
+        [date.groups()[:3] if date else ["nan"] * 3 for date in dates], float
+    ).T
+    if np.nanmax(first) > 31:
+        year, month, day = first, second, third
+    else:
+        year, month, day = (
+            (third, first, second) if np.nanmax(second) > 12 else (third, second, first)
+        )
+    return (372 * year + 31 * month + day).tolist()
+
+
+# predictions.csv has these of its own.
+_TAKEN = re.compile(r"set|line|label|repeat|fold|would_abstain|(probability|predicted)(_.*)?")
+
+
+def join_keys(table: Table, key: str | None, *, named: bool) -> dict[str, list[str]]:
+    """The cells to copy, by heading.
+
+    A model folder is made to be passed on. So unless the output is `named`, or the user asks for a
+    `key`, nothing that holds a patient's id is copied.
+    """
+    keys = {"patient": table.texts("patient")} if named else {}
+    if "case" in table.headings and (named or not _cases_name_patients(table)):
+        keys["case"] = table.texts("case")
+    if is_batch(table):
+        keys["manifest_line"] = table.texts("line")
+    if key is not None:
+        if (wanted := column_key(key)) not in table.headings:
+            raise InputError(f"{table.path.name} has no column named '{key}'.")
+        if _TAKEN.fullmatch(wanted):
+            raise InputError(f"predictions.csv has its own '{wanted}'. Give another `key`.")
+        heading = wanted if wanted in ("patient", "case") else table.headings[wanted]
+        keys[heading] = table.texts(wanted)
+    return keys
+
+
+def _cases_name_patients(table: Table) -> bool:
+    """A short id, such as 7, counts only as a word of its own."""
+    for case, patient in zip(table.texts("case"), table.texts("patient"), strict=True):
+        pattern = (
+            re.escape(patient)
+            if len(patient) > 4
+            else rf"(?<![^\W_]){re.escape(patient)}(?![^\W_]{{2}})"
+        )
+        if re.search(pattern, case, re.IGNORECASE):
+            return True
+    return False
+
+
+_AERATED_VOLUME = "aeration_both_lungs_volume_ml"
+# Aeration was also measured in a large enough area of ground glass.
+_SMALLEST_LUNGS_ML = 1500
+
+
+class _RowSettings(StoredSettings):
+    """Only the rows of a user's mask have a `label`, which is null for all of the mask."""
+
+    label: int | str | None = None
+
+
+def settings_of_rows(table: Table) -> StoredSettings:
+    texts, by_text = table.texts("settings"), {}
+    for text in dict.fromkeys(filter(None, texts)):
+        try:
+            stored = _RowSettings.model_validate_json(text)
+        except ValueError as error:
+            raise table.error(texts.index(text), "the 'settings' cell has been altered.") from error
+        region = stored.region or _region_of_format_1(
+            stored, table.where([own == text for own in texts])
+        )
+        by_text[text] = StoredSettings.model_validate(dict(stored) | {"region": region})
+        first_text, first = next(iter(by_text.items()))
+        if region != first.region:
+            raise table.error(
+                texts.index(text),
+                f"these features are of the region '{region}', but those of line "
+                f"{table.lines[texts.index(first_text)]} of '{first.region}'. If the masks show "
+                "the same thing, extract all with one `region`.",
+            )
+        if by_text[text] != first:
+            raise InputError(
+                f"The rows of {table.path.name} were extracted with different settings."
+            )
+    if not by_text:
+        raise InputError(f"The 'settings' column of {table.path.name} is empty.")
+    return first
+
+
+def _region_of_format_1(stored: _RowSettings, rows: Table) -> str:
+    if "label" not in stored.model_fields_set:
+        return WHOLE_LUNGS
+    # A median is NaN, and so too small, unless every row has the value.
+    keys = [key for key in rows.headings if key.startswith("firstorder_")]
+    medians = {key: float(np.median(rows.numbers(key))) for key in keys}
+    if has_size_of_lungs(medians) or np.median(rows.numbers(_AERATED_VOLUME)) >= _SMALLEST_LUNGS_ML:
+        return WHOLE_LUNGS
+    return unnamed_region(stored.label)

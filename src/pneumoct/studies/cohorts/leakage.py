@@ -1,0 +1,183 @@
+"""Guards against leakage: duplicates across a split, and the outcome among the inputs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+from scipy.stats import rankdata
+
+from pneumoct.classify.cards import ClassifierCard, SeenCases
+from pneumoct.classify.covariates import DEMOGRAPHICS
+from pneumoct.classify.distribution import Scaling
+from pneumoct.classify.outcome import Outcome
+from pneumoct.classify.signatures import MINIMUM_FEATURES, Signatures, feature_signatures
+from pneumoct.errors import InputError
+from pneumoct.io.table import Table
+from pneumoct.models.seen import Seen
+from pneumoct.studies.cohorts.cohort import Cohort
+from pneumoct.studies.cohorts.columns import SCORE, radiomics_name
+from pneumoct.studies.cohorts.splits import marked_as_test, split_name
+from pneumoct.volume.geometry import Array
+
+_FEW_VALUES = 12
+
+
+def telling_columns(names: Sequence[str], values: Array) -> list[int]:
+    """Those in which two patients do not agree by chance. A copy may bear another age and sex."""
+    return [
+        position
+        for position, name in enumerate(names)
+        if name not in DEMOGRAPHICS and len(np.unique(values[:, position])) > _FEW_VALUES
+    ]
+
+
+def link_copies(cohort: Cohort) -> Cohort:
+    """Find cases filed under two patients. Across the table's own split, that is refused."""
+    table, patients = cohort.table, cohort.patients
+    values = np.column_stack(list(cohort.features.values()))
+    scaled = Scaling.fit(values)(values)
+    columns = telling_columns(list(cohort.features), values)
+    sides, copies = [split_name(text) for text in table.texts("split")], set()
+    for kind, rows in _signatures(cohort, scaled, columns).items():
+        for row, earlier in Signatures.of(rows, kind).matches(rows):
+            if row <= earlier or patients[row] == patients[earlier]:
+                continue
+            if sides[row] != sides[earlier]:
+                raise table.error(
+                    row,
+                    f"this duplicates line {table.lines[earlier]} (the same {kind}), on the other "
+                    "side of the split. Remove one of them.",
+                )
+            copies.add((earlier, row))
+    return replace(cohort, copies=sorted(copies))
+
+
+def seen_cases(
+    cohort: Cohort, rows: Array, scaled: Array | None = None, columns: Sequence[int] = ()
+) -> SeenCases:
+    """What a card keeps of its training `rows`. `columns` are the telling ones of `scaled`."""
+    ids = cohort.table.texts("patient")
+    patients = Seen.of((ids[row].casefold() for row in rows), ())
+    stored = {
+        kind: Signatures.of(signatures[rows], kind).stored()
+        for kind, signatures in _signatures(cohort, scaled, columns).items()
+    }
+    return SeenCases(
+        **dict(patients),
+        columns=tuple(columns),
+        image=stored.get("image"),
+        features=stored.get("features"),
+    )
+
+
+def unseen_rows(card: ClassifierCard, table: Table) -> Table:
+    """The rows to test on, if the model has trained on none of their patients."""
+    if (is_test := marked_as_test(table)) is not None and is_test.any():
+        table = table.where(is_test.tolist())
+    # A wrong label is refused now, before any scan is read.
+    card.outcome.labels(table)
+    ids = (name.casefold() for name in table.texts("patient", required=True))
+    if known := card.seen.among(ids):
+        raise InputError(
+            f"The model was trained on {len(known)} of these patients, such as '{known[0]}'. Test "
+            "on others. If two cohorts merely number their patients alike, give the ids a prefix."
+        )
+    return table
+
+
+def refuse_seen_copies(seen: SeenCases, cohort: Cohort, scaled: Array | None = None) -> None:
+    """`scaled` holds a feature model's inputs."""
+    stored = {"image": seen.image, "features": seen.features}
+    for kind, rows in _signatures(cohort, scaled, seen.columns).items():
+        if (known := stored[kind]) and (copies := Signatures.from_stored(known).matches(rows)):
+            raise cohort.table.error(
+                copies[0][0], f"the model was trained on the same {kind}, under another patient id."
+            )
+
+
+def _signatures(cohort: Cohort, scaled: Array | None, columns: Sequence[int]) -> dict[str, Array]:
+    found = {}
+    if cohort.image_signatures is not None:
+        found["image"] = cohort.image_signatures
+    if scaled is not None and len(columns) >= MINIMUM_FEATURES:
+        found["features"] = feature_signatures(scaled[:, list(columns)])
+    return found
+
+
+# With fewer values than this, a column can agree with the outcome by chance.
+_FEWEST_ROWS = 10
+# Rank correlations, or shares of the rows that agree.
+_COPY, _NEAR_COPY = 0.9999, 0.95
+_LISTED = 5
+
+
+def without_outcome_copies(cohort: Cohort, outcome: Outcome) -> Cohort:
+    """A covariate that is a copy is refused, and such a feature goes to the shortcut audit.
+
+    An input that all but gives the outcome may be a true finding, so it only gets a remark.
+    """
+    labels, near = outcome.labels(cohort.table), []
+    for covariate, values in cohort.covariates.items():
+        column = np.array(values, float) if covariate.levels is None else _codes(values)
+        if _is_copy(column, labels):
+            raise InputError(
+                f"The covariate '{covariate.name}' is the outcome in another form: each follows "
+                "from the other. Leave it out."
+            )
+        if _agreement(column, labels) >= _NEAR_COPY:
+            near.append(covariate.name)
+    features, copies = dict(cohort.features), {}
+    unnamed = cohort.features | {
+        key: own for key, own in cohort.measurements.items() if key == SCORE
+    }
+    for key in (outcome.key, *(own.key for own in cohort.covariates)):
+        unnamed.pop(key, None)
+    for key, column in unnamed.items():
+        name = cohort.names.get(key, key)
+        if key in features and key not in DEMOGRAPHICS and _is_copy(column, labels):
+            copies[key] = features.pop(key)
+        elif not radiomics_name(name) and _agreement(column, labels) >= _NEAR_COPY:
+            near.append(name)
+    remarks = list(cohort.remarks)
+    if copies:
+        named = ", ".join(cohort.names[key] for key in list(copies)[:_LISTED])
+        remarks.append(f"Left out of the inputs, as the outcome in another form: {named}.")
+    if near:
+        remarks.append(
+            f"The outcome can be told almost without error from {', '.join(near[:_LISTED])} alone. "
+            "If the outcome was defined from it, or came before it, the result means nothing."
+        )
+    return replace(cohort, features=features, columns=cohort.columns | copies, remarks=remarks)
+
+
+def _is_copy(column: Array, labels: Array) -> bool:
+    """A number in the same order, or classes under other codes."""
+    known = ~np.isnan(column)
+    if labels.dtype.kind != "f" and len(np.unique(column[known])) != len(np.unique(labels[known])):
+        return False
+    return _agreement(column, labels) >= _COPY
+
+
+def _agreement(column: Array, labels: Array) -> float:
+    """From 0 to 1: how exactly the labels follow from the column, where that is filled."""
+    known = ~np.isnan(column)
+    column, labels = column[known], labels[known]
+    if len(column) < _FEWEST_ROWS or not np.ptp(column) or len(np.unique(labels)) < 2:
+        return 0.0
+    if labels.dtype.kind == "f":
+        return abs(float(np.corrcoef(rankdata(column), rankdata(labels))[0, 1]))
+    classes, (values, codes) = np.unique(labels), np.unique(column, return_inverse=True)
+    if len(values) <= 2 * len(classes):
+        counts = np.array(
+            [np.bincount(codes[labels == own], minlength=len(values)) for own in classes]
+        )
+        # Each class weighs the same, or any column would agree with a rare outcome.
+        return float((counts / counts.sum(axis=1, keepdims=True)).max(axis=0).sum() / len(classes))
+    ranges = sorted((column[labels == own].min(), column[labels == own].max()) for own in classes)
+    return float(all(lower[1] < upper[0] for lower, upper in pairwise(ranges)))
+
+
+def _codes(levels: list[float | str | None]) -> Array:
+    numbers = {level: number for number, level in enumerate(dict.fromkeys(filter(None, levels)))}
+    return np.array([numbers.get(level or "", np.nan) for level in levels], float)

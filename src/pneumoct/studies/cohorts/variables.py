@@ -1,0 +1,196 @@
+"""The outcome and the covariates, as read from the columns that the user names."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from pneumoct.classify.covariates import DEMOGRAPHICS, Covariate, level_names
+from pneumoct.classify.outcome import Outcome, Quantity, SeveralClasses, TwoClasses, class_name
+from pneumoct.errors import InputError
+from pneumoct.io.cohort_columns import MEASUREMENTS
+from pneumoct.io.table import BEYOND_LIMIT, Table, column_key
+from pneumoct.studies.cohorts.columns import (
+    holds_dates,
+    is_number,
+    is_numeric,
+    lists_scans,
+    on_renamed_column,
+    radiomics_name,
+)
+
+MOST_CLASSES = 12
+# Whole numbers are taken as grades up to this many different values, and as a number beyond.
+_MOST_GRADES = 5
+_POSITIVE = re.compile(r"covid|sars|(?<![a-z])pos(itive)?(?![a-z])|^(yes|true|1)$|\+$")
+_NEGATED = re.compile(r"(?<![a-z])(no[nt]?|neg)|[-\u2212]$")
+
+
+def rows_with_outcome(table: Table, column: str, known: Outcome | None) -> tuple[Table, list[str]]:
+    """Without the rows whose outcome is missing, and a remark on those.
+
+    A spelling such as "-" or "unknown" is a class if it is one of only two, or one of `known`.
+    So is "-" beside "+".
+    """
+    key = column_key(column)
+    names = [class_name(text) for text in table.texts(key)]
+    classes = set(map(class_name, known.names)) if known else set(names) - {""}
+    if not known and len(classes) != 2:
+        classes = set()
+    keep = [
+        bool(text) or name in classes
+        for name, text in zip(names, level_names(table, key), strict=True)
+    ]
+    if not any(keep):
+        raise InputError(f"The '{column}' column of {table.path.name} is empty.")
+    remark = f"{keep.count(False)} row(s) have no {column}, and are left out."
+    return table.where(keep), [] if all(keep) else [remark]
+
+
+def outcome_of(
+    table: Table, column: str, *, kind: str | None = None, positive: str | None = None
+) -> tuple[Outcome, list[str]]:
+    """The outcome, with a remark if its column could be read as classes and as a number too.
+
+    `kind` is "classes" or "number", and settles that.
+    """
+    key = column_key(column)
+    # A batch writes its headings in lower case.
+    heading = column if table.headings[key] == key else table.headings[key]
+    heading = "label" if key == "label" else heading
+    counts = Counter(class_name(text) for text in table.texts(key, required=True))
+    if len(counts) < 2:
+        raise InputError(f"Every row has the {heading} '{min(counts)}', so nothing can be learned.")
+    remarks: list[str] = []
+    if kind is None:
+        kind, remarks = _likely_kind(heading, counts)
+    outcome = _quantity(table, heading) if kind == "number" else _classes(heading, counts, positive)
+    if positive is not None and not isinstance(outcome, TwoClasses):
+        raise InputError("`positive` has no effect here: it is for an outcome of two classes.")
+    return outcome, remarks
+
+
+def refuse_two_spellings(heading: str, names: list[str]) -> None:
+    """Such as "non covid", "non-covid" and "non-covid.", which would count as three values."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (first := spellings.setdefault(column_key(name).rstrip("."), name)) != name:
+            raise InputError(f"'{heading}' has one value in two spellings: '{first}' and '{name}'.")
+
+
+def _likely_kind(heading: str, counts: Counter[str]) -> tuple[str, list[str]]:
+    numbers = [name for name in counts if is_number(name)]
+    if len(counts) == 2 or 2 * len(numbers) <= len(counts):
+        return "classes", []
+    all_whole = all(name.removeprefix("-").isdecimal() for name in numbers)
+    if all_whole and len(counts) <= _MOST_GRADES:
+        return "classes", [
+            f"'{heading}' is read as {len(counts)} classes ({', '.join(_in_order(counts))}), whose "
+            "order is not used. To predict it as a number, set `outcome_kind` to number."
+        ]
+    if all_whole and len(counts) <= MOST_CLASSES:
+        return "number", [
+            f"'{heading}' is read as a number. If its {len(counts)} values are codes of classes, "
+            "set `outcome_kind` to classes."
+        ]
+    return "number", []
+
+
+def _quantity(table: Table, heading: str) -> Quantity:
+    for row, text in enumerate(table.texts(column_key(heading))):
+        if BEYOND_LIMIT.match(text):
+            raise table.error(
+                row,
+                f"'{text}' in column '{heading}' is only a limit, and an outcome needs its value. "
+                "Give the number, or make classes of the column.",
+            )
+    outcome = Quantity(column=heading)
+    if not np.ptp(outcome.labels(table)):
+        raise InputError(f"Every row has the same {heading}, so nothing can be learned.")
+    return outcome
+
+
+def _classes(heading: str, counts: Counter[str], positive: str | None) -> Outcome:
+    """Without a name that says which of two classes is positive, the later in the alphabet is."""
+    names = _in_order(counts)
+    if len(names) > MOST_CLASSES:
+        raise InputError(
+            f"'{heading}' has {len(names)} different values, such as {', '.join(names[:4])}. An "
+            f"outcome has up to {MOST_CLASSES} classes, or is a number without a unit."
+        )
+    refuse_two_spellings(heading, names)
+    if len(names) > 2:
+        return SeveralClasses(column=heading, class_names=tuple(names))
+    wanted = class_name(positive or "")
+    if positive is not None and wanted not in names:
+        raise InputError(f"`positive` must be '{names[0]}' or '{names[1]}', not '{positive}'.")
+
+    def claim_to_be_positive(name: str) -> tuple[bool, bool, bool]:
+        return name == wanted, not _NEGATED.search(name), bool(_POSITIVE.search(name))
+
+    weaker, stronger = sorted(names, key=claim_to_be_positive)
+    return TwoClasses(column=heading, negative=weaker, positive=stronger)
+
+
+def _in_order(counts: Counter[str]) -> list[str]:
+    """By the alphabet, but with 10 after 9."""
+    return sorted(counts, key=lambda name: name.zfill(12) if name.isdecimal() else name)
+
+
+MOST_LEVELS = 20
+
+
+def covariates_of(
+    table: Table, names: Sequence[str], outcome: Outcome
+) -> tuple[list[Covariate], list[str]]:
+    """The named columns as covariates, with a remark on how each is read."""
+    covariates, remarks = [], []
+    for key, name in {column_key(name): name for name in names}.items():
+        if key == outcome.key:
+            raise InputError(f"'{name}' is the outcome, so it cannot be a `covariate` too.")
+        if key in DEMOGRAPHICS:
+            covariates.append(Covariate(name=key))
+        elif key in table.headings:
+            remarks += on_renamed_column(table, name)
+            covariates.append(covariate := _of_column(table, key, name))
+            remarks += [] if covariate.measured else [_how_read(table, covariate)]
+        elif key in MEASUREMENTS and lists_scans(table):
+            covariates.append(Covariate(name=key, measured=True))
+        else:
+            raise InputError(f"{table.path.name} has no column named '{name}'.")
+    return covariates, remarks
+
+
+def _of_column(table: Table, key: str, typed: str) -> Covariate:
+    # A batch writes its headings in lower case.
+    heading = typed if table.headings[key] == key else table.headings[key]
+    levels = sorted(set(level_names(table, key)) - {""})
+    if len(levels) < 2:
+        raise InputError(f"The covariate '{heading}' is empty, or the same in every row.")
+    if key in ("patient", "case", "path", "split"):
+        raise InputError(f"'{heading}' says which case a row is, so it cannot be a `covariate`.")
+    if holds_dates(table, key):
+        raise InputError(f"The covariate '{heading}' holds dates. Give a number of days instead.")
+    if is_numeric(table, key):
+        # In a manifest of scans, a column called `score` is the user's own.
+        is_of_ct = key in MEASUREMENTS or bool(radiomics_name(table.headings[key]))
+        return Covariate(name=heading, measured=is_of_ct and not lists_scans(table))
+    if len(levels) > min(MOST_LEVELS, len(set(table.texts("patient"))) // 2):
+        raise InputError(
+            f"The covariate '{heading}' is text with {len(levels)} different values, such as "
+            f"'{levels[0]}': too many for a category. Merge them, or write numbers without a unit."
+        )
+    refuse_two_spellings(heading, levels)
+    return Covariate(name=heading, levels=tuple(levels))
+
+
+def _how_read(table: Table, covariate: Covariate) -> str:
+    levels = covariate.levels
+    parts = [f"a category ({', '.join(levels)})" if levels else "a number"]
+    beyond = sum(bool(BEYOND_LIMIT.match(text)) for text in table.texts(covariate.key))
+    if beyond and not levels:
+        parts.append(f"{beyond} value(s) such as <5 or >200 count as 2.5 or 200")
+    if missing := covariate.read(table).count(None):
+        parts.append(f"{missing} missing value(s) get the median of the training patients")
+    return f"{covariate.name} is read as {'; '.join(parts)}."

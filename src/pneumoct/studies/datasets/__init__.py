@@ -1,1 +1,0 @@
-"""Manifests and what they list: cases, cohorts, splits and duplicates."""

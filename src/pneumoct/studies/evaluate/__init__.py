@@ -1,1 +1,0 @@
-"""Scoring models: metrics with intervals, calibration and the shortcut audit."""

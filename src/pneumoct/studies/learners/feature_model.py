@@ -1,0 +1,184 @@
+"""From training rows to a calibrated model: scaling, LASSO, tuning and the networks.
+
+`learn` is given its training rows and nothing else, so no choice can see a test row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import optuna
+from onnx import TensorProto, helper, numpy_helper
+
+from pneumoct.classify.cards import TunedDesign
+from pneumoct.classify.distribution import Scaling
+from pneumoct.classify.outcome import Line, Outcome
+from pneumoct.errors import ModelError
+from pneumoct.models.runtime import Network
+from pneumoct.studies.assessment.linear import Linear, fit_linear
+from pneumoct.studies.cohorts.splits import patient_share
+from pneumoct.studies.learners.lasso import inner_lassos, inner_splits
+from pneumoct.studies.learners.mlp import Mlp, fit_mlp
+from pneumoct.studies.learners.settings import EARLY_STOPPING_SHARE, NETWORKS
+from pneumoct.volume.geometry import Array
+
+_RANDOM_TRIALS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """The networks, and a `plain` linear model of the same inputs. Each has its calibration.
+
+    Where the linear model did better, it stands in `networks` too, as one without hidden layers.
+    """
+
+    outcome: Outcome
+    scaling: Scaling
+    selected: Array
+    design: TunedDesign
+    networks: list[Mlp]
+    network_line: Line
+    plain: Linear
+    plain_line: Line
+    threshold: float | None
+
+    @property
+    def is_linear(self) -> bool:
+        return len(self.networks[0].layers) == 1
+
+    def inputs(self, values: Array) -> Array:
+        return self.scaling(values)[:, self.selected]
+
+    def scores(self, values: Array) -> Array:
+        inputs = self.inputs(values)
+        return self.network_line(np.mean([each(inputs) for each in self.networks], axis=0))
+
+    def predictions(self, values: Array) -> Array:
+        return self.outcome.expected(self.scores(values))
+
+    def plain_predictions(self, values: Array) -> Array:
+        return self.outcome.expected(self.plain_line(self.plain(self.inputs(values))))
+
+
+def learn(
+    values: Array,
+    kept: Array,
+    outcome: Outcome,
+    labels: Array,
+    patients: Array,
+    trials: int,
+    rng: np.random.Generator,
+    *,
+    may_be_linear: bool,
+) -> Learned:
+    """`kept` marks the columns of `values` that are inputs whatever LASSO makes of them.
+
+    With `may_be_linear`, the linear model replaces the networks if it does better in the inner
+    folds, as it often does with few patients.
+    """
+    targets = outcome.encoded(labels)
+    folds, whole, penalty = inner_lassos(values, targets, kept, inner_splits(labels, patients, rng))
+    # The features of each inner fold are its own, or tuning and calibration would be flattered.
+    inputs = [fold.scaled[:, fold.chosen(penalty)] for fold in folds]
+    watched = [
+        patient_share(labels[f.train], patients[f.train], EARLY_STOPPING_SHARE, rng) for f in folds
+    ]
+
+    def held_out_scores(design: TunedDesign) -> Array:
+        scores = np.zeros(targets.shape)
+        for fold, own, watch in zip(folds, inputs, watched, strict=True):
+            network = fit_mlp(own[fold.train], outcome, targets[fold.train], watch, design, rng)
+            scores[fold.test] = network(own[fold.test])
+        return scores
+
+    def held_out_loss(design: TunedDesign) -> float:
+        return float(outcome.loss(held_out_scores(design), targets).mean())
+
+    def plain(own: Array, rows: Array) -> Linear:
+        return fit_linear(outcome, own[rows], targets[rows], np.ones(len(rows)))
+
+    design = _tuned(held_out_loss, trials, int(rng.integers(2**31)))
+    plain_scores = np.zeros(targets.shape)
+    for fold, own in zip(folds, inputs, strict=True):
+        plain_scores[fold.test] = plain(own, fold.train)(own[fold.test])
+
+    selected = whole.chosen(penalty)
+    final, networks = whole.scaled[:, selected], []
+    for _ in range(NETWORKS):
+        watch = patient_share(labels, patients, EARLY_STOPPING_SHARE, rng)
+        networks.append(fit_mlp(final, outcome, targets, watch, design, rng))
+    network_scores, linear = held_out_scores(design), plain(final, whole.train)
+    line, plain_line = (outcome.calibration(own, labels) for own in (network_scores, plain_scores))
+    # Calibrated scores of a number are in its own units.
+    truth = targets if outcome.names else labels[:, None]
+    network_loss = outcome.loss(line(network_scores), truth).mean()
+    if may_be_linear and outcome.loss(plain_line(plain_scores), truth).mean() <= network_loss:
+        networks, line = [Mlp([(linear.weights, linear.offsets)], [])], plain_line
+    scaling, threshold = Scaling.fit(values), outcome.threshold(labels)
+    return Learned(
+        outcome, scaling, selected, design, networks, line, linear, plain_line, threshold
+    )
+
+
+def _tuned(loss: Callable[[TunedDesign], float], trials: int, seed: int) -> TunedDesign:
+    """Bayesian optimisation with a tree-structured Parzen estimator, as in the paper."""
+
+    def objective(trial: optuna.Trial) -> float:
+        design = TunedDesign(
+            layers=trial.suggest_int("layers", 1, 2),
+            units=trial.suggest_int("units", 4, 64, log=True),
+            dropout=trial.suggest_float("dropout", 0, 0.5),
+            learning_rate=trial.suggest_float("learning_rate", 2e-3, 3e-2, log=True),
+            l2=trial.suggest_float("l2", 1e-4, 1e-1, log=True),
+        )
+        return loss(design)
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study = optuna.create_study(
+        sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
+    )
+    study.optimize(objective, n_trials=trials)
+    return TunedDesign(**study.best_params)
+
+
+_OPSET, _IR_VERSION = 17, 8
+_MAXIMUM_RELATIVE_ERROR = 1e-4
+
+
+def export_learned(learned: Learned, samples: Array) -> bytes:
+    constants: list[TensorProto] = []
+    nodes, ends = [], []
+
+    def linear(source: str, name: str, matrix: Array, bias: Array) -> str:
+        parts = {f"{name}.weight": matrix, f"{name}.bias": bias}
+        constants.extend(
+            numpy_helper.from_array(v.astype(np.float32), key) for key, v in parts.items()
+        )
+        nodes.append(helper.make_node("Gemm", [source, *parts], [name]))
+        return name
+
+    for member, network in enumerate(learned.networks):
+        flowing = "input"
+        for depth, layer in enumerate(network.layers):
+            if depth:
+                nodes.append(helper.make_node("Relu", [flowing], [flowing := f"{flowing}.relu"]))
+            flowing = linear(flowing, f"network{member}.layer{depth}", *layer)
+        ends.append(flowing)
+    nodes.append(helper.make_node("Mean", ends, ["mean"]))
+    line, outputs = learned.network_line, learned.outcome.width
+    linear("mean", "logits", line.slope * np.eye(outputs), np.array(line.offsets))
+    ports = [
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["cases", width])]
+        for name, width in (("input", len(learned.selected)), ("logits", outputs))
+    ]
+    graph = helper.make_graph(nodes, "classifier", ports[0], ports[1], constants)
+    onnx = helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION
+    ).SerializeToString()
+    scores = learned.scores(samples)
+    error = np.abs(Network(onnx)(learned.inputs(samples)) - scores).max()
+    if not error <= _MAXIMUM_RELATIVE_ERROR * max(np.abs(scores).max(), 1):
+        raise ModelError(f"The exported network differs from the trained one by {error:.2g}.")
+    return onnx

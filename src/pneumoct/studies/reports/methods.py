@@ -1,0 +1,242 @@
+"""A methods paragraph for a paper, written from what a run really did."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pneumoct.classify.cards import WITH_RADIOMICS, ClassifierCard, RadiomicsCard
+from pneumoct.classify.covariates import DEMOGRAPHICS
+from pneumoct.classify.outcome import SeveralClasses, TwoClasses
+from pneumoct.evaluate.documents import CROSS_VALIDATION, TEST
+from pneumoct.io.table import BEYOND_LIMIT
+from pneumoct.radiomics.stored import StoredSettings
+from pneumoct.studies.assessment.baselines import listed
+from pneumoct.studies.assessment.classifiers import Assessment
+from pneumoct.studies.assessment.intervals import RESAMPLES
+from pneumoct.studies.learners.settings import EARLY_STOPPING_SHARE, INNER_FOLDS, NETWORKS
+from pneumoct.version import __version__
+
+# A sentence cites one as [@name].
+REFERENCES = {
+    "austin": "Austin PC. Balance diagnostics for comparing the distribution of baseline "
+    "covariates between treatment groups in propensity-score matched samples. Stat Med "
+    "2009;28:3083-3107. doi:10.1002/sim.3697",
+    "bergstra": "Bergstra J, Bardenet R, Bengio Y, K\u00e9gl B. Algorithms for hyper-parameter "
+    "optimization. Advances in Neural Information Processing Systems 24, 2011.",
+    "efron": "Efron B, Tibshirani RJ. An Introduction to the Bootstrap. Chapman & Hall, 1993.",
+    "hesterberg": "Hesterberg TC. What teachers should know about the bootstrap: resampling in "
+    "the undergraduate statistics curriculum. Am Stat 2015;69:371-386. "
+    "doi:10.1080/00031305.2015.1089789",
+    "pan": "Pan F, Ye T, Sun P, et al. Time course of lung changes at chest CT during recovery "
+    "from coronavirus disease 2019 (COVID-19). Radiology 2020;295:715-721. "
+    "doi:10.1148/radiol.2020200370",
+    "platt": "Platt J. Probabilistic outputs for support vector machines and comparisons to "
+    "regularized likelihood methods. Advances in Large Margin Classifiers, 1999:61-74.",
+    "pyradiomics": "van Griethuysen JJM, Fedorov A, Parmar C, et al. Computational radiomics "
+    "system to decode the radiographic phenotype. Cancer Res 2017;77:e104-e107. "
+    "doi:10.1158/0008-5472.CAN-17-0339",
+    "tibshirani": "Tibshirani R. Regression shrinkage and selection via the lasso. J R Stat Soc "
+    "Series B 1996;58:267-288. doi:10.1111/j.2517-6161.1996.tb02080.x",
+    "varma": "Varma S, Simon R. Bias in error estimation when using cross-validation for model "
+    "selection. BMC Bioinformatics 2006;7:91. doi:10.1186/1471-2105-7-91",
+}
+_CITATION = re.compile(rf"\[@({'|'.join(REFERENCES)})\]")
+
+
+@dataclass(frozen=True)
+class Methods:
+    paragraph: str
+    references: list[str]
+
+    @property
+    def text(self) -> str:
+        numbered = (f"{number}. {own}\n" for number, own in enumerate(self.references, 1))
+        return f"Methods\n\n{self.paragraph}\n\nReferences\n\n{''.join(numbered)}"
+
+
+def methods_of(
+    card: ClassifierCard, assessments: dict[str, Assessment], *, external: bool
+) -> Methods:
+    first = next(iter(assessments.values()))
+    sentences = [*_cohort(card, assessments, external=external)]
+    if isinstance(card, RadiomicsCard):
+        sentences += [*_inputs(card, first), *_learning(card, external=external), *_nested(first)]
+    else:
+        sentences.append(card.method())
+    sentences += _statistics(first)
+    text = " ".join(sentences)
+    cited = list(dict.fromkeys(_CITATION.findall(text)))
+    paragraph = _CITATION.sub(lambda found: f"[{cited.index(found[1]) + 1}]", text)
+    return Methods(paragraph, [REFERENCES[name] for name in cited])
+
+
+def _cohort(
+    card: ClassifierCard, assessments: dict[str, Assessment], *, external: bool
+) -> Iterator[str]:
+    cohort, outcome = next(iter(assessments.values())).cohort, card.outcome
+    kind = "" if outcome.names else ", as a number"
+    yield (
+        f"We analysed {len(cohort.table)} cases of {len(set(cohort.patients))} patients with "
+        f"pneumoct {__version__}. The outcome was {outcome.title}{kind}."
+    )
+    if external:
+        yield (
+            f"The model had been developed on {card.data.cases} cases of {card.data.patients} "
+            f"patients with pneumoct {card.version}, and was applied unchanged."
+        )
+        return
+    if isinstance(card, RadiomicsCard) and card.settings.subset:
+        yield f"Only rows with {listed(card.settings.subset)} were used."
+    if cohort.copies:
+        yield "Cases that were duplicates of each other counted as one patient."
+    if test := assessments.get(TEST):
+        by_table = "split" in cohort.table.headings
+        how = "named beforehand" if by_table else "drawn at random, stratified by outcome,"
+        yield f"{test.summary.patients} patients were {how} for an independent test."
+    if CROSS_VALIDATION in assessments and isinstance(card, RadiomicsCard):
+        settings = card.settings
+        times = "once" if settings.repeats == 1 else f"{settings.repeats} times"
+        yield (
+            f"{'The other' if test else 'All'} {card.data.patients} patients entered a "
+            f"{settings.folds}-fold cross-validation that was split by patient, stratified by "
+            f"outcome and run {times} (seed {settings.seed})."
+        )
+
+
+def _inputs(card: RadiomicsCard, assessment: Assessment) -> Iterator[str]:
+    cohort = assessment.cohort
+    named = {name for own in card.covariates for name in own.input_names}
+    people = [name for name in DEMOGRAPHICS if name in card.inputs.names and name not in named]
+    features = [name for name in card.inputs.names if name not in {*named, *DEMOGRAPHICS}]
+    if card.measured_scans:
+        yield (
+            "Lungs, lobes and opacities were segmented automatically, unless a mask was given. The "
+            "severity score sums the five lobes' involvement, each from 0 to 5 [@pan]."
+        )
+    if features and card.extraction:
+        yield _extraction(card.extraction)
+    always = [own.name for own in card.covariates]
+    if not features:
+        yield f"The inputs were {listed([*people, *always])}."
+    else:
+        kept = f", beside {listed(always)}, which the model always had" if always else ""
+        yield (
+            f"Inputs were selected from {listed([f'{len(features):,} features', *people])} by "
+            f"LASSO [@tibshirani], with the penalty chosen in {INNER_FOLDS} inner "
+            f"folds{kept}; the final model has {len(card.selected)}."
+        )
+    for own, values in cohort.covariates.items():
+        cells = cohort.table.texts(own.key)
+        if own.levels is None and any(map(BEYOND_LIMIT.match, cells)):
+            yield (
+                f"Values of {own.name} below a limit of detection counted as half that limit, and "
+                "those above one as the limit."
+            )
+        if missing := values.count(None):
+            yield f"{own.name} was missing in {missing} of the cases."
+    categories = "Categories were coded as indicators. " * any(
+        own.levels for own in card.covariates
+    )
+    yield (
+        f"{categories}Inputs were scaled by their median and quartiles, and missing values were "
+        "replaced by the median."
+    )
+
+
+def _extraction(extraction: StoredSettings) -> str:
+    if extraction.params:
+        images = listed(list(extraction.params.get("imageType", ["Original"])))
+        how = f"a PyRadiomics parameter file (image types {images}; its content is in card.json)"
+    else:
+        voxel, span = extraction.voxel_mm, extraction.range_hu
+        widths = [
+            f"{family} {'/'.join(f'{width:g}' for width in own)}"
+            for family, own in extraction.bin_widths_hu.items()
+        ]
+        how = listed(
+            [
+                f"isotropic voxels of {voxel:g} mm" if voxel else "the scan's own voxels",
+                f"{span[0]:g} to {span[1]:g} HU" if span else "all HU",
+                f"bin widths in HU of {', '.join(widths)}",
+            ]
+        )
+    return (
+        f"Radiomics features, defined as in PyRadiomics [@pyradiomics], were extracted from the "
+        f"region '{extraction.region or 'lungs'}' with {how}."
+    )
+
+
+def _learning(card: RadiomicsCard, *, external: bool) -> Iterator[str]:
+    design, outcome = card.settings.tuned, card.outcome
+    network = (
+        f"the mean of {NETWORKS} multilayer perceptrons, stopped early on "
+        f"{EARLY_STOPPING_SHARE:.0%} of the training patients and tuned in "
+        f"{_counted(card.settings.trials, 'trial')} of a tree-structured Parzen estimator "
+        "[@bergstra]"
+    )
+    shape = f"{_counted(design.layers, 'hidden layer')} of {design.units} units"
+    if card.settings.linear is None:
+        yield f"The model was {network}; the final one has {shape}."
+    else:
+        final = "is the regression" if card.settings.linear else f"has {shape}"
+        ridge = f"ridge-penalised {'logistic' if outcome.names else 'linear'} regression"
+        yield (
+            f"The model was either a {ridge} or {network}, whichever did better in the inner "
+            f"folds; the final one {final}."
+        )
+    if outcome.names:
+        decision = "the answer is the most probable class"
+        if isinstance(outcome, TwoClasses):
+            decision = f"the threshold ({card.threshold:.2f}) is the training prevalence"
+        yield f"Probabilities were calibrated by Platt's method [@platt], and {decision}."
+    else:
+        yield "Predictions were calibrated by least squares on those of the inner folds."
+    if not external:
+        yield "Every one of these steps was redone inside each training fold [@varma]."
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _nested(assessment: Assessment) -> Iterator[str]:
+    if len(steps := assessment.steps) < 2:
+        return
+    kind = "logistic" if assessment.outcome.names else "linear"
+    inputs: Sequence[str] = [
+        "radiomics features chosen by LASSO [@tibshirani]"
+        if step.name == WITH_RADIOMICS
+        else listed(step.adds) or "no input"
+        for step in steps
+    ]
+    yield (
+        f"To test what CT adds, nested ridge-penalised {kind} models were fitted and scored on the "
+        f"same splits: first with {'; then adding '.join(inputs)}. CT was held to add if the "
+        "interval of a gain over the first lay above 0."
+    )
+
+
+def _statistics(assessment: Assessment) -> Iterator[str]:
+    outcome = assessment.outcome
+    figure = "the area under the ROC curve"
+    if isinstance(outcome, SeveralClasses):
+        figure += ", as the mean of each class against the rest,"
+    elif not outcome.names:
+        figure = "R\u00b2 and the mean absolute error of the held-out predictions"
+    averaged = "averaged over the repeats, " if assessment.summary.repeats > 1 else ""
+    yield (
+        f"We report {figure} {averaged}with 95% intervals from {RESAMPLES:,} bootstrap resamples "
+        "of the patients [@efron], which leave out the variation from retraining."
+    )
+    if assessment.audit.shortcuts:
+        names = [own.name for own in assessment.audit.shortcuts]
+        yield f"As a check, the model was compared with linear models of: {'; '.join(names)}."
+    if assessment.audit.shortcuts or assessment.steps[1:]:
+        yield (
+            "In every comparison the baseline counted as no worse than chance. The interval of a "
+            "difference was expanded for small samples [@hesterberg], and its lower end was at "
+            "most the model's lead over the 97.5th percentile of blind guesses."
+        )
+    yield "Groups are described with standardised differences [@austin]."
