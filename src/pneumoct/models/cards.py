@@ -43,16 +43,16 @@ class StoredSchedule(Document):
 
 
 class MaskTraining(StoredSchedule):
+    """`from` is the SHA-256 of the network that was fine-tuned."""
+
     hold_out: int | None
+    start: str | None = Field(None, validation_alias="from", serialization_alias="from")
 
 
 class SegmentationTraining(MaskTraining):
-    """`from` is the SHA-256 of the network that was fine-tuned."""
-
     architecture: str = DEFAULT_ARCHITECTURE
     width: int | None = None
     pretrained: bool | None = None
-    start: str | None = Field(None, validation_alias="from", serialization_alias="from")
 
 
 class MaskData(Document):

@@ -51,11 +51,11 @@ class ChestNetwork(nn.Module):
         return in_place.reshape(count, _OUTPUTS, 2 * slices, 2 * rows, 2 * columns)
 
 
-def cavity_loss(logits: Tensor, targets: Tensor, scanned: Tensor) -> Tensor:
-    """Cross-entropy and Dice over the voxels inside the scan."""
+def cavity_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """Weighted cross-entropy, and Dice, over the voxels inside the scan."""
     over_batch = (0, 2, 3, 4)
-    entropy = functional.binary_cross_entropy_with_logits(logits, targets, scanned)
-    predicted = logits.sigmoid() * scanned
+    entropy = functional.binary_cross_entropy_with_logits(logits, targets, weights)
+    predicted = logits.sigmoid() * (weights > 0)
     overlap = (predicted * targets).sum(over_batch)
     total = (predicted.square() + targets.square()).sum(over_batch)
     missed = 1 - (2 * overlap + 200) / (total + 200)

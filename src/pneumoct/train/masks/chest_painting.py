@@ -12,6 +12,9 @@ from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import AIR_HU
 
 SOLID_HU = 30
+_MARGIN_VOXELS = 3
+# As (up, back) from the hilum: the right upper, left upper, middle and lower lobes.
+_COLLAPSES_TOWARDS = np.array([(1, -0.1), (0.7, -0.8), (-0.5, -1), (-1, 0.8), (-0.6, 1)])
 
 
 @dataclass(eq=False)
@@ -25,6 +28,12 @@ class Chest:
     free_air: Array
     scanned: Array
 
+    def blank(self, where: Array | tuple[slice, Array], hu: float) -> None:
+        """These voxels lie outside the field of view."""
+        self.hu[where] = hu
+        for label in (*self.cavities, self.fluid, self.free_air):
+            label[where] = 0
+
 
 def smooth_field(shape: tuple[int, ...], knots: int, rng: np.random.Generator) -> Array:
     coarse = torch.from_numpy(rng.standard_normal((1, 1, knots, knots, knots), np.float32))
@@ -37,19 +46,22 @@ class _Canvas:
     def __init__(self, chest: Chest, side: int, voxel_mm: float, rng: np.random.Generator) -> None:
         self.rng, self.voxel_mm = rng, voxel_mm
         found = np.argwhere(chest.cavities[side] > 0.5)
-        stop = np.minimum(found.max(0) + 3, chest.hu.shape)
-        box = tuple(map(slice, (found.min(0) - 2).clip(0), stop))
+        stop = np.minimum(found.max(0) + _MARGIN_VOXELS + 1, chest.hu.shape)
+        box = tuple(map(slice, (found.min(0) - _MARGIN_VOXELS).clip(0), stop))
         self.hu, self.missing_hu = chest.hu[box], chest.missing_hu[box]
         self.fluid, self.free_air = chest.fluid[box], chest.free_air[box]
         self.cavity = chest.cavities[side][box]
         self.inside = self.cavity > 0.5
         near = ndimage.uniform_filter(self.cavity, 3)
-        self.own = near / (near + ndimage.uniform_filter(chest.cavities[1 - side][box], 3) + 1e-4)
+        self.nearness = near / (
+            near + ndimage.uniform_filter(chest.cavities[1 - side][box], 3) + 1e-4
+        )
         self.up, self.back, left = (
             ((index - middle) * voxel_mm).astype(np.float32)
             for index, middle in zip(np.ogrid[box], found.mean(0), strict=True)
         )
-        self.outward = left if side else -left
+        self.outward, self._outward_step = (left, 1) if side else (-left, -1)
+        self.beyond_cavities = 1 - chest.cavities[:, *box].sum(axis=0).clip(0, 1)
 
     def noise(self, knots: int) -> Array:
         return smooth_field(self.hu.shape, knots, self.rng)
@@ -62,10 +74,42 @@ class _Canvas:
     def along_wall(self) -> Array:
         return 1 - ndimage.uniform_filter(self.cavity, round(25 / self.voxel_mm) | 1)
 
+    def from_mediastinum(self) -> Array:
+        """How many millimetres of cavity lie between each voxel and the midline."""
+        step = self._outward_step
+        return np.cumsum(self.cavity[..., ::step], axis=2)[..., ::step] * self.voxel_mm
+
+    def place(self, odds: Array) -> Array:
+        """A voxel of the cavity, as (up, back, outward)."""
+        total = np.cumsum(self.inside * odds, dtype=float)
+        at = np.unravel_index(total.searchsorted(self.rng.random() * total[-1]), self.hu.shape)
+        axes = (self.up, self.back, self.outward)
+        return np.array([axis.flat[index] for axis, index in zip(axes, at, strict=True)])
+
+    def on_mediastinum(self, spread_mm: float) -> Array:
+        """A place on the cavity's inner wall, about this far from the hilum."""
+        near = np.exp(-((self.up - 18) ** 2 + (self.back + 3) ** 2) / (2 * spread_mm**2))
+        return self.place(near * (self.from_mediastinum() < 1.6 * self.voxel_mm) + 1e-9)
+
+    def offsets(self, place: Array) -> tuple[Array, Array, Array]:
+        up, back, outward = place.astype(np.float32)
+        return self.up - up, self.back - back, self.outward - outward
+
+    def depth_in_ball(self, centre: Array, radius_mm: float, lumpiness: float = 0.2) -> Array:
+        """Millimetres inside a lumpy ball that is drawn out along some direction."""
+        stretch = np.eye(3) + self.rng.normal(0, 0.16, (3, 3))
+        up, back, outward = self.offsets(centre)
+        rows = stretch.astype(np.float32)
+        distance = np.sqrt(sum((a * up + b * back + c * outward) ** 2 for a, b, c in rows))
+        return radius_mm * (1 + self.rng.uniform(0.2, 1.3) * lumpiness * self.noise(11)) - distance
+
+    def within(self, depth_mm: Array) -> Array:
+        return np.clip(depth_mm / self.voxel_mm + 0.5, 0, 1)
+
     def fill(self, share: Array | float, hu: Array | float) -> None:
         """Replace a share of the air by tissue. Fluid and free air stay as they are."""
         lung = (self.cavity - self.fluid - self.free_air).clip(0)
-        share = share * self.own * (1 - self.free_air) * (1 - self.fluid)
+        share = share * self.nearness * (1 - self.free_air) * (1 - self.fluid)
         self.hu += share * (self.missing_hu + lung * (hu - SOLID_HU))
         self.missing_hu *= 1 - share
 
@@ -76,9 +120,7 @@ class _Canvas:
 
 
 def _solid(canvas: _Canvas) -> None:
-    rng = canvas.rng
-    bronchograms = np.clip(canvas.noise(24) - rng.uniform(0.6, 3), 0, 0.5) * canvas.cavity**3
-    canvas.fill(1 - bronchograms, canvas.tissue_hu())
+    canvas.fill(_without_bronchi(canvas), canvas.tissue_hu())
 
 
 def _nearly_solid(canvas: _Canvas) -> None:
@@ -98,17 +140,74 @@ def _lobar(canvas: _Canvas) -> None:
     canvas.fill(lobe, canvas.tissue_hu())
 
 
-def _ball(canvas: _Canvas, radius_mm: float) -> Array:
-    """A lumpy ball, more often by the wall than not."""
-    odds = (canvas.inside * (0.2 + canvas.along_wall())).ravel().astype(float)
-    at = np.unravel_index(canvas.rng.choice(odds.size, p=odds / odds.sum()), canvas.hu.shape)
-    axes = (canvas.up, canvas.back, canvas.outward)
-    distance = np.sqrt(sum((axis - axis.flat[n]) ** 2 for axis, n in zip(axes, at, strict=True)))
-    return np.clip((radius_mm * (1 + 0.2 * canvas.noise(9)) - distance) / canvas.voxel_mm, 0, 1)
+def _tumour_hu(canvas: _Canvas, depth_mm: Array) -> Array:
+    """A large tumour is often necrotic, and so darker, at its core."""
+    necrosis = canvas.rng.uniform(0, 35) * (canvas.rng.random() < 0.4)
+    return np.maximum(canvas.tissue_hu() - necrosis * np.clip((depth_mm - 8) / 10, 0, 1), 12)
 
 
-def _mass(canvas: _Canvas) -> None:
-    canvas.fill(_ball(canvas, canvas.rng.uniform(14, 60)), canvas.tissue_hu())
+def _masses(canvas: _Canvas) -> None:
+    """Within the lung, or on the chest wall or the diaphragm."""
+    for _ in range(canvas.rng.integers(1, 4)):
+        radius_mm = 9 + 48 * canvas.rng.random() ** 2
+        depth = canvas.depth_in_ball(canvas.place(0.2 + canvas.along_wall()), radius_mm)
+        canvas.fill(canvas.within(depth), _tumour_hu(canvas, depth))
+
+
+def _central_mass(canvas: _Canvas) -> None:
+    """A tumour that grows out of the hilum or the mediastinum, and may block a bronchus."""
+    rng = canvas.rng
+    root = canvas.on_mediastinum(22 if rng.random() < 0.65 else 60)
+    radius_mm = 14 + 36 * rng.random() ** 1.4
+    heading = rng.normal((0, 0.15, 0.9), (0.65, 0.65, 0.25))
+    heading = (heading / np.linalg.norm(heading)).astype(np.float32)
+    depth = canvas.depth_in_ball(root + heading * radius_mm * rng.uniform(0, 0.8), radius_mm)
+    for _ in range(rng.integers(3)):
+        lump = root + heading * radius_mm * rng.uniform(0.8, 1.8) + rng.normal(0, 7, 3)
+        depth = np.maximum(depth, canvas.depth_in_ball(lump, radius_mm * rng.uniform(0.4, 0.9)))
+    tumour, tumour_hu = canvas.within(depth), _tumour_hu(canvas, depth)
+    canvas.fill(tumour, tumour_hu)
+    if rng.random() < 0.6:
+        # It invades the fat and the bronchi that would show where the mediastinum begins.
+        invaded = tumour * canvas.beyond_cavities**2 * rng.uniform(0.6, 1)
+        canvas.hu += invaded * (np.minimum(tumour_hu, 55) - canvas.hu).clip(0)
+    if rng.random() < 0.5:
+        _wedge(canvas, root, heading)
+
+
+def _wedge(canvas: _Canvas, root: Array, heading: Array) -> None:
+    """The collapse behind a blocked bronchus. It is flattened against a fissure."""
+    rng = canvas.rng
+    flat = np.cross(heading, rng.normal(size=3))
+    flat /= np.linalg.norm(flat)
+    along, thin, wide = (
+        sum(float(part) * offset for part, offset in zip(axis, canvas.offsets(root), strict=True))
+        for axis in (heading, flat, np.cross(heading, flat))
+    )
+    across = np.hypot(thin * rng.uniform(1, 2.5), wide)
+    depth = rng.uniform(4, 16) + rng.uniform(0.2, 1.1) * along - across + 4 * canvas.noise(6)
+    depth = np.minimum(depth, rng.uniform(50, 220) - along)
+    canvas.fill(canvas.within(depth) * _without_bronchi(canvas), canvas.tissue_hu())
+
+
+def _collapsed_lobe(canvas: _Canvas) -> None:
+    """A lobe that has shrunk against the mediastinum, and tapers towards the hilum."""
+    rng = canvas.rng
+    towards = _COLLAPSES_TOWARDS[rng.integers(len(_COLLAPSES_TOWARDS))] + rng.normal(0, 0.25, 2)
+    up, back = (towards / np.linalg.norm(towards)).astype(np.float32)
+    along = up * (canvas.up - 15) + back * canvas.back
+    across = np.abs(back * (canvas.up - 15) - up * canvas.back)
+    fan = np.clip((rng.uniform(15, 40) + rng.uniform(0.3, 1.2) * along - across) / 30, 0, 1)
+    thickness = fan * (rng.uniform(8, 28) + rng.uniform(0, 0.4) * along.clip(0, 110))
+    inward = ndimage.uniform_filter(canvas.from_mediastinum(), (3, 3, 1))
+    lobe = canvas.within(thickness * (1 + 0.15 * canvas.noise(6)) - inward) * (4 * fan).clip(0, 1)
+    canvas.fill(lobe * _without_bronchi(canvas), canvas.tissue_hu())
+
+
+def _without_bronchi(canvas: _Canvas) -> Array:
+    """1, but for the air bronchograms that solid lung may have."""
+    air = np.clip(canvas.noise(24) - canvas.rng.uniform(0.6, 3), 0, 0.5)
+    return 1 - air * canvas.cavity**3
 
 
 def _ground_glass(canvas: _Canvas) -> None:
@@ -117,16 +216,26 @@ def _ground_glass(canvas: _Canvas) -> None:
 
 
 def _empty(canvas: _Canvas, share: Array, hu: float) -> None:
-    canvas.hu += share * canvas.own * (canvas.missing_hu + canvas.cavity * (hu - SOLID_HU))
+    change = share * canvas.nearness * (canvas.missing_hu + canvas.cavity * (hu - SOLID_HU))
+    canvas.hu += change
+    canvas.missing_hu -= change
 
 
 def _emphysema(canvas: _Canvas) -> None:
-    """Bullae are as dark as free air, and are lung."""
     rng = canvas.rng
     holes = np.clip(canvas.noise(12) + rng.uniform(-0.3, 0.8) + canvas.up / 150, 0, 0.85)
-    for _ in range(rng.integers(3)):
-        holes = np.maximum(holes, _ball(canvas, rng.uniform(12, 45)))
     _empty(canvas, holes * (canvas.fluid == 0), rng.uniform(-1000, -960))
+
+
+def _bullae(canvas: _Canvas) -> None:
+    """They are as dark as free air, and are lung. Unlike free air, they bulge into the rest."""
+    rng = canvas.rng
+    for _ in range(rng.integers(1, 4)):
+        centre = canvas.place(0.02 + canvas.along_wall() ** 2)
+        depth = canvas.depth_in_ball(centre, rng.uniform(14, 62), lumpiness=0.08)
+        canvas.fill(np.exp(-((depth / 4) ** 2)) * rng.uniform(0, 0.12), 30)
+        share = canvas.within(depth) * (canvas.fluid == 0)
+        _empty(canvas, share, rng.uniform(-1005, -965))
 
 
 def _pour(canvas: _Canvas, share: float) -> None:
@@ -197,28 +306,35 @@ class Disease:
     """How often it is drawn, what it paints on its side and on the other, and the volume lost."""
 
     odds: float
-    own: tuple[Painter, ...] = ()
-    other: tuple[Painter, ...] = ()
+    ipsilateral: tuple[Painter, ...] = ()
+    contralateral: tuple[Painter, ...] = ()
     shrinking: tuple[float, float] = (0.0, 0.0)
 
 
 _DISEASES = (
-    Disease(12),
+    Disease(10),
     Disease(3, shrinking=(0.1, 0.8)),
-    Disease(11, (_solid,), shrinking=(-0.08, 0.15)),
-    Disease(4, (_solid,), shrinking=(0.2, 0.9)),
-    Disease(4, (_solid,), (_nearly_solid,)),
-    Disease(12, (_nearly_solid,), (_nearly_solid,)),
-    Disease(7, (_lobar,), shrinking=(0, 0.3)),
-    Disease(4, (_lobar,), (_lobar,)),
-    Disease(7, (_mass,), (_mass,)),
-    Disease(3, (_ground_glass,), (_ground_glass,)),
-    Disease(7, (_emphysema,), (_emphysema,)),
-    Disease(8, (_effusion,), shrinking=(-0.15, 0.1)),
-    Disease(4, (_effusion,), (_effusion,)),
+    Disease(8, (_solid,), shrinking=(-0.08, 0.15)),
+    Disease(3, (_solid,), shrinking=(0.2, 0.9)),
+    Disease(3, (_solid,), (_nearly_solid,)),
+    Disease(9, (_nearly_solid,), (_nearly_solid,)),
+    Disease(4, (_lobar,), shrinking=(0, 0.3)),
+    Disease(3, (_lobar,), (_lobar,)),
+    Disease(5, (_masses,), (_masses,)),
+    Disease(13, (_central_mass,), shrinking=(0, 0.3)),
+    Disease(3, (_central_mass,), (_masses,)),
+    Disease(3, (_emphysema, _central_mass), (_bullae,)),
+    Disease(3, (_central_mass, _effusion)),
+    Disease(8, (_collapsed_lobe,), shrinking=(0.05, 0.6)),
+    Disease(2, (_central_mass, _collapsed_lobe), shrinking=(0.1, 0.6)),
+    Disease(2, (_ground_glass,), (_ground_glass,)),
+    Disease(4, (_emphysema, _bullae), (_emphysema,)),
+    Disease(5, (_bullae,), (_bullae,)),
+    Disease(7, (_effusion,), shrinking=(-0.15, 0.1)),
+    Disease(3, (_effusion,), (_effusion,)),
     Disease(3, (_effusion, _nearly_solid), (_effusion, _nearly_solid)),
     Disease(3, (_pneumonectomy,), shrinking=(0.5, 1.6)),
-    Disease(9, (_pneumothorax,), shrinking=(-0.15, 0.05)),
+    Disease(8, (_pneumothorax,), shrinking=(-0.15, 0.05)),
     Disease(2, (_ground_glass, _pneumothorax), (_nearly_solid,)),
     Disease(1, (_effusion, _pneumothorax)),
 )
@@ -236,7 +352,7 @@ def paint(
 ) -> None:
     if rng.random() < _BOWEL_GAS_SHARE:
         _bowel_gas(chest, voxel_mm, rng)
-    for index, painters in ((side, disease.own), (1 - side, disease.other)):
+    for index, painters in ((side, disease.ipsilateral), (1 - side, disease.contralateral)):
         if painters and np.count_nonzero(chest.cavities[index] > 0.5) > _FEWEST_CAVITY_VOXELS:
             canvas = _Canvas(chest, index, voxel_mm, rng)
             for painter in painters:

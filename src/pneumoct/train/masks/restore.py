@@ -18,6 +18,7 @@ from pneumoct.volume.geometry import Array
 # Before a batch norm a filter's length is free, and sets how fast Adam turns it.
 _FILTER_RMS = 0.08
 _ABSENT_LOGIT = -4.0
+_CONVOLUTIONS = (nn.Conv2d, nn.Conv3d)
 _MISMATCH = "The model to start from is not a network of the default architecture."
 
 
@@ -29,30 +30,30 @@ def restore(network: nn.Module, exported: bytes, sample: Array) -> None:
     stored = _convolutions(exported)
     folded: list[tuple[Tensor, Tensor]] = []
 
-    def load(convolution: nn.Conv2d, _: object) -> None:
+    def load(convolution: nn.Conv2d | nn.Conv3d, _: object) -> None:
         if not stored:
             raise ModelError(_MISMATCH)
         weight, bias = _widened(*stored.pop(0), convolution.weight.shape)
         scale = torch.ones_like(bias)
         if convolution.bias is None:
-            scale = weight.square().mean((1, 2, 3)).sqrt().clamp(min=1e-8) / _FILTER_RMS
+            scale = weight.flatten(1).square().mean(1).sqrt().clamp(min=1e-8) / _FILTER_RMS
             folded.append((scale, bias))
         else:
             convolution.bias.copy_(bias)
-        convolution.weight.copy_(weight / scale[:, None, None, None])
+        convolution.weight.copy_((weight.flatten(1) / scale[:, None]).view_as(weight))
 
-    def unfold(norm: nn.BatchNorm2d, inputs: tuple[Tensor]) -> None:
+    def unfold(norm: nn.BatchNorm2d | nn.BatchNorm3d, inputs: tuple[Tensor]) -> None:
         scale, bias = folded.pop()
-        variance, mean = torch.var_mean(inputs[0], (0, 2, 3))
+        variance, mean = torch.var_mean(inputs[0].transpose(0, 1).flatten(1), 1)
         norm.get_buffer("running_mean").copy_(mean)
         norm.get_buffer("running_var").copy_(variance)
         norm.weight.copy_(scale * (variance + norm.eps).sqrt())
         norm.bias.copy_(scale * mean + bias)
 
     hooks = [
-        module.register_forward_pre_hook(load if isinstance(module, nn.Conv2d) else unfold)
+        module.register_forward_pre_hook(load if isinstance(module, _CONVOLUTIONS) else unfold)
         for module in network.modules()
-        if isinstance(module, nn.Conv2d | nn.BatchNorm2d)
+        if isinstance(module, (*_CONVOLUTIONS, nn.BatchNorm2d, nn.BatchNorm3d))
     ]
     with torch.no_grad():
         network.eval()(torch.from_numpy(sample))
@@ -67,7 +68,7 @@ def _widened(weight: Tensor, bias: Tensor, shape: torch.Size) -> tuple[Tensor, T
     outputs, inputs = shape[0] - len(weight), shape[1] - weight.shape[1]
     if weight.shape[2:] != shape[2:] or min(outputs, inputs) < 0:
         raise ModelError(_MISMATCH)
-    wider = functional.pad(weight, (0, 0, 0, 0, 0, inputs, 0, outputs))
+    wider = functional.pad(weight, (0, 0) * (weight.ndim - 2) + (0, inputs, 0, outputs))
     return wider, functional.pad(bias, (0, outputs), value=_ABSENT_LOGIT)
 
 
