@@ -38,14 +38,14 @@ def public_objects() -> dict[str, Any]:
 
 def page() -> str:
     objects = public_objects()
-    functions = {name: own for name, own in objects.items() if not inspect.isclass(own)}
-    classes = {name: own for name, own in objects.items() if inspect.isclass(own)}
+    functions = {name: public for name, public in objects.items() if not inspect.isclass(public)}
+    classes = {name: public for name, public in objects.items() if inspect.isclass(public)}
     blocks = [_OPENING.rstrip()]
     for title, group in (("Functions", functions), ("Classes", classes)):
         links = (f"[`{name.removeprefix('pneumoct.')}`](#{_anchor(name)})" for name in group)
         blocks += [f"## {title}", ",\n".join(links)]
-        for name, own in group.items():
-            blocks += [f"### {name}", *_entry(own)]
+        for name, public in group.items():
+            blocks += [f"### {name}", *_entry(public)]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -53,39 +53,41 @@ def _anchor(name: str) -> str:
     return name.replace(".", "").lower()
 
 
-def _entry(own: Any) -> Iterator[str]:
-    if parameters := list(_parameters(own)):
-        call = f"{own.__name__}({', '.join(parameters)})"
+def _entry(public: Any) -> Iterator[str]:
+    if parameters := list(_parameters(public)):
+        call = f"{public.__name__}({', '.join(parameters)})"
         if len(call) > _LINE_LETTERS:
-            call = "\n    ".join((f"{own.__name__}(", *(f"{one}," for one in parameters))) + "\n)"
+            call = (
+                "\n    ".join((f"{public.__name__}(", *(f"{one}," for one in parameters))) + "\n)"
+            )
         yield f"```python\n{call}\n```"
-    text, prompt, example = inspect.cleandoc(own.__doc__).partition(">>> ")
+    text, prompt, example = inspect.cleandoc(public.__doc__).partition(">>> ")
     for paragraph in text.strip().split("\n\n"):
         if paragraph.startswith(("Args:", "Attributes:")):
             arguments = re.split(r"\n {4}(?! )", paragraph)[1:]
             yield _listed(dict(argument.split(": ", 1) for argument in arguments))
         else:
             yield paragraph
-    if inspect.isclass(own) and (members := _members(own)):
+    if inspect.isclass(public) and (members := _members(public)):
         yield from ("Properties and methods:", _listed(members))
     if example:
         yield f"```pycon\n{prompt}{example}\n```"
 
 
-def _parameters(own: Any) -> Iterator[str]:
-    if inspect.isfunction(own):
+def _parameters(public: Any) -> Iterator[str]:
+    if inspect.isfunction(public):
         is_positional = True
-        for one in inspect.signature(own).parameters.values():
+        for one in inspect.signature(public).parameters.values():
             if one.kind is one.KEYWORD_ONLY and is_positional:
                 is_positional = False
                 yield "*"
             name = f"**{one.name}" if one.kind is one.VAR_KEYWORD else one.name
             yield name if one.default is one.empty else f"{name}={_shown(one.default)}"
-    elif issubclass(own, BaseModel):
+    elif issubclass(public, BaseModel):
         yield "*"
-        yield from (f"{name}={_shown(one.default)}" for name, one in own.model_fields.items())
-    elif is_dataclass(own):
-        for one in fields(own):
+        yield from (f"{name}={_shown(one.default)}" for name, one in public.model_fields.items())
+    elif is_dataclass(public):
+        for one in fields(public):
             default = one.default if one.default_factory is MISSING else one.default_factory()
             yield one.name if default is MISSING else f"{one.name}={_shown(default)}"
 

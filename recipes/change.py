@@ -114,12 +114,13 @@ def foci():
 
 def noise_cells(*changes):
     """How near each judged figure came to its limit."""
-    regions = [own for change in changes for own in (change.lungs, *change.lobes.values())]
+    regions = [region for change in changes for region in (change.lungs, *change.lobes.values())]
     moved = max(
-        max(own.new_ml + own.denser_ml, own.resolved_ml + own.fainter_ml) / own.noise_ml
-        for own in regions
+        max(region.new_ml + region.denser_ml, region.resolved_ml + region.fainter_ml)
+        / region.noise_ml
+        for region in regions
     )
-    focus_ml = max(max(own.largest_new_ml, own.largest_resolved_ml) for own in regions)
+    focus_ml = max(max(region.largest_new_ml, region.largest_resolved_ml) for region in regions)
     weight = changes[0].lungs.opacity_mass_percent
     return (
         f"{moved:.0%} of the limit, focus {focus_ml:.1f} ml, "

@@ -22,7 +22,7 @@ from pneumoct.volume.resample import interpolated, resize_planes
 
 def measured(ct, masks, *, made_by="network", turn_degrees=0.0):
     """An analysis under these masks, for which no network runs."""
-    maps = {name: LabelMap(own, ct.geometry, made_by=made_by) for name, own in masks.items()}
+    maps = {name: LabelMap(mask, ct.geometry, made_by=made_by) for name, mask in masks.items()}
     return measure(ct, Segmentation(maps, {}, turn_degrees=turn_degrees))
 
 
@@ -81,10 +81,12 @@ def breathed(scan, breath, *, keep_mass=True, noise_hu=20):
     source = (breath(grid.to_patient(index)) - grid.origin_mm) @ np.linalg.inv(grid.steps_mm)
     jacobian = np.linalg.det(np.stack(np.gradient(source, *ratio, axis=(0, 1, 2)), axis=-1))
     shifts = np.moveaxis(source - index, -1, 0).astype(np.float32)
-    places = np.indices(grid.shape, np.float32) + [interpolated(own, grid.shape) for own in shifts]
+    places = np.indices(grid.shape, np.float32) + [
+        interpolated(shift, grid.shape) for shift in shifts
+    ]
     hu = ndimage.map_coordinates(scan.ct.hu, places, np.float32, order=1, mode="nearest")
     nearest = np.ravel_multi_index(np.rint(places).astype(np.int32), grid.shape, mode="clip")
-    masks = {name: own.take(nearest) for name, own in masks_of(scan).items()}
+    masks = {name: mask.take(nearest) for name, mask in masks_of(scan).items()}
     if keep_mass:
         denser = (hu + 1000) * interpolated(jacobian.astype(np.float32), grid.shape) - 1000
         # Vessels and solid lung have no air to lose.
@@ -96,7 +98,7 @@ def breathed(scan, breath, *, keep_mass=True, noise_hu=20):
 def ball(grid, centre, ml):
     """A sphere of this volume around a voxel."""
     axes = zip(np.ogrid[tuple(map(slice, grid.shape))], centre, grid.spacing_mm, strict=True)
-    distance2 = sum((((own - at) * mm) ** 2).astype(np.float32) for own, at, mm in axes)
+    distance2 = sum((((indices - at) * mm) ** 2).astype(np.float32) for indices, at, mm in axes)
     return distance2 <= (750 * ml / np.pi) ** (2 / 3)
 
 
@@ -120,7 +122,7 @@ def painted(ct, masks, where, fill=0.45):
 def cropped(ct, masks, box):
     box = tuple(slice(*side.indices(n)[:2]) for side, n in zip(box, ct.hu.shape, strict=True))
     part = CTVolume.from_array(ct.hu[box], ct.geometry.cropped(box))
-    return part, {name: own[box] for name, own in masks.items()}
+    return part, {name: mask[box] for name, mask in masks.items()}
 
 
 def small_chest():
@@ -132,7 +134,7 @@ def small_chest():
     ct, lesions = paint_opacities(CTVolume.from_array(hu, grid), lobes)
     kinds = classify_lesions(ct.hu, lesions > 0, grid.spacing_mm)
     masks = {"lungs": SIDE_OF_LOBE[lobes], "lobes": lobes, "lesions": kinds, "pleura": 0 * lobes}
-    return measured(ct, {name: np.ascontiguousarray(own) for name, own in masks.items()})
+    return measured(ct, {name: np.ascontiguousarray(mask) for name, mask in masks.items()})
 
 
 def with_other_vessels(scan):

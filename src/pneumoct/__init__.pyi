@@ -14,7 +14,6 @@ from .errors import PneumoctError as PneumoctError
 from .followup.document import ChangeDocument as ChangeDocument
 from .followup.document import read_change as read_change
 from .followup.result import Change as Change
-from .followup.steps import measure_change as measure_change
 from .io.inspection import inspect_scan as inspect_scan
 from .io.masks import read_mask_layers as read_mask_layers
 from .io.reading import read_ct as read_ct
@@ -23,6 +22,7 @@ from .node.run import run_node as run_node
 from .node.settings import NodeSettings as NodeSettings
 from .radiomics.featureextractor import RadiomicsFeatureExtractor as RadiomicsFeatureExtractor
 from .results.change_folder import compare_scans as compare_scans
+from .results.change_folder import measure_change as measure_change
 from .results.change_folder import write_change as write_change
 from .results.feature_file import write_features as write_features
 from .results.result_folder import write_result as write_result

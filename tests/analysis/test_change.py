@@ -16,11 +16,11 @@ from scipy.spatial.transform import Rotation
 
 import pneumoct
 from pneumoct import CTVolume, Geometry, InputError
-from pneumoct.analysis.change import days_between, differing_identities
-from pneumoct.followup import TwoPatientsError, measure_change, read_change
-from pneumoct.followup.document import Difference
-from pneumoct.followup.spline import Spline
+from pneumoct.analysis.change import TwoPatientsError, days_between, differing_identities
+from pneumoct.followup.document import Difference, read_change
+from pneumoct.followup.registration.transform import Spline
 from pneumoct.followup.verdict import judged
+from pneumoct.results.change_folder import measure_change
 from pneumoct.volume.anatomy import Lobe, Side
 from pneumoct.volume.images import DicomOrigin
 from pneumoct.volume.resample import sampled
@@ -112,7 +112,7 @@ def test_a_mask_that_changes_on_the_same_tissue_counts_only_if_a_user_drew_it(ea
 def test_pose_axis_order_and_frame_of_reference_do_not_matter(earlier, later, unchanged):
     """The patient lies on one side, far along the table, in a file with its axes exchanged."""
     ct, masks = later
-    hu, *labels = (np.rot90(own, axes=(1, 2)) for own in (ct.hu, *masks.values()))
+    hu, *labels = (np.rot90(volume, axes=(1, 2)) for volume in (ct.hu, *masks.values()))
     steps_mm = np.diag(np.take(ct.geometry.spacing_mm, (0, 2, 1)))[:, ::-1]
     grid = Geometry.from_steps(hu.shape, steps_mm, np.array([140.0, -75, 900]))
     stored, file_grid = rearranged(hu, grid, (2, 0, 1), (1,))
@@ -151,7 +151,7 @@ def test_fluid_in_place_of_opaque_lung_is_not_better(earlier, later, breath):
         masks["lesions"], iterations=2
     )
     ct = replace(ct, hu=np.where(fluid, 8, ct.hu).astype(np.int16))
-    masks = {name: np.where(fluid, name == "pleura", own) for name, own in masks.items()}
+    masks = {name: np.where(fluid, name == "pleura", mask) for name, mask in masks.items()}
     change = measure_change(earlier, measured(ct, masks))
     assert change.lungs.opacity_percent.change < -3
     assert landmark_error_mm(change, breath) < 2
@@ -169,8 +169,8 @@ def test_an_effusion_that_one_scan_cuts_off_has_neither_shrunk_nor_grown(earlier
         fluid[slices:] = False
         return masks | {"pleura": fluid.astype(np.uint8)}
 
-    def short(own):
-        return measured(*cropped(earlier.ct, own, np.s_[first:, :, :]))
+    def short(filled):
+        return measured(*cropped(earlier.ct, filled, np.s_[first:, :, :]))
 
     whole, cut = measured(earlier.ct, with_fluid(first + 12)), short(with_fluid(first + 12))
     outside_ml = with_fluid(first)["pleura"].sum() * grid.voxel_ml
@@ -207,7 +207,7 @@ def test_two_changes_in_one_lobe_name_it_once(earlier):
 
 def test_a_removed_lobe_withholds_the_map_and_the_verdict(earlier):
     kept = earlier.segmentation.lobes != Lobe.RIGHT_MIDDLE
-    masks = {name: own * kept for name, own in masks_of(earlier).items()}
+    masks = {name: mask * kept for name, mask in masks_of(earlier).items()}
     change = measure_change(earlier, measured(earlier.ct, masks, made_by="user"))
     assert change.summary == (
         "No verdict: only one scan has a right middle lobe. "
@@ -244,7 +244,7 @@ def with_header(scan, patient_id="7", name="Doe^Jane", born="19700101", day=1):
 @pytest.fixture(scope="module")
 def phantoms():
     scans = (make_phantom(seed) for seed in (0, 1))
-    return [pneumoct.analyze(own.ct, **own.masks) for own in scans]
+    return [pneumoct.analyze(phantom.ct, **phantom.masks) for phantom in scans]
 
 
 @pytest.mark.parametrize(

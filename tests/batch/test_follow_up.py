@@ -11,7 +11,7 @@ from dicom_writer import save, slices_of
 
 from pneumoct import InputError, read_ct, run_batch
 from pneumoct.batch.reviewing import refresh_case, refresh_changes
-from pneumoct.followup import read_change
+from pneumoct.followup.document import read_change
 from pneumoct.subprocesses import IsolatedProcess, ProcessLostError
 
 pytestmark = pytest.mark.usefixtures("in_this_process")

@@ -19,9 +19,9 @@ def differing_identities(first: CTVolume, second: CTVolume) -> list[str]:
     One difference is forgiven if two of the id, name and birth date agree: people marry, and each
     hospital gives its own ids.
     """
-    own, other = _identity(first), _identity(second)
-    shared = [title for title in own if own[title] and other[title]]
-    differing = [title for title in shared if own[title] != other[title]]
+    one, other = _identity(first), _identity(second)
+    shared = [title for title in one if one[title] and other[title]]
+    differing = [title for title in shared if one[title] != other[title]]
     agreeing = set(shared) - {*differing, "sex"}
     return [] if len(differing) == 1 and len(agreeing) >= 2 else differing
 

@@ -6,6 +6,7 @@ from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 
+from pneumoct.analysis.change import TwoPatientsError
 from pneumoct.batch.case import described
 from pneumoct.batch.contents import BatchDocument
 from pneumoct.batch.discovery import study_moment
@@ -18,10 +19,9 @@ from pneumoct.batch.summary import CHANGES_PAGE
 from pneumoct.batch.timeline import StudyTime, timeline
 from pneumoct.batch.workers import LostTask, run_tasks
 from pneumoct.errors import InputError
-from pneumoct.followup import TwoPatientsError, measure_change
 from pneumoct.io.naming import paths_withheld
 from pneumoct.progress import Progress, silent
-from pneumoct.results.change_folder import write_change
+from pneumoct.results.change_folder import measure_change, write_change
 from pneumoct.results.scans import ScanPlace, find_scan
 from pneumoct.results.stored import StoredResult, read_result
 from pneumoct.version import __version__

@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError
 from pneumoct.batch.jobs import key_of
 from pneumoct.batch.records import CohortFolder, Status
 from pneumoct.batch.row import Row
-from pneumoct.followup import ChangeDocument
+from pneumoct.followup.document import ChangeDocument
 from pneumoct.io.output import json_text, publish_file
 from pneumoct.models.document import Document
 from pneumoct.results.corrections import masks_key

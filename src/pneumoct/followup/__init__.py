@@ -1,8 +1,11 @@
-"""What changed between two scans of one patient."""
+"""What changed between two scans of one patient. `compare` takes the steps in this order:
 
-from pneumoct.analysis.change import TwoPatientsError
-from pneumoct.followup.document import ChangeDocument, read_change
-from pneumoct.followup.result import Change
-from pneumoct.followup.steps import measure_change
-
-__all__ = ["Change", "ChangeDocument", "TwoPatientsError", "measure_change", "read_change"]
+| Module | Step |
+|---|---|
+| `chest` | Each scan is resampled to an upright working grid |
+| `registration` | The earlier chest is laid over the later one |
+| `qc` | Two patients are refused, and a failed registration withholds the map |
+| `change_map` | New, resolved and persistent opacity |
+| `regions`, `verdict`, `summary` | Each lobe's figures, whether it is worse, and the sentence |
+| `result`, `document` | What is returned, and change.json |
+"""

@@ -92,7 +92,7 @@ def _upright_grid(scan: Analysis, voxel_mm: float) -> Geometry:
     points = []
     for index, (lungs, pleura) in enumerate(zip(found.lungs, found.pleura, strict=True)):
         outlines, _ = cv2.findContours(lungs | pleura, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-        points += [np.insert(own[:, 0, ::-1], 0, index, axis=1) for own in outlines]
+        points += [np.insert(outline[:, 0, ::-1], 0, index, axis=1) for outline in outlines]
     places_mm = scan.ct.geometry.to_patient(np.concatenate(points)) @ axes.T
     low, high = places_mm.min(axis=0), places_mm.max(axis=0)
     voxels = (high - low) / voxel_mm + 2 * _MARGIN_VOXELS
@@ -110,8 +110,8 @@ def working_chest(
     source, channels = _shrunk(scan, drawn, chest_box(scan, _MARGIN_VOXELS * voxel_mm), voxel_mm)
     axes = [np.arange(size) for size in grid.shape]
     positions = transformed_indices(grid.index_map(source), *axes)
-    own_mm = max(source.spacing_mm[0], voxel_mm)
-    sigma = max(thickness_mm**2 - own_mm**2, 0) ** 0.5 / _SIGMAS_IN_THICKNESS / voxel_mm
+    slab_mm = max(source.spacing_mm[0], voxel_mm)
+    sigma = max(thickness_mm**2 - slab_mm**2, 0) ** 0.5 / _SIGMAS_IN_THICKNESS / voxel_mm
     density, lungs, opacity, consolidation, pleura, by_user = (
         blurred(channel, (sigma, 0))
         for three in (channels[:3], channels[3:])

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from pneumoct.analysis.document import NOTICE, Digests, ResultDocument, StoredNote
-from pneumoct.followup.fit import Fit
+from pneumoct.followup.registration.quality import RegistrationQuality
 from pneumoct.io.stored_json import stored_json
 from pneumoct.models.document import Document
 
@@ -33,6 +33,10 @@ class Difference(Document):
     def of(cls, before: float | None, after: float | None) -> "Difference":
         change = None if before is None or after is None else after - before
         return cls(before=before, after=after, change=change)
+
+    @property
+    def relative_percent(self) -> float | None:
+        return None if self.change is None or not self.before else 100 * self.change / self.before
 
 
 class MapFigures(Document):
@@ -98,7 +102,7 @@ class ChangeDocument(Document):
     lungs: RegionChange
     sides: dict[str, RegionChange]
     lobes: dict[str, RegionChange]
-    alignment: Fit
+    alignment: RegistrationQuality
     notes: list[StoredNote]
     before: ResultDocument
     after: ResultDocument

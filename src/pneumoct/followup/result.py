@@ -9,27 +9,12 @@ import numpy as np
 
 from pneumoct.analysis.result import Analysis
 from pneumoct.errors import InputError
+from pneumoct.followup.change_map import Fate, Tally
 from pneumoct.followup.document import ChangeDocument, Course, RegionChange
-from pneumoct.followup.spline import Spline
-from pneumoct.followup.tally import Tally
-from pneumoct.followup.tissue import Fate
+from pneumoct.followup.registration.register import Correspondence
 from pneumoct.notes import Code, Note
-from pneumoct.volume.geometry import Array, Geometry, read_only
+from pneumoct.volume.geometry import Array, read_only
 from pneumoct.volume.images import LabelMap
-
-
-@dataclass(frozen=True, eq=False)
-class Correspondence:
-    """`spline` takes an index of the grid `later` to an index of the grid `earlier`."""
-
-    spline: Spline
-    earlier: Geometry
-    later: Geometry
-
-    def __call__(self, points_mm: Array) -> Array:
-        indices = self.later.to_index(points_mm)
-        moved = self.spline.at(indices.reshape(-1, 3)).reshape(indices.shape)
-        return self.earlier.to_patient(moved)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -42,7 +42,7 @@ def is_heavier(region: RegionChange) -> bool:
     return min(ratio, ratio * volume.before / volume.after) > 1 + HEAVIER_SHARE
 
 
-def judged_pleura(region: RegionChange) -> dict[str, Difference]:
+def covered_pleura(region: RegionChange) -> dict[str, Difference]:
     """As far as both scans cover it."""
     figures = {
         "effusion": region.covered_effusion_ml or region.effusion_ml,
@@ -52,7 +52,9 @@ def judged_pleura(region: RegionChange) -> dict[str, Difference]:
 
 
 def pleura_directions(region: RegionChange) -> dict[str, int]:
-    return {name: PLEURA_NOISE_ML.direction(own) for name, own in judged_pleura(region).items()}
+    return {
+        name: PLEURA_NOISE_ML.direction(figure) for name, figure in covered_pleura(region).items()
+    }
 
 
 def judged(region: RegionChange, parts: list[Course]) -> Course:

@@ -134,21 +134,24 @@ def measure_aeration(hu: Array, lungs: Array, lobes: Array, geometry: Geometry) 
         lobe.key: (volumes_ml[:, lobe - 1].sum(), counts[:, lobe - 1].sum(axis=0)) for lobe in Lobe
     }
     fits = {
-        name: fit_healthy_peak(own, floor_bins) for name, (_, own) in (regions | by_lobe).items()
+        name: fit_healthy_peak(histogram, floor_bins)
+        for name, (_, histogram) in (regions | by_lobe).items()
     }
     lenders = [(fit, regions[name][0]) for name in SUBDIVISIONS if (fit := fits[name])]
     lenders = lenders or [(fit, 1.0) for fit in (fits[BOTH_LUNGS],) if fit]
 
-    def measured(name: str, volume_ml: float, own: Array) -> RegionAeration:
-        if not own.any():
-            return RegionAeration(float(volume_ml), own, own, None, None)
+    def measured(name: str, volume_ml: float, histogram: Array) -> RegionAeration:
+        if not histogram.any():
+            return RegionAeration(float(volume_ml), histogram, histogram, None, None)
         if not fits[name] and not lenders:
             return RegionAeration(
-                float(volume_ml), own, own * _within(*WAVE_RANGE_HU), "threshold", None
+                float(volume_ml), histogram, histogram * _within(*WAVE_RANGE_HU), "threshold", None
             )
-        peak = fits[name] or borrow_peak(own, floor_bins, lenders)
+        peak = fits[name] or borrow_peak(histogram, floor_bins, lenders)
         method: Method = "fit" if fits[name] else "borrowed"
-        return RegionAeration(float(volume_ml), own, peak.curve(own, floor_bins), method, peak)
+        return RegionAeration(
+            float(volume_ml), histogram, peak.curve(histogram, floor_bins), method, peak
+        )
 
     return Aeration(
         *({n: measured(n, *part) for n, part in group.items()} for group in (regions, by_lobe))

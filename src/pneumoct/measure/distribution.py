@@ -95,13 +95,13 @@ def _predominates(zone: Zone, opaque: Counter[str], lung: Counter[str]) -> bool:
 
 def _laterality(lobes: dict[str, LobeOpacity]) -> Laterality:
     least_ml = max(
-        _LEAST_SIDE_ML, _LEAST_SIDE_SHARE * sum(own.opacity_ml for own in lobes.values())
+        _LEAST_SIDE_ML, _LEAST_SIDE_SHARE * sum(lobe.opacity_ml for lobe in lobes.values())
     )
 
     def is_involved(side: Side) -> bool:
-        own = [lobes[lobe.key] for lobe in Lobe if lobe.side is side]
-        scores = any((lobe.opacity_percent or 0) >= FLOOR_PERCENT for lobe in own)
-        return scores or sum(lobe.opacity_ml for lobe in own) >= least_ml
+        of_side = [lobes[lobe.key] for lobe in Lobe if lobe.side is side]
+        scores = any((lobe.opacity_percent or 0) >= FLOOR_PERCENT for lobe in of_side)
+        return scores or sum(lobe.opacity_ml for lobe in of_side) >= least_ml
 
     if is_involved(Side.RIGHT):
         return "both" if is_involved(Side.LEFT) else "right"

@@ -60,11 +60,11 @@ def measure_foci(ct: CTVolume, lobes: Array, lesions: Array, box: Box) -> Foci:
     count = int(np.count_nonzero(volumes_ml >= LEAST_FOCUS_ML))
     largest = []
     for number in np.argsort(-volumes_ml, kind="stable")[: min(count, LISTED_FOCI)]:
-        own = np.flatnonzero(focus_of == number)
-        widest = own[areas[own] == areas[own].max()]
+        members = np.flatnonzero(focus_of == number)
+        widest = members[areas[members] == areas[members].max()]
         point = sections.innermost_point(widest[len(widest) // 2])
         index = np.add(point, [side.start for side in box])
-        largest.append(_focus(ct, sections.counts[own].sum(axis=0), index))
+        largest.append(_focus(ct, sections.counts[members].sum(axis=0), index))
     return Foci(count, tuple(largest))
 
 
@@ -84,13 +84,13 @@ class _Sections:
             self._firsts.append(self._firsts[-1] + count)
             if count:
                 pixels = np.flatnonzero(kinds > 0)
-                own = labels.ravel()[pixels] - 1
-                cells = (own * _CELLS[0] + lobe_plane.ravel()[pixels]) * _CELLS[1]
+                section = labels.ravel()[pixels] - 1
+                cells = (section * _CELLS[0] + lobe_plane.ravel()[pixels]) * _CELLS[1]
                 cells += kinds.ravel()[pixels] - 1
                 tally = np.bincount(cells, minlength=count * np.prod(_CELLS))
                 counts.append(tally.reshape(count, *_CELLS).astype(np.int32))
                 if below is not None:
-                    pairs = _overlaps(below.ravel()[pixels] - 1, own)
+                    pairs = _overlaps(below.ravel()[pixels] - 1, section)
                     links.append(pairs + np.array(self._firsts[-3:-1])[:, None])
             below = labels
         self.counts, self.links = np.concatenate(counts), np.concatenate(links, axis=1)
@@ -107,12 +107,12 @@ class _Sections:
         return count - 1, labels
 
 
-def _overlaps(below: Array, own: Array) -> Array:
+def _overlaps(below: Array, here: Array) -> Array:
     """The pairs of sections that share a pixel. A pair that repeats along a row is kept once."""
-    new = np.ones(len(own), bool)
-    new[1:] = (below[1:] != below[:-1]) | (own[1:] != own[:-1])
+    new = np.ones(len(here), bool)
+    new[1:] = (below[1:] != below[:-1]) | (here[1:] != here[:-1])
     kept = new & (below >= 0)
-    return np.stack([below[kept], own[kept]])
+    return np.stack([below[kept], here[kept]])
 
 
 def _joined(count: int, links: Array) -> Array:

@@ -106,8 +106,8 @@ def _interpolated(hu: Array, position: float, inside: Array, steps: _ValueSteps 
     total = np.zeros(inside.shape, np.float32)
     for index, weight in enumerate(weights, below - 1):
         if abs(weight) > 1e-6:
-            own = hu[min(max(index, 0), len(hu) - 1)].astype(np.float32)
-            cv2.scaleAdd(steps.unrounded(own) if steps else own, weight / 2, total, total)
+            plane = hu[min(max(index, 0), len(hu) - 1)].astype(np.float32)
+            cv2.scaleAdd(steps.unrounded(plane) if steps else plane, weight / 2, total, total)
     return total[inside]
 
 

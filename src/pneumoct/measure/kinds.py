@@ -36,10 +36,12 @@ def classify_lesions(
 
     def classify(index: int) -> None:
         box = _box_around(lesions[index])
-        plane, own = np.minimum(hu[index][box], _AIRLESS_HU), lesions[index][box]
-        core = _dense_part(plane, own, spacing_mm, from_hu, smoothing_mm)
-        labels[index][box][own] = Lesion.GROUND_GLASS
-        labels[index][box][own & (cv2.dilate(core.view(np.uint8), rim) > 0)] = Lesion.CONSOLIDATION
+        plane, opaque = np.minimum(hu[index][box], _AIRLESS_HU), lesions[index][box]
+        core = _dense_part(plane, opaque, spacing_mm, from_hu, smoothing_mm)
+        labels[index][box][opaque] = Lesion.GROUND_GLASS
+        labels[index][box][opaque & (cv2.dilate(core.view(np.uint8), rim) > 0)] = (
+            Lesion.CONSOLIDATION
+        )
 
     in_threads(classify, np.flatnonzero(lesions.any(axis=(1, 2))).tolist())
     return labels

@@ -70,7 +70,9 @@ def whole_hu(plane: Array) -> Array:
 def _noise_hu(planes: Array, lungs: Array, gap: int) -> float | None:
     """The SD in aerated lung. The larger differences are left out, since vessels cause them."""
     paired = lungs[..., gap:] & lungs[..., :-gap]
-    one, other = (own[paired].astype(np.float32) for own in (planes[..., gap:], planes[..., :-gap]))
+    one, other = (
+        shifted[paired].astype(np.float32) for shifted in (planes[..., gap:], planes[..., :-gap])
+    )
     differences = np.abs(one - other)[one + other < 2 * _AERATED_BELOW_HU]
     if len(differences) < _LEAST_PAIRS:
         return None

@@ -81,10 +81,10 @@ def measure_opacity(
             high += np.bincount(lobes[index][dense], minlength=regions)
     measured = {}
     for lobe in Lobe:
-        own = _opacity(by_kind[lobe], high[lobe], hu_sums[lobe], geometry.voxel_ml)
-        percent = own.opacity_percent if scored else None
+        opacity = _opacity(by_kind[lobe], high[lobe], hu_sums[lobe], geometry.voxel_ml)
+        percent = opacity.opacity_percent if scored else None
         measured[lobe.key] = LobeOpacity(
-            **vars(own), score=None if percent is None else lobe_points(percent)
+            **vars(opacity), score=None if percent is None else lobe_points(percent)
         )
     # Label 0 is what lies outside the lungs.
     both = _opacity(by_kind[1:].sum(axis=0), high.sum(), hu_sums[1:].sum(), geometry.voxel_ml)
@@ -127,18 +127,18 @@ def with_ranges(
     for shifts in shifts_ml:
         changes = np.zeros(len(shifts), int)
         for lobe in Lobe:
-            if (own := ranged[lobe.key]).score is None:
+            if (measured := ranged[lobe.key]).score is None:
                 continue
-            volume, opacity = (shifts[:, lobe] + (own.volume_ml, own.opacity_ml)).T
+            volume, opacity = (shifts[:, lobe] + (measured.volume_ml, measured.opacity_ml)).T
             points = np.array(
                 [
-                    lobe_points(100 * part / whole) if whole > 0 and moved.any() else own.score
+                    lobe_points(100 * part / whole) if whole > 0 and moved.any() else measured.score
                     for part, whole, moved in zip(opacity, volume, shifts[:, lobe], strict=True)
                 ]
             )
-            changes += points - own.score
-            reached = [*points.tolist(), *(own.score_range or [own.score])]
-            ranged[lobe.key] = replace(own, score_range=[min(reached), max(reached)])
+            changes += points - measured.score
+            reached = [*points.tolist(), *(measured.score_range or [measured.score])]
+            ranged[lobe.key] = replace(measured, score_range=[min(reached), max(reached)])
         low, high = low + min(0, int(changes.min())), high + max(0, int(changes.max()))
     return replace(total, score_range=[low, high]), ranged
 

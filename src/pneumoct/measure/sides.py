@@ -33,8 +33,8 @@ def pleural_volumes_ml(pleura: Array, lungs: Array, geometry: Geometry) -> Array
     sides = _side_of_cells(pleura[cells] > 0, lungs[cells], strides * geometry.spacing_mm)
     for index in filled:
         rows, columns = np.nonzero(pleura[index])
-        own = sides[index // strides[0], rows // strides[1], columns // strides[2]]
-        codes = own * counts.shape[1] + pleura[index][rows, columns]
+        nearest = sides[index // strides[0], rows // strides[1], columns // strides[2]]
+        codes = nearest * counts.shape[1] + pleura[index][rows, columns]
         counts += np.bincount(codes, minlength=counts.size).reshape(counts.shape)
     return counts * geometry.voxel_ml
 
@@ -60,8 +60,8 @@ def _side_of_cells(pleura: Array, lungs: Array, spacing_mm: Array) -> Array:
         ]
     )
     contacts[:, 0] = 0
-    for side, own in zip(Side, contacts, strict=True):
-        one_sided = (own > _ONE_SIDED_CONTACT * contacts.sum(axis=0))[collections]
+    for side, touching in zip(Side, contacts, strict=True):
+        one_sided = (touching > _ONE_SIDED_CONTACT * contacts.sum(axis=0))[collections]
         # One cell more, for the voxels of its rim that the cells did not sample.
         sides[ndimage.maximum_filter(one_sided, 3) & (one_sided | ~pleura)] = side
     return sides

@@ -1,7 +1,10 @@
 """report.html for a comparison of two scans."""
 
-from pneumoct.followup import Change, tables, verdict, wording
+from pneumoct.followup import verdict
 from pneumoct.followup.document import RegionChange
+from pneumoct.followup.result import Change
+from pneumoct.followup.summary import interval
+from pneumoct.report import change_tables as tables
 from pneumoct.report import diagram
 from pneumoct.report.change_viewer import FATE_PARTS, change_viewers, supine_voxel
 from pneumoct.report.pages import render
@@ -26,8 +29,8 @@ def change_page(change: Change, *, label: str | None = None, index: str | None =
         index=index,
         tables=tables,
         noise=verdict,
-        interval=wording.interval(change.days),
-        volume_percent=wording.relative_percent(change.lungs.volume_ml),
+        interval=interval(change.days),
+        volume_percent=change.lungs.volume_ml.relative_percent,
         diagram=diagram,
         cells={key: _cell(lobe) for key, lobe in change.lobes.items()},
         fills=VERDICT_FILLS,

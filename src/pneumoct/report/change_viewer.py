@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from pneumoct.analysis import Analysis
-from pneumoct.followup import Change
+from pneumoct.followup.change_map import Fate
 from pneumoct.followup.chest import turned_axes
-from pneumoct.followup.tissue import Fate
+from pneumoct.followup.result import Change
 from pneumoct.report.viewer import Layer, scan_layers, viewer_box, viewer_data
 from pneumoct.segment.upright import Upright
 from pneumoct.threads import in_threads
@@ -103,16 +103,16 @@ def _earlier_on(change: Change, grid: Geometry) -> tuple[Array, list[Layer]]:
 
     def fill(index: int) -> None:
         places = [
-            cv2.resize(own, None, fx=_STEP_PIXELS, fy=_STEP_PIXELS)[picture]
-            for own in cv2.split(coarse[index])
+            cv2.resize(along, None, fx=_STEP_PIXELS, fy=_STEP_PIXELS)[picture]
+            for along in cv2.split(coarse[index])
         ]
         inside, offsets = np.ones((rows, columns), bool), np.zeros((rows, columns), np.int32)
-        for own, size in zip(places, source.shape, strict=True):
-            inside &= (own > -0.5) & (own < size - 0.5)
-            offsets = offsets * size + (own + 0.5).astype(np.int32)
+        for along, size in zip(places, source.shape, strict=True):
+            inside &= (along > -0.5) & (along < size - 0.5)
+            offsets = offsets * size + (along + 0.5).astype(np.int32)
         hu[index] = np.where(inside, sampled_plane(voxels, *places), AIR_HU)
         for mask, target in zip(masks, moved, strict=True):
             target[index] = mask.take(offsets, mode="clip") * inside
 
     in_threads(fill, range(count))
-    return hu, [replace(layer, labels=own) for layer, own in zip(layers, moved, strict=True)]
+    return hu, [replace(layer, labels=labels) for layer, labels in zip(layers, moved, strict=True)]

@@ -27,4 +27,6 @@ def scan_facts(source: Provenance) -> dict[str, str]:
 
 def corrected_masks(source: Provenance) -> str:
     """Such as "lobes, opacities". Empty if no reader has edited the result."""
-    return ", ".join(own.title.lower() for name, own in STRUCTURES.items() if name in source.edits)
+    return ", ".join(
+        structure.title.lower() for name, structure in STRUCTURES.items() if name in source.edits
+    )

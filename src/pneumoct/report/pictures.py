@@ -75,11 +75,11 @@ class DisplayVolume:
         return opacity + self._lung_areas / (self._lung_areas.max() + 1)
 
     def axial(self, index: int, window: str = LUNG_WINDOW) -> Array:
-        labels = {name: own[index] for name, own in self.labels.items()}
+        labels = {name: mask[index] for name, mask in self.labels.items()}
         return self._picture(windowed(self.hu[index], WINDOWS[window]), labels, self.spacing_mm[1])
 
     def coronal(self, row: int, window: str = LUNG_WINDOW) -> Array:
-        labels = {name: own[::-1, row] for name, own in self.labels.items()}
+        labels = {name: mask[::-1, row] for name, mask in self.labels.items()}
         grey = windowed(self.hu[::-1, row], WINDOWS[window])
         return self._picture(grey, labels, self.spacing_mm[0])
 
@@ -120,8 +120,12 @@ class DisplayVolume:
     @property
     def legend(self) -> dict[str, tuple[int, int, int]]:
         """The colour of each part of the filled structures that the scan has."""
-        filled = (own for own in DRAWN if own.drawn == "fill" and own.name in self.labels)
-        return {part.title: part.colour for own in filled for part in own.parts}
+        filled = (
+            structure
+            for structure in DRAWN
+            if structure.drawn == "fill" and structure.name in self.labels
+        )
+        return {part.title: part.colour for structure in filled for part in structure.parts}
 
     def _slice_number(self, index: int) -> int:
         """Counted from the head."""
@@ -135,8 +139,8 @@ class DisplayVolume:
         )
         method = cv2.INTER_AREA if grey.shape[1] > 1.3 * size[0] else cv2.INTER_CUBIC
         resized = {
-            name: cv2.resize(own, size, interpolation=cv2.INTER_NEAREST_EXACT)
-            for name, own in labels.items()
+            name: cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT)
+            for name, mask in labels.items()
         }
         picture = overlaid(cv2.resize(grey, size, interpolation=method), resized)
         _mark_sides(picture)
@@ -155,14 +159,14 @@ def overlaid(grey: Array, labels: dict[str, Array]) -> Array:
     pixels, line_pixels = picture.reshape(-1, 3), max(1, round(max(grey.shape) / 300))
     cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (2 * line_pixels + 1,) * 2)
     # The outlines come first in the table, and lie on top.
-    for name, own in reversed(labels.items()):
+    for name, mask in reversed(labels.items()):
         opacity, colours = FILL_OPACITY, np.zeros((256, 3), np.float32)
         if STRUCTURES[name].drawn == "outline":
-            own, opacity = own * (cv2.morphologyEx(own, cv2.MORPH_GRADIENT, cross) > 0), 1
+            mask, opacity = mask * (cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, cross) > 0), 1
         for part in STRUCTURES[name].parts:
             colours[part.label] = part.colour
-        inside = np.flatnonzero(own > 0)
-        pixels[inside] = pixels[inside] * (1 - opacity) + colours[own.ravel()[inside]] * opacity
+        inside = np.flatnonzero(mask > 0)
+        pixels[inside] = pixels[inside] * (1 - opacity) + colours[mask.ravel()[inside]] * opacity
     return picture
 
 

@@ -63,7 +63,7 @@ def scan_layers(found: Segmentation) -> list[Layer]:
 
 def viewer_box(layers: Sequence[Layer], spacing_mm: Sequence[float]) -> Box:
     margin = tuple(np.ceil(np.divide(_MARGIN_MM, spacing_mm)).astype(int))
-    boxes = [bounding_box(own.labels, margin=margin) for own in layers if own.labels.max()]
+    boxes = [bounding_box(layer.labels, margin=margin) for layer in layers if layer.labels.max()]
     return tuple(
         slice(min(side.start for side in sides), max(side.stop for side in sides))
         for sides in zip(*boxes, strict=True)
@@ -93,7 +93,7 @@ def viewer_data(
         return np.stack([_resized(plane, size, cv2.INTER_NEAREST_EXACT) for plane in planes])
 
     labels = in_threads(reduced, layers)
-    filled = [own for own, layer in zip(labels, layers, strict=True) if not layer.outline]
+    filled = [mask for mask, layer in zip(labels, layers, strict=True) if not layer.outline]
     if start is None:
         start = origin + steps * busiest_voxel(next(filter(np.any, filled), labels[0]))
     planes = hu[box][::stride]
@@ -101,7 +101,7 @@ def viewer_data(
         "shape": [len(planes), *size[::-1]],
         "spacing": (steps * spacing_mm).tolist(),
         "letters": SUPINE_LETTERS,
-        "sides": _sides_by_column(dict(zip((own.name for own in layers), labels, strict=True))),
+        "sides": _sides_by_column(dict(zip((layer.name for layer in layers), labels, strict=True))),
         "scan": {"shape": hu.shape, "origin": origin.tolist(), "steps": steps.tolist()},
         "start": [float(index) for index in start],
         "windows": [

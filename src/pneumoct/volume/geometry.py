@@ -211,7 +211,7 @@ def box_of_label(labels: Array, label: int) -> Box | None:
     """The smallest box around one label, found without a copy of the volume."""
     slices, seen = [], np.zeros(labels.shape[1:], bool)
     for index, plane in enumerate(labels):
-        if (own := plane == int(label)).any():
+        if (found := plane == int(label)).any():
             slices.append(index)
-            seen |= own
+            seen |= found
     return (slice(slices[0], slices[-1] + 1), *bounding_box(seen[None])[1:]) if slices else None

@@ -160,8 +160,8 @@ class CTVolume:
     def from_array(cls, hu: Array, geometry: Geometry) -> CTVolume:
         """A scan from a copy of `hu`, whose axes may lie in any order that `geometry` describes."""
         hu, canonical = _checked(hu, geometry), geometry.to_canonical()
-        own = np.array(reorient(hu, geometry, canonical))
-        return cls(own, canonical, InputGrid(geometry, geometry))
+        copied = np.array(reorient(hu, geometry, canonical))
+        return cls(copied, canonical, InputGrid(geometry, geometry))
 
     @property
     def slice_thickness_mm(self) -> float:
@@ -227,12 +227,12 @@ def _checked(values: Array, geometry: Geometry) -> Array:
 
 def _placed(mask: LabelMap, canonical: Geometry) -> Array | None:
     """The labels on a canonical grid, or None unless each falls on one of its voxels."""
-    own_grid = mask.geometry.to_canonical()
-    labels = reorient(mask.labels, mask.geometry, own_grid)
+    mask_grid = mask.geometry.to_canonical()
+    labels = reorient(mask.labels, mask.geometry, mask_grid)
     # A grid of the same size at another place was not cropped: it is another scan's.
-    if own_grid.shape == canonical.shape:
-        return labels if own_grid.matches(canonical) else None
-    if (box := canonical.box_of(own_grid)) is None:
+    if mask_grid.shape == canonical.shape:
+        return labels if mask_grid.matches(canonical) else None
+    if (box := canonical.box_of(mask_grid)) is None:
         return None
     start = np.array([side.start for side in box])
     low, high = (np.clip(ends, 0, canonical.shape) for ends in (start, start + labels.shape))

@@ -1,16 +1,18 @@
-"""When two scans are refused, and when their map or their verdict is withheld."""
+"""Quality control: when two scans are refused, a map or verdict is withheld, or a note is due."""
 
-from pneumoct.analysis import change as patients
+from pneumoct.analysis.change import OVERRULE, TwoPatientsError
 from pneumoct.analysis.result import Analysis
 from pneumoct.followup.document import RegionChange
-from pneumoct.followup.fit import Fit
-from pneumoct.followup.verdict import judged_pleura
+from pneumoct.followup.registration.quality import RegistrationQuality
+from pneumoct.followup.verdict import covered_pleura, is_heavier
 from pneumoct.notes import Code, Note
 from pneumoct.volume.anatomy import Lobe, Side
 
 # Against headers that agree, only this much clear lung can show that there are two patients.
 _AMPLE_CLEAR_SHARE = 0.35
 _NOTED_OUTSIDE_ML = 5
+_NOTED_BREATH_SHARE = 0.1
+_NOTED_THICKNESS_RATIO = 1.5
 
 
 def header_notes(differing: list[str], *, overruled: bool) -> list[Note]:
@@ -18,16 +20,16 @@ def header_notes(differing: list[str], *, overruled: bool) -> list[Note]:
         return []
     found = f"The headers differ in the {' and '.join(differing)}"
     if not overruled:
-        raise patients.TwoPatientsError(f"{found}: these are two patients. {patients.OVERRULE}")
+        raise TwoPatientsError(f"{found}: these are two patients. {OVERRULE}")
     return [Note(Code.PATIENT_UNCONFIRMED, f"{found}, but the user states that it is one patient.")]
 
 
 def obstacle_to_matching(
-    before: Analysis, after: Analysis, *, aligned: bool, cut: bool
+    before: Analysis, after: Analysis, *, registered: bool, cut: bool
 ) -> str | None:
     """What would keep even one patient's chests from matching."""
     for which, scan in (("earlier", before), ("later", after)):
-        if not aligned and any(note.code == Code.ORIENTATION_DOUBTFUL for note in scan.notes):
+        if not registered and any(note.code == Code.ORIENTATION_DOUBTFUL for note in scan.notes):
             return f"the {which} scan's orientation is in doubt"
     for side in Side:
         if bool(before.sides[side.key].volume_ml) != bool(after.sides[side.key].volume_ml):
@@ -43,20 +45,20 @@ def _missing_lobe(before: Analysis, after: Analysis) -> str | None:
     return None
 
 
-def refuse_other_chest(fit: Fit, *, one_id: bool) -> None:
-    if not one_id or fit.clear_share >= _AMPLE_CLEAR_SHARE:
-        raise patients.TwoPatientsError(
-            f"The chests do not match: their vessels agree in only {fit.matched_share:.0%} of the "
-            "lung that is clear in both. These are two patients, or one scan is mirrored. "
-            f"{patients.OVERRULE}"
+def refuse_other_chest(quality: RegistrationQuality, *, one_id: bool) -> None:
+    if not one_id or quality.clear_share >= _AMPLE_CLEAR_SHARE:
+        raise TwoPatientsError(
+            f"The chests do not match: their vessels agree in only {quality.matched_share:.0%} of "
+            "the lung that is clear in both. These are two patients, or one scan is mirrored. "
+            f"{OVERRULE}"
         )
 
 
-def why_not_aligned(fit: Fit, obstacle: str | None) -> str:
+def why_not_registered(quality: RegistrationQuality, obstacle: str | None) -> str:
     if obstacle:
         cause = obstacle
-    elif fit.outlines_agree:
-        cause = f"their vessels agree in only {fit.matched_share:.0%} of the lung"
+    elif quality.outlines_agree:
+        cause = f"their vessels agree in only {quality.matched_share:.0%} of the lung"
     else:
         cause = "their outlines have too little in common"
     return f"The lungs could not be aligned: {cause}."
@@ -73,7 +75,7 @@ def why_no_verdict(before: Analysis, after: Analysis, obstacle: str | None) -> s
 
 def coverage_notes(lungs: RegionChange) -> list[Note]:
     notes = []
-    for name, covered in judged_pleura(lungs).items():
+    for name, covered in covered_pleura(lungs).items():
         whole = getattr(lungs, f"{name}_ml")
         for which, moment in (("earlier", "before"), ("later", "after")):
             outside_ml = getattr(whole, moment) - getattr(covered, moment)
@@ -86,7 +88,9 @@ def coverage_notes(lungs: RegionChange) -> list[Note]:
     return notes
 
 
-def alignment_notes(fit: Fit, map_withheld: str | None, *, cut: bool) -> list[Note]:
+def registration_notes(
+    quality: RegistrationQuality, map_withheld: str | None, *, cut: bool
+) -> list[Note]:
     if map_withheld:
         message = (
             f"{map_withheld} Each lobe's figures are compared without a map, and nothing in the "
@@ -94,7 +98,7 @@ def alignment_notes(fit: Fit, map_withheld: str | None, *, cut: bool) -> list[No
         )
         return [Note(Code.MAP_WITHHELD, message)]
     notes = []
-    if not fit.shows_vessels:
+    if not quality.shows_vessels:
         message = (
             "Too few vessels show to confirm that this is one patient. The lungs were aligned by "
             "their outlines, so the map is less exact."
@@ -104,3 +108,45 @@ def alignment_notes(fit: Fit, map_withheld: str | None, *, cut: bool) -> list[No
         message = "Part of the lungs lies outside one scan or both, and is left out of the map."
         notes.append(Note(Code.PARTLY_COMPARED, message))
     return notes
+
+
+def comparison_notes(
+    before: Analysis, after: Analysis, lungs: RegionChange, *, whole: bool
+) -> list[Note]:
+    """Weights and volumes say something only if both scans have the `whole` lungs."""
+    notes = []
+    if differences := _protocol_differences(before, after):
+        message = (
+            f"The scans differ in {' and '.join(differences)}, which moves densities and the edges "
+            "of opacities."
+        )
+        notes.append(Note(Code.PROTOCOL_DIFFERS, message))
+    if not whole:
+        return notes
+    if is_heavier(lungs) and lungs.verdict != "worse":
+        message = (
+            f"The lungs are {lungs.mass_g.relative_percent:.0f}% heavier, which their opacity "
+            "does not explain. Diffuse disease, fluid or contrast would."
+        )
+        notes.append(Note(Code.LUNGS_HEAVIER, message))
+    if abs(percent := lungs.volume_ml.relative_percent or 0) > 100 * _NOTED_BREATH_SHARE:
+        size, breath = ("larger", "deeper") if percent > 0 else ("smaller", "shallower")
+        message = (
+            f"The lungs are {abs(percent):.0f}% {size} in the later scan. A {breath} breath can do "
+            "that, and moves the opaque share, the density and the score, but not the verdict."
+        )
+        notes.append(Note(Code.BREATH_DIFFERS, message))
+    return notes
+
+
+def _protocol_differences(before: Analysis, after: Analysis) -> list[str]:
+    scans = before, after
+    thin_mm, thick_mm = sorted(scan.ct.slice_thickness_mm for scan in scans)
+    kernels = {scan.ct.acquisition.kernel for scan in scans}
+    contrast = {any(note.code == Code.CONTRAST for note in scan.notes) for scan in scans}
+    differs = {
+        "slice thickness": thick_mm > _NOTED_THICKNESS_RATIO * thin_mm,
+        "kernel": len(kernels - {None}) > 1,
+        "contrast": len(contrast) > 1,
+    }
+    return [title for title, found in differs.items() if found]

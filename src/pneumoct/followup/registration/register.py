@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from pneumoct.followup.chest import COARSEST, WorkingChest
-from pneumoct.followup.fit import Fit
-from pneumoct.followup.spline import PAIRS, Spline, centres
-from pneumoct.followup.views import FINEST, Channels, View, Views, views_of
+from pneumoct.followup.registration.pyramid import FINEST, Channels, Level, Pyramid, pyramid_of
+from pneumoct.followup.registration.quality import RegistrationQuality
+from pneumoct.followup.registration.transform import PAIRS, Spline, centres
 from pneumoct.threads import in_threads
-from pneumoct.volume.geometry import Array
+from pneumoct.volume.geometry import Array, Geometry
 
 
 class _Stage(NamedTuple):
-    """`factor` chooses the views, and `step` is the distance between knots in a chest's voxels."""
+    """`factor` chooses the level, and `step` is the distance between knots in a chest's voxels."""
 
     factor: int
     step: int
@@ -45,25 +45,43 @@ _NOTABLE_PLEURA = 0.01
 class Registration:
     """`spline` takes each voxel of the later chest to its place in the earlier one.
 
-    It never folds. `unbent` only shifts, for showing chests that could not be aligned.
+    It never folds. `translation` only shifts, for showing chests that could not be registered.
     """
 
     spline: Spline
-    unbent: Spline
-    fit: Fit
+    translation: Spline
+    quality: RegistrationQuality
+
+
+@dataclass(frozen=True, eq=False)
+class Correspondence:
+    """`spline` takes an index of the grid `later` to an index of the grid `earlier`."""
+
+    spline: Spline
+    earlier: Geometry
+    later: Geometry
+
+    def __call__(self, points_mm: Array) -> Array:
+        indices = self.later.to_index(points_mm)
+        moved = self.spline.at(indices.reshape(-1, 3)).reshape(indices.shape)
+        return self.earlier.to_patient(moved)
 
 
 def register(earlier: WorkingChest, later: WorkingChest) -> Registration:
-    """The best mapping that was found. Its `fit` tells whether it is any good."""
-    pairs = _view_pairs(earlier, later)
+    """The best mapping that was found. Its `quality` tells whether it is any good."""
+    pairs = _pyramid_pairs(earlier, later)
     attempts: list[Registration] = []
 
-    def attempt(guess: Array, moving: Views, fixed: Views) -> Fit:
+    def attempt(guess: Array, moving: Pyramid, fixed: Pyramid) -> RegistrationQuality:
         shape, step = later.geometry.shape, _STAGES[0].step
         spline = _fitted(Spline.affine(guess, shape, step), moving, fixed)
-        unbent = Spline.affine(_shift_only(guess, shape), shape, step)
-        attempts.append(Registration(spline, unbent, Fit.of(spline, moving[FINEST], fixed[FINEST])))
-        return attempts[-1].fit
+        translation = Spline.affine(_translation(guess, shape), shape, step)
+        attempts.append(
+            Registration(
+                spline, translation, RegistrationQuality.of(spline, moving[FINEST], fixed[FINEST])
+            )
+        )
+        return attempts[-1].quality
 
     # The first guesses go by the lungs alone: positions in the scanner are never trusted.
     if not (earlier.is_cut or later.is_cut):
@@ -71,31 +89,33 @@ def register(earlier: WorkingChest, later: WorkingChest) -> Registration:
             guess = _by_moments(moving[_GUESS_FACTOR], fixed[_GUESS_FACTOR])
             if attempt(guess, moving, fixed).is_settled:
                 break
-    if not any(own.fit.is_aligned for own in attempts):
+    if not any(tried.quality.is_acceptable for tried in attempts):
         moving, fixed = pairs[-1]
         for guess in _by_sliding(moving[_GUESS_FACTOR], fixed[_GUESS_FACTOR]):
             if attempt(guess, moving, fixed).is_settled:
                 break
     # Where every attempt fails, the first guess is the likeliest.
-    return replace(max(attempts, key=lambda own: own.fit.merit), unbent=attempts[0].unbent)
+    return replace(
+        max(attempts, key=lambda tried: tried.quality.merit), translation=attempts[0].translation
+    )
 
 
-def _shift_only(matrix: Array, shape: tuple[int, ...]) -> Array:
+def _translation(matrix: Array, shape: tuple[int, ...]) -> Array:
     middle = np.array(shape) / 2
     return np.column_stack([np.eye(3), matrix @ [*middle, 1] - middle])
 
 
-def _view_pairs(earlier: WorkingChest, later: WorkingChest) -> list[tuple[Views, Views]]:
+def _pyramid_pairs(earlier: WorkingChest, later: WorkingChest) -> list[tuple[Pyramid, Pyramid]]:
     """With the lungs' outline and, if there is fluid or air beside them, with the cavities'."""
-    moving, fixed = in_threads(views_of, (earlier, later))
-    if any(own.pleura.sum() > _NOTABLE_PLEURA * own.lungs.sum() for own in (earlier, later)):
+    moving, fixed = in_threads(pyramid_of, (earlier, later))
+    if any(chest.pleura.sum() > _NOTABLE_PLEURA * chest.lungs.sum() for chest in (earlier, later)):
         # Fluid may have pushed the lung aside, or the masks may have lost lung to it.
         return [(moving, fixed), (_with_pleura(moving), _with_pleura(fixed))]
     return [(moving, fixed)]
 
 
-def _with_pleura(views: Views) -> Views:
-    return {factor: view.with_pleura() for factor, view in views.items()}
+def _with_pleura(pyramid: Pyramid) -> Pyramid:
+    return {factor: level.with_pleura() for factor, level in pyramid.items()}
 
 
 def _moments(weights: Array) -> tuple[Array, Array]:
@@ -109,11 +129,11 @@ def _moments(weights: Array) -> tuple[Array, Array]:
     return means, spreads
 
 
-def _seen_lungs(view: View) -> Array:
-    return view.channels.outline * view.seen
+def _seen_lungs(level: Level) -> Array:
+    return level.channels.outline * level.seen
 
 
-def _by_moments(earlier: View, later: View) -> Array:
+def _by_moments(earlier: Level, later: Level) -> Array:
     """Centre on centre, stretched to the same size."""
     (mean, spread), (later_mean, later_spread) = (
         _moments(_seen_lungs(v)) for v in (earlier, later)
@@ -122,14 +142,14 @@ def _by_moments(earlier: View, later: View) -> Array:
     return np.column_stack([np.diag(scale), mean - scale * later_mean])
 
 
-def _by_sliding(earlier: View, later: View) -> Iterator[Array]:
+def _by_sliding(earlier: Level, later: Level) -> Iterator[Array]:
     """The shifts from head to foot under which the lungs that both scans cover are most alike."""
     volumes = _seen_lungs(earlier), _seen_lungs(later)
     count, later_count = (len(volume) for volume in volumes)
     ranked = []
     for shift in range(2 - later_count, count - 1):
-        own = np.arange(max(0, -shift), min(later_count, count - shift))
-        offset = _moments(volumes[0][own + shift])[0] - _moments(volumes[1][own])[0]
+        overlap = np.arange(max(0, -shift), min(later_count, count - shift))
+        offset = _moments(volumes[0][overlap + shift])[0] - _moments(volumes[1][overlap])[0]
         across = np.rint(offset[1:] / _GUESS_FACTOR).astype(int)
         ranked.append((_likeness(earlier, later, (shift, *across)), shift, offset[1:]))
     taken: list[int] = []
@@ -139,7 +159,7 @@ def _by_sliding(earlier: View, later: View) -> Iterator[Array]:
             yield np.column_stack([np.eye(3), [shift * _GUESS_FACTOR, *across]])
 
 
-def _likeness(earlier: View, later: View, shift: tuple[int, ...]) -> float:
+def _likeness(earlier: Level, later: Level, shift: tuple[int, ...]) -> float:
     """The outlines' overlap under a shift by whole voxels, and a little for how much they share."""
     start = np.maximum(np.negative(shift), 0)
     stop = np.maximum(np.minimum(later.clear.shape, np.subtract(earlier.clear.shape, shift)), start)
@@ -150,12 +170,12 @@ def _likeness(earlier: View, later: View, shift: tuple[int, ...]) -> float:
     return float(shared / (first.sum() + second.sum() + 1e-6) * shared**0.25)
 
 
-def _fitted(spline: Spline, earlier: Views, later: Views) -> Spline:
+def _fitted(spline: Spline, earlier: Pyramid, later: Pyramid) -> Spline:
     """The last stage that could be kept from folding."""
     for stage in _STAGES:
         trial, moving = spline.refined(stage.step), earlier[stage.factor]
         for _ in range(stage.iterations):
-            moved = Channels(*moving.pulled(trial, *moving.channels))
+            moved = Channels(*moving.warped(trial, *moving.channels))
             terms = _normal_equations(moved, later[stage.factor].channels, stage.vessel_weight)
             sums = trial.gathered(terms, stage.factor) * (stage.factor / stage.step) ** 3
             trial = trial.improved(sums[:6], sums[6:] * stage.factor, stage.stiffness, stage.factor)

@@ -52,7 +52,7 @@ class Spline:
         """At points given by (point, axis). Beyond the grid, its edge's displacement holds."""
         inside = indices.clip(-0.5, np.array(self.shape) - 0.5)
         places = (inside.T + 0.5) / self.step + 1
-        moved = [ndimage.map_coordinates(own, places, prefilter=False) for own in self.knots]
+        moved = [ndimage.map_coordinates(along, places, prefilter=False) for along in self.knots]
         return np.stack(moved, axis=1) + indices - inside
 
     def volume_ratios(self, factor: int = 1) -> Array:
@@ -71,7 +71,9 @@ class Spline:
         matrices = []
         for size in self.shape:
             points = np.linspace(-0.5, size - 0.5, size)
-            old, new = (_basis(points, size, own).astype(float) for own in (self.step, step))
+            old, new = (
+                _basis(points, size, spacing).astype(float) for spacing in (self.step, step)
+            )
             matrices.append(np.linalg.lstsq(new, old)[0].astype(np.float32))
         return Spline(self.shape, step, _along_axes(self.knots, matrices))
 
@@ -122,7 +124,7 @@ class Spline:
             if not crushed.any():
                 return spline
             near = grown(spline.gathered(crushed[None].astype(np.float32), factor)[0] > 0.01)
-            smooth = affine + np.stack([blurred(own, 0.8) for own in spline.knots - affine])
+            smooth = affine + np.stack([blurred(along, 0.8) for along in spline.knots - affine])
             spline = replace(
                 spline, knots=np.where(near, (smooth + spline.knots) / 2, spline.knots)
             )
@@ -154,13 +156,13 @@ def _cosines(size: int) -> Array:
 def _along_axes(fields: Array, matrices: Sequence[Array], *, shrinking: bool = False) -> Array:
     """One matrix applied along each of the last three axes, in the order that costs least."""
 
-    def along_slices(own: Array) -> Array:
-        flat = matrices[0] @ own.reshape(*own.shape[:2], -1)
-        return flat.reshape(len(own), -1, *own.shape[2:])
+    def along_slices(values: Array) -> Array:
+        flat = matrices[0] @ values.reshape(*values.shape[:2], -1)
+        return flat.reshape(len(values), -1, *values.shape[2:])
 
-    def within_slices(own: Array) -> Array:
-        wide = own.reshape(-1, own.shape[3]) @ matrices[2].T
-        return matrices[1] @ wide.reshape(*own.shape[:3], -1)
+    def within_slices(values: Array) -> Array:
+        wide = values.reshape(-1, values.shape[3]) @ matrices[2].T
+        return matrices[1] @ wide.reshape(*values.shape[:3], -1)
 
     if shrinking:
         return within_slices(along_slices(fields))

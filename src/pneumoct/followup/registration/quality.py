@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pneumoct.followup.spline import Spline
-from pneumoct.followup.views import View
+from pneumoct.followup.registration.pyramid import Level
+from pneumoct.followup.registration.transform import Spline
 from pneumoct.volume.filters import blurred
 from pneumoct.volume.geometry import Array
 
@@ -27,7 +27,7 @@ _LEAST_CONTRAST = 0.15
 
 
 @dataclass(frozen=True)
-class Fit:
+class RegistrationQuality:
     """Of the lung that both scans cover.
 
     Attributes:
@@ -50,17 +50,19 @@ class Fit:
     contrast: float
 
     @classmethod
-    def of(cls, spline: Spline, earlier: View, later: View) -> Fit:
-        outline, vessels, _, trust = earlier.pulled(spline, *earlier.channels)
-        clear, seen = earlier.pulled(spline, earlier.clear, earlier.seen)
+    def of(cls, spline: Spline, earlier: Level, later: Level) -> RegistrationQuality:
+        outline, vessels, _, trust = earlier.warped(spline, *earlier.channels)
+        clear, seen = earlier.warped(spline, earlier.clear, earlier.seen)
         fixed = later.channels
         clear, seen, trust = clear * later.clear, seen * later.seen, trust * fixed.vessel_trust
         lungs = (outline > 0.5) * seen, (fixed.outline > 0.5) * seen
         clear_share = _ratio(clear, lungs[1])
         judged = clear if clear_share >= _LEAST_CLEAR_SHARE else trust
-        products = [judged * own for own in (vessels * fixed.vessels, vessels**2, fixed.vessels**2)]
-        shared, *powers = (_ratio(own, judged) for own in products)
-        near, *near_powers = (blurred(own, _NEIGHBOURHOOD_VOXELS) for own in products)
+        products = [
+            judged * product for product in (vessels * fixed.vessels, vessels**2, fixed.vessels**2)
+        ]
+        shared, *powers = (_ratio(product, judged) for product in products)
+        near, *near_powers = (blurred(product, _NEIGHBOURHOOD_VOXELS) for product in products)
         matched = near > _MATCHING_CORRELATION * np.sqrt(near_powers[0] * near_powers[1])
         return cls(
             covered_share=_ratio(lungs[1], (fixed.outline > 0.5) * later.seen),
@@ -68,7 +70,7 @@ class Fit:
             vessel_correlation=shared / max((powers[0] * powers[1]) ** 0.5, 1e-6),
             clear_share=clear_share,
             matched_share=_ratio(matched * judged, judged),
-            better_half_share=max(_ratio(matched * own, own) for own in _halves(judged)),
+            better_half_share=max(_ratio(matched * half, half) for half in _halves(judged)),
             contrast=min(powers),
         )
 
@@ -81,7 +83,7 @@ class Fit:
         return self.outline_dice >= _LEAST_DICE and self.covered_share >= _LEAST_COVERED_SHARE
 
     @property
-    def is_aligned(self) -> bool:
+    def is_acceptable(self) -> bool:
         """Good enough for a map. Where no vessels show, the outlines have to do."""
         matched = self.matched_share >= _ALIGNED_SHARE
         return self.outlines_agree and (matched or not self.shows_vessels)

@@ -1,16 +1,13 @@
-"""The one sentence that sums a change up, and the notes on how far two scans can be compared."""
+"""The one sentence that sums a change up."""
 
-from pneumoct.analysis.result import Analysis
-from pneumoct.followup.document import Difference, RegionChange
 from pneumoct.followup.regions import Regions
 from pneumoct.followup.verdict import (
     MAP_NOISE_ML,
     MASS_SHARE_NOISE_PERCENT,
+    covered_pleura,
     is_heavier,
-    judged_pleura,
     pleura_directions,
 )
-from pneumoct.notes import Code, Note
 from pneumoct.volume.anatomy import Lobe
 
 TITLES = {
@@ -20,8 +17,6 @@ TITLES = {
     "unchanged": "No change beyond the noise",
     "withheld": "No verdict",
 }
-_NOTED_BREATH_SHARE = 0.1
-_NOTED_THICKNESS_RATIO = 1.5
 # A lobe or lung is named if it has more than this share of a change.
 _MOSTLY = 2 / 3
 # A volume is given if it has this share of the largest.
@@ -103,56 +98,8 @@ def _pleura_clauses(regions: Regions) -> list[str]:
         found = [("", regions.lungs)]
     return [
         f"the {where}{name} has {'grown' if direction > 0 else 'shrunk'} by "
-        f"{abs(judged_pleura(region)[name].change or 0):,.0f} ml"
+        f"{abs(covered_pleura(region)[name].change or 0):,.0f} ml"
         for where, region in found
         for name, direction in pleura_directions(region).items()
         if direction
     ]
-
-
-def relative_percent(figure: Difference) -> float | None:
-    return (
-        None if figure.change is None or not figure.before else 100 * figure.change / figure.before
-    )
-
-
-def comparison_notes(
-    before: Analysis, after: Analysis, lungs: RegionChange, *, whole: bool
-) -> list[Note]:
-    """Weights and volumes say something only if both scans have the `whole` lungs."""
-    notes = []
-    if differences := _protocol_differences(before, after):
-        message = (
-            f"The scans differ in {' and '.join(differences)}, which moves densities and the edges "
-            "of opacities."
-        )
-        notes.append(Note(Code.PROTOCOL_DIFFERS, message))
-    if not whole:
-        return notes
-    if is_heavier(lungs) and lungs.verdict != "worse":
-        message = (
-            f"The lungs are {relative_percent(lungs.mass_g):.0f}% heavier, which their opacity "
-            "does not explain. Diffuse disease, fluid or contrast would."
-        )
-        notes.append(Note(Code.LUNGS_HEAVIER, message))
-    if abs(percent := relative_percent(lungs.volume_ml) or 0) > 100 * _NOTED_BREATH_SHARE:
-        size, breath = ("larger", "deeper") if percent > 0 else ("smaller", "shallower")
-        message = (
-            f"The lungs are {abs(percent):.0f}% {size} in the later scan. A {breath} breath can do "
-            "that, and moves the opaque share, the density and the score, but not the verdict."
-        )
-        notes.append(Note(Code.BREATH_DIFFERS, message))
-    return notes
-
-
-def _protocol_differences(before: Analysis, after: Analysis) -> list[str]:
-    scans = before, after
-    thin_mm, thick_mm = sorted(scan.ct.slice_thickness_mm for scan in scans)
-    kernels = {scan.ct.acquisition.kernel for scan in scans}
-    contrast = {any(note.code == Code.CONTRAST for note in scan.notes) for scan in scans}
-    differs = {
-        "slice thickness": thick_mm > _NOTED_THICKNESS_RATIO * thin_mm,
-        "kernel": len(kernels - {None}) > 1,
-        "contrast": len(contrast) > 1,
-    }
-    return [title for title, found in differs.items() if found]

@@ -61,7 +61,7 @@ def region_table(document: ChangeDocument, *, brief: bool = False) -> TextTable:
                 title,
                 region.verdict,
                 *(shown(getattr(region, name)) for name in mapped),
-                *(from_to(getattr(region, name), own[1]) for name, own in measured.items()),
+                *(from_to(getattr(region, name), column[1]) for name, column in measured.items()),
             ]
             for title, region in _regions(document)
         ],

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pneumoct.followup.chest import COARSEST, WorkingChest
-from pneumoct.followup.spline import Spline
+from pneumoct.followup.registration.transform import Spline
 from pneumoct.volume.filters import blurred
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.resample import halved, sampled_together
@@ -35,7 +35,7 @@ class Channels(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class Level:
     """A chest at a scale that is `factor` times coarser. `clear` is lung well away from opacity."""
 
     factor: int
@@ -44,21 +44,21 @@ class View:
     clear: Array
     pleura: Array
 
-    def with_pleura(self) -> View:
+    def with_pleura(self) -> Level:
         """With the outline of the cavities, which fluid and air beside the lungs do not move."""
         outline = self.channels.outline + self.pleura
         return replace(self, channels=self.channels._replace(outline=outline))
 
-    def pulled(self, spline: Spline, *volumes: Array) -> Array:
-        """Up to four volumes of this view, on the grid of the other chest's view."""
+    def warped(self, spline: Spline, *volumes: Array) -> Array:
+        """Up to four volumes of this level, on the grid of the other chest's level."""
         positions = (spline.positions(self.factor) + 0.5) / self.factor - 0.5
         return sampled_together(volumes, positions)
 
 
-Views = dict[int, View]
+Pyramid = dict[int, Level]
 
 
-def views_of(chest: WorkingChest) -> Views:
+def pyramid_of(chest: WorkingChest) -> Pyramid:
     """By their factors."""
     clear, opaque = (
         # 1 deep within the part, and 0 from a voxel short of its border.
@@ -68,17 +68,19 @@ def views_of(chest: WorkingChest) -> Views:
     solid = (chest.opacity + chest.pleura) * (chest.density > _SOLID_DENSITY)
     volumes = [chest.lungs, chest.pleura, solid, chest.seen, clear, opaque]
     volumes += [clear * chest.density, opaque * chest.density]
-    views = {}
+    pyramid = {}
     for factor in (FINEST, 4, COARSEST):
         volumes = [halved(volume) for volume in volumes]
         lungs, pleura = (blurred(volume, 0.8) for volume in volumes[:2])
-        seen, clear, opaque, clear_mass, opaque_mass = (blurred(own, 0.5) for own in volumes[3:])
+        seen, clear, opaque, clear_mass, opaque_mass = (
+            blurred(volume, 0.5) for volume in volumes[3:]
+        )
         vessels = _pattern(clear_mass, clear) + _pattern(opaque_mass, opaque)
         edge_shows = (1 - 8 * blurred(volumes[2], 1.5)).clip(_UNSEEN_EDGE_TRUST)
         seen **= 4
         channels = Channels(lungs, vessels, seen * edge_shows, clear + _OPAQUE_TRUST * opaque)
-        views[factor] = View(factor, channels, seen, clear, pleura)
-    return views
+        pyramid[factor] = Level(factor, channels, seen, clear, pleura)
+    return pyramid
 
 
 def _pattern(mass: Array, weight: Array) -> Array:

@@ -1,0 +1,107 @@
+"""From the analyses of two scans of one patient to what changed between them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pneumoct.analysis.change import have_one_id
+from pneumoct.analysis.result import Analysis, stored_notes
+from pneumoct.followup import qc
+from pneumoct.followup.change_map import compare_tissue, tally
+from pneumoct.followup.chest import COARSEST, common_voxel_mm, working_chest
+from pneumoct.followup.document import ChangeDocument
+from pneumoct.followup.regions import compare_regions, covered_pleura_ml
+from pneumoct.followup.registration.register import Correspondence, register
+from pneumoct.followup.registration.transform import Spline
+from pneumoct.followup.result import Change
+from pneumoct.followup.summary import summary
+from pneumoct.notes import Note
+from pneumoct.threads import in_threads
+from pneumoct.version import __version__
+from pneumoct.volume.anatomy import Side
+from pneumoct.volume.geometry import Array, Geometry, bounding_box
+
+
+def compare_analyses(
+    scans: list[Analysis],
+    drawn: list[Array | None],
+    days: float | None,
+    notes: list[Note],
+    *,
+    same_patient: bool,
+) -> Change:
+    """`scans` are in the order of time. `drawn` marks where a user drew each one's opacity."""
+    before, after = scans
+    voxel_mm = common_voxel_mm(*scans)
+    thickness_mm = max(max(s.ct.slice_thickness_mm, s.ct.geometry.spacing_mm[0]) for s in scans)
+    earlier, later = in_threads(
+        lambda n: working_chest(scans[n], drawn[n], voxel_mm, thickness_mm), (0, 1)
+    )
+    registration = register(earlier, later)
+    quality, cut = registration.quality, earlier.is_cut or later.is_cut
+    obstacle = qc.obstacle_to_matching(before, after, registered=quality.is_acceptable, cut=cut)
+    if quality.is_mismatch and not (same_patient or obstacle):
+        qc.refuse_other_chest(quality, one_id=have_one_id(before.ct, after.ct))
+    map_withheld = (
+        None if quality.is_acceptable and not obstacle else qc.why_not_registered(quality, obstacle)
+    )
+    counted = None
+    if not map_withheld:
+        tissue = compare_tissue(earlier, later, registration.spline, thickness_mm)
+        counted = tally(tissue, later.geometry, after)
+    withheld = qc.why_no_verdict(before, after, obstacle)
+    spline = registration.spline if counted else registration.translation
+    if len(shared := _shared_sides(before, after)) == 1 and not counted:
+        # The registration may have laid the one lung over the other scan's opposite one.
+        spline = _shift_onto(shared[0], scans, (earlier.geometry, later.geometry))
+    correspondence = Correspondence(spline, earlier.geometry, later.geometry)
+    regions = compare_regions(
+        before,
+        after,
+        counted.volumes_ml if counted else None,
+        covered_pleura_ml(before, after, correspondence),
+        withheld=bool(withheld),
+    )
+    notes = [
+        *notes,
+        *qc.registration_notes(quality, map_withheld, cut=cut),
+        *qc.coverage_notes(regions.lungs),
+        *qc.comparison_notes(before, after, regions.lungs, whole=not (cut or obstacle)),
+    ]
+    # A label may be a patient's name or id.
+    first, second = (s.document.model_copy(update={"label": None, "files": {}}) for s in scans)
+    sentence = summary(regions, days, withheld)
+    if first.provenance.scan_code == second.provenance.scan_code:
+        # No error, since two readings of one scan may be compared on purpose.
+        sentence += " This is one and the same scan, given twice."
+    document = ChangeDocument(
+        summary=sentence,
+        verdict=regions.lungs.verdict,
+        days=None if days is None else round(days, 2),
+        verdict_withheld=withheld,
+        map_withheld=map_withheld,
+        lungs=regions.lungs,
+        sides=regions.sides,
+        lobes=regions.lobes,
+        alignment=quality,
+        notes=stored_notes(notes),
+        before=first,
+        after=second,
+        version=__version__,
+    )
+    return Change(document, before, after, correspondence, counted)
+
+
+def _shared_sides(before: Analysis, after: Analysis) -> list[Side]:
+    return [side for side in Side if all(s.sides[side.key].volume_ml for s in (before, after))]
+
+
+def _shift_onto(side: Side, scans: list[Analysis], grids: tuple[Geometry, Geometry]) -> Spline:
+    """Takes the middle of one lung in the later grid to its middle in the earlier one."""
+    middles = []
+    for scan, grid in zip(scans, grids, strict=True):
+        box = bounding_box(scan.segmentation.lungs == side)
+        middle = [(span.start + span.stop - 1) / 2 for span in box]
+        middles.append(scan.ct.geometry.index_map(grid)[:3] @ [*middle, 1])
+    shift = np.column_stack([np.eye(3), middles[0] - middles[1]])
+    return Spline.affine(shift, grids[1].shape, COARSEST)
