@@ -85,7 +85,8 @@ class WorkingGrid:
 
 def to_network_range(hu: Array) -> Array:
     low, high = WINDOW_HU
-    return ((np.clip(hu, low, high) - (low + high) / 2) * (4 / (high - low))).astype(np.float32)
+    scaled = (np.clip(hu, low, high) - (low + high) / 2) * (4 / (high - low))
+    return scaled.astype(np.float32, copy=False)
 
 
 def _body_box(hu: Array, spacing_mm: tuple[float, ...]) -> Box:

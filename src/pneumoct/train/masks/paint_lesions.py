@@ -5,12 +5,14 @@ import numpy as np
 
 from pneumoct.segment.slice_channels import LESION, LUNG
 from pneumoct.train.masks.crop import (
-    CROP_PIXELS,
     RIM,
+    ROWS,
     Crop,
     ball,
     consolidation_hu,
+    each,
     one_lung,
+    quantile,
     smooth_noise,
 )
 from pneumoct.volume.geometry import Array
@@ -25,11 +27,9 @@ def paint_opacity(crop: Crop, lungs: Array, rng: np.random.Generator) -> None:
     field = smooth_noise(3 if lobar else int(rng.integers(5, 11)), rng)
     if not lobar or rng.random() < 0.5:
         field += 0.2 * smooth_noise(24, rng, drift=0.6)
-    inside = crop.labels[..., LUNG] > 0.5
-    level = np.quantile(
-        field[..., 1][inside], rng.uniform(0.35, 0.8) if lobar else rng.uniform(0.7, 0.97)
-    )
-    extent = np.clip((field - level) * rng.uniform(5, 25) + 0.5, 0, 1).astype(np.float32)
+    inside = crop.labels[LUNG] > 0.5
+    level = quantile(field[1][inside], rng.uniform(0.35, 0.8) if lobar else rng.uniform(0.7, 0.97))
+    extent = np.clip((field - level) * rng.uniform(5, 25) + 0.5, 0, 1)
     density = (
         rng.uniform(0.85, 1.15)
         if rng.random() < (0.75 if lobar else 0.3)
@@ -44,33 +44,33 @@ def paint_opacity(crop: Crop, lungs: Array, rng: np.random.Generator) -> None:
 
 def fade_ground_glass(crop: Crop, lungs: Array, rng: np.random.Generator) -> None:
     """Give real lesions some of their air back, and keep the reader's outline."""
-    lesion = crop.labels[..., LESION]
-    healthy = (lungs[..., 1] > 0.9) & (lesion < 0.1)
+    lesion = crop.labels[LESION]
+    healthy = (lungs[1] > 0.9) & (lesion < 0.1)
     if healthy.sum() < 200 or not lesion.any():
         return
     # The median passes over vessels, which keep their density.
-    local = cv2.medianBlur(crop.hu, 5)
-    healthy_hu = np.median(local[..., 1][healthy])
+    local = each(cv2.medianBlur, crop.hu, 5)
+    healthy_hu = quantile(local[1][healthy], 0.5)
     share = np.clip((local - healthy_hu) / -min(healthy_hu, -500), 0, 0.6)
-    near = cv2.GaussianBlur(cv2.dilate(lesion, RIM), (0, 0), 1.5)[..., None] * lungs
-    faded = cv2.GaussianBlur(share, (0, 0), 0.8) * near * rng.uniform(0.25, 0.65)
-    crop.hu[...] += np.minimum(crop.hu, 0) * faded / (1 - share)
+    near = cv2.GaussianBlur(cv2.dilate(lesion, RIM), (0, 0), 1.5) * lungs
+    faded = each(cv2.GaussianBlur, share, (0, 0), 0.8) * near * rng.uniform(0.25, 0.65)
+    crop.hu[...] += crop.hu.clip(-2000, 0) * faded / (1 - share)
 
 
 def paint_faint_foci(crop: Crop, lungs: Array, rng: np.random.Generator) -> None:
     """Ground glass that fades out, outlined as readers do: near where it can last be seen."""
     field = smooth_noise(int(rng.integers(8, 20)), rng, drift=0.4)
     field += 0.6 * smooth_noise(4, rng) + 0.15 * smooth_noise(36, rng, drift=0.6)
-    level = np.quantile(field[..., 1][lungs[..., 1] > 0.3], rng.uniform(0.8, 0.985))
-    rise = np.clip((field - level) * rng.uniform(1, 3) + 0.4, 0, 1).astype(np.float32)
+    level = quantile(field[1][lungs[1] > 0.3], rng.uniform(0.8, 0.985))
+    rise = np.clip((field - level) * rng.uniform(1, 3) + 0.4, 0, 1)
     texture = np.clip(1 + rng.uniform(0.05, 0.35) * smooth_noise(56, rng, drift=0.7), 0.2, 2)
     crop.add_tissue(rise * texture * rng.uniform(0.13, 0.36) * lungs, 40, rng)
-    crop.mark_lesion(np.clip((rise[..., 1] - 0.4) * 6 + 0.5, 0, 1))
+    crop.mark_lesion(np.clip((rise[1] - 0.4) * 6 + 0.5, 0, 1))
 
 
 def paint_diffuse_ground_glass(crop: Crop, lungs: Array, rng: np.random.Generator) -> None:
     """Ground glass with little or no clear lung beside it: even, mottled or sparing lobules."""
-    clear_hu = np.median(crop.hu[lungs > 0.5])
+    clear_hu = quantile(crop.hu[1][lungs[1] > 0.5], 0.5)
     wanted_hu = _DIFFUSE_FROM_HU + 380 * rng.random() ** 2
     density = max(0.17, (wanted_hu - clear_hu) / (40 - min(clear_hu, -300)))
     extent = np.ones_like(lungs)
@@ -83,15 +83,14 @@ def paint_diffuse_ground_glass(crop: Crop, lungs: Array, rng: np.random.Generato
     mottle = rng.uniform(0, 0.2) * smooth_noise(48, rng, drift=0.7)
     mottle += rng.uniform(0, 0.15) * smooth_noise(5, rng)
     share = extent * lungs * np.clip(density * (1 + mottle), 0, 1)
-    crop.hu[...] += share * np.maximum(40 - crop.hu, 0)
-    crop.mark_lesion(extent[..., 1])
+    crop.hu[...] += share * (40 - crop.hu).clip(0, 2000)
+    crop.mark_lesion(extent[1])
 
 
 def paint_distress(crop: Crop, lungs: Array, rng: np.random.Generator) -> None:
     """Both lungs solid at the back, and ground glass in front."""
-    rows = np.arange(CROP_PIXELS, dtype=np.float32)[:, None, None]
-    level = np.quantile(np.nonzero(lungs[..., 1] > 0.5)[0], rng.uniform(0.1, 0.8))
-    field = rows - level + rng.uniform(2, 14) * smooth_noise(int(rng.integers(4, 16)), rng)
+    level = quantile(ROWS[lungs[1] > 0.5], rng.uniform(0.1, 0.8))
+    field = ROWS - level + rng.uniform(2, 14) * smooth_noise(int(rng.integers(4, 16)), rng)
     haze = rng.uniform(0.3, 0.8)
     density = haze + (1 - haze) * np.clip(field / rng.uniform(5, 70) + 0.6, 0, 1)
     density += rng.uniform(0, 0.3) * (1 - density) * smooth_noise(32, rng, drift=0.6)
@@ -101,9 +100,12 @@ def paint_distress(crop: Crop, lungs: Array, rng: np.random.Generator) -> None:
 def paint_airless_lobe(crop: Crop, lungs: Array, rng: np.random.Generator) -> None:
     """One lung's whole section, or the part of it on one side of a fissure."""
     if found := one_lung(lungs, rng):
-        extent, (rows, columns) = found
+        side, rows, columns = found
+        extent = np.stack([side] * 3)
         if rng.random() < 0.45:
-            across = rng.choice((-1, 1)) * (rows + rng.normal(0, 0.4) * columns) + rng.normal(8, 16)
+            across = int(rng.choice((-1, 1))) * (rows + rng.normal(0, 0.4) * columns) + rng.normal(
+                8, 16
+            )
             extent *= np.clip(across + 4 * smooth_noise(3, rng, drift=0.7), 0, 1)
         _paint_lesion(crop, lungs, extent, 1 - _bronchograms(rng), rng)
 
@@ -122,4 +124,4 @@ def _paint_lesion(
     crop: Crop, lungs: Array, extent: Array, density: Array | float, rng: np.random.Generator
 ) -> None:
     crop.add_tissue(extent * density * crop.with_rim(lungs, rng), consolidation_hu(rng), rng)
-    crop.mark_lesion(extent[..., 1])
+    crop.mark_lesion(extent[1])

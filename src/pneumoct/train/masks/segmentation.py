@@ -19,7 +19,7 @@ from pneumoct.train.engine.backbones import Source
 from pneumoct.train.engine.loop import Trainer
 from pneumoct.train.engine.run import Run
 from pneumoct.train.masks.architectures import Architecture
-from pneumoct.train.masks.augment import Lesson
+from pneumoct.train.masks.augment import Augmentation
 from pneumoct.train.masks.cases import LabelledCase
 from pneumoct.train.masks.draft import CardDraft, training_cases
 from pneumoct.train.masks.restore import restore
@@ -31,7 +31,7 @@ from pneumoct.volume.geometry import Array
 # It has seen only its own training patients, so nothing leaks from a held-out fold.
 SELF_LABEL_AT = 0.3
 # The sickest lungs need a network that knows healthy ones, so they get a second cycle.
-FULL_LESSON_SHARE = 1 / 3
+FULL_AUGMENTATION_SHARE = 1 / 3
 _STATISTICS_CROPS = 64
 _UNTRAINED = Source(pretrained=False)
 _IN_LUNG, _IN_PLEURA = [LUNG, LESION], [EFFUSION, PNEUMOTHORAX]
@@ -73,14 +73,16 @@ class _Data:
                 )
                 self.examples[index] = replace(example, labels=tuple(labels))
 
-    def train(self, trainer: Trainer, until: int, lesson: Lesson) -> None:
+    def train(self, trainer: Trainer, until: int, augmentation: Augmentation) -> None:
         pool = [e for e in self.examples if any(label is not None for label in e.labels)]
-        batches = partial(draw_batch, pool, trainer.schedule.batch_size, lesson, self.architecture)
+        batches = partial(
+            draw_batch, pool, trainer.schedule.batch_size, augmentation, self.architecture
+        )
         trainer.run(until, batches, partial_label_loss)
 
     def crops(self, count: int) -> Array:
         rng = np.random.default_rng(0)
-        return draw_batch(self.examples, count, Lesson.FULL, self.architecture, rng)[0]
+        return draw_batch(self.examples, count, Augmentation.FULL, self.architecture, rng)[0]
 
     def finish(self, run: Run, trainer: Trainer) -> None:
         crops = self.crops(_STATISTICS_CROPS)
@@ -92,7 +94,7 @@ class _Data:
 def fit_segmentation(
     manifest: Path, run: Run, architecture: Architecture, source: Source, *, hold_out: int | None
 ) -> None:
-    run = replace(run, schedule=replace(run.schedule, restart_share=FULL_LESSON_SHARE))
+    run = replace(run, schedule=replace(run.schedule, restart_share=FULL_AUGMENTATION_SHARE))
     cases = training_cases(run, manifest, "path", hold_out)
     if not any(case.lung for case in cases) or not any(case.lesion for case in cases):
         raise InputError("Training needs at least one 'lungs' mask and one 'lesions' mask.")
@@ -107,11 +109,11 @@ def fit_segmentation(
     trainer = run.trainer(
         lambda fresh: architecture.build(source if fresh else _UNTRAINED), data.draft.identity
     )
-    data.train(trainer, int(SELF_LABEL_AT * run.schedule.restart_at), Lesson.PLAIN)
+    data.train(trainer, int(SELF_LABEL_AT * run.schedule.restart_at), Augmentation.BASIC)
     predict = on_working_slices(trainer.predict, architecture.name, data.crops(1).shape[1])
     data.fill_labels(predict, run.work, {LUNG})
-    data.train(trainer, run.schedule.restart_at, Lesson.PLAIN)
-    data.train(trainer, run.schedule.steps, Lesson.FULL)
+    data.train(trainer, run.schedule.restart_at, Augmentation.BASIC)
+    data.train(trainer, run.schedule.steps, Augmentation.FULL)
     data.finish(run, trainer)
 
 
@@ -141,7 +143,7 @@ def fine_tune_segmentation(
     trainer = run.trainer(build, data.draft.identity)
     # With few lesion masks, the painted lesions would teach that any lung may be one.
     data.fill_labels(Segmenter.of(start).predict, run.work, {LUNG} | data.seldom_labelled())
-    data.train(trainer, run.schedule.steps, Lesson.FULL)
+    data.train(trainer, run.schedule.steps, Augmentation.FULL)
     data.finish(run, trainer)
 
 

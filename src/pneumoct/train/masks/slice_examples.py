@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import cv2
 import numpy as np
@@ -11,19 +11,23 @@ import numpy as np
 from pneumoct.segment.segmenter import CLAHE_UNETS, DEFAULT, equalised, resized_channels
 from pneumoct.segment.slice_channels import (
     EFFUSION,
+    INPUTS,
     LESION,
     LUNG,
     OUTPUTS,
+    PNEUMOTHORAX,
     SLICES,
     network_inputs,
 )
 from pneumoct.segment.working_grid import WorkingGrid
-from pneumoct.train.masks.augment import Lesson, augmented_crop
-from pneumoct.train.masks.crop import Crop
+from pneumoct.train.masks.augment import Augmentation, augment, random_pose
+from pneumoct.train.masks.crop import CROP_PIXELS, Crop
 from pneumoct.train.masks.sampling import by_weight
 from pneumoct.volume.geometry import Array, Geometry
+from pneumoct.volume.images import AIR_HU
 
 FULL = 255
+_SHAPE = (CROP_PIXELS, CROP_PIXELS)
 _NOTCH = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (11, 11))
 _RIM = np.ones((3, 3), np.uint8)
 _DENSE_HU = -300
@@ -53,58 +57,71 @@ class Example:
         return cls(grid.from_source(hu).astype(np.int16), grid.spacing_mm[0], labels, weight)
 
     @cached_property
-    def slice_odds(self) -> Array:
-        """Slices with lung or disease teach most, but neck and abdomen must be seen too."""
-        odds = np.ones(len(self.hu))
-        for label in self.labels:
-            if label is not None:
-                odds += 1.5 * (label.max(axis=(1, 2)) > FULL // 2)
-        return odds / odds.sum()
+    def _highest(self) -> Array:
+        """Each label's highest value, by (output, slice)."""
+        absent = np.zeros(len(self.hu))
+        return np.array([absent if label is None else label.max((1, 2)) for label in self.labels])
 
-    def draw(self, rng: np.random.Generator) -> Crop:
-        index = int(rng.choice(len(self.hu), p=self.slice_odds))
+    @cached_property
+    def _cumulative_odds(self) -> Array:
+        """Slices with lung or disease teach most, but neck and abdomen must be seen too."""
+        return np.cumsum(1 + 1.5 * (self._highest > FULL // 2).sum(axis=0))
+
+    def draw(self, rng: np.random.Generator, *, entire: bool) -> Crop:
+        """Only the crop's own pixels are prepared, since a slice has three times as many."""
+        index = int(self._cumulative_odds.searchsorted(rng.random() * self._cumulative_odds[-1]))
         reach = 0 if rng.random() < 0.05 else int(rng.integers(1, 3 if self.slab_mm < 3.5 else 2))
-        indices = np.clip(
-            index + rng.choice((-1, 1)) * reach * np.arange(-1, 2), 0, len(self.hu) - 1
-        )
-        hu = np.moveaxis(self.hu[indices], 0, -1).astype(np.float32, order="C")
-        labels, known = np.zeros((2, *hu.shape[:2], OUTPUTS), np.float32)
-        for channel, label in enumerate(self.labels):
+        step = reach if rng.random() < 0.5 else -reach
+        indices = [min(max(index + offset, 0), len(self.hu) - 1) for offset in (-step, 0, step)]
+        pose = random_pose(self.hu.shape[1:], rng, entire=entire)
+
+        def cropped(plane: Array, method: int = cv2.INTER_LINEAR, outside: int = 0) -> Array:
+            flags = method | cv2.WARP_INVERSE_MAP
+            return cv2.warpAffine(plane, pose, _SHAPE, flags=flags, borderValue=outside)
+
+        hu = np.stack([cropped(self.hu[n].astype("f4"), cv2.INTER_CUBIC, AIR_HU) for n in indices])
+        shares, known = np.zeros((OUTPUTS, *_SHAPE), np.uint8), np.zeros((OUTPUTS, *_SHAPE), bool)
+        for output, label in enumerate(self.labels):
             if label is not None:
-                labels[..., channel], known[..., channel] = label[index] / np.float32(FULL), 1
-        lung = labels[..., LUNG] = labels[..., :EFFUSION].max(axis=-1)
+                known[output] = True
+                if self._highest[output, index]:
+                    shares[output] = cropped(label[index])
         # A lesion is lung, and lung is no pleura.
-        known[..., LUNG] = np.maximum(known[..., LUNG], lung > 0.5)
-        known[lung > 0.5, EFFUSION:] = 1
-        if (lung_label := self.labels[LUNG]) is None:
-            return Crop(hu, labels, known, None)
-        known[lung < 0.1, LESION] = 1
-        if not labels[..., LESION:].any():
-            # Some conventions cut tumours and dense lung out of the mask. Teach neither way.
-            closed = cv2.morphologyEx(lung, cv2.MORPH_CLOSE, _NOTCH)
-            notch = (closed > 0.5) & (cv2.dilate(lung, _RIM) < 0.5) & (hu[..., 1] > _DENSE_HU)
-            known[notch, :EFFUSION] = 0
-        stack = lung_label[indices]
-        if (lesion_label := self.labels[LESION]) is not None:
-            stack = np.maximum(stack, lesion_label[indices])
-        return Crop(hu, labels, known, np.moveaxis(stack, 0, -1).astype("f4", order="C") / FULL)
+        lung = np.maximum(shares[LUNG], shares[LESION], out=shares[LUNG])
+        known[[LUNG, EFFUSION, PNEUMOTHORAX]] |= lung > FULL // 2
+        lungs = None
+        if self.labels[LUNG] is not None:
+            known[LESION] |= lung < FULL // 10
+            if not self._highest[LESION:, index].any():
+                # Some conventions cut tumours and dense lung out of the mask. Teach neither way.
+                closed = cv2.morphologyEx(lung, cv2.MORPH_CLOSE, _NOTCH) > FULL // 2
+                notch = closed & (cv2.dilate(lung, _RIM) <= FULL // 2) & (hu[1] > _DENSE_HU)
+                known[:EFFUSION] &= ~notch
+            before, after = (cropped(self._whole_lung(n)) for n in indices[::2])
+            lungs = np.stack([before, lung, after]) * np.float32(1 / FULL)
+        return Crop(hu, shares * np.float32(1 / FULL), known.astype(np.float32), lungs)
+
+    def _whole_lung(self, index: int) -> Array:
+        return reduce(np.maximum, (a[index] for a in self.labels[:EFFUSION] if a is not None))
 
 
 def draw_batch(
-    examples: list[Example], size: int, lesson: Lesson, architecture: str, rng: np.random.Generator
+    examples: list[Example],
+    size: int,
+    augmentation: Augmentation,
+    architecture: str,
+    rng: np.random.Generator,
 ) -> tuple[Array, ...]:
     """Network inputs, targets, and where each target is known."""
-    chosen = by_weight(examples, size, rng)
     entire = architecture == CLAHE_UNETS
-    drawn = [
-        augmented_crop(example.draw(rng), rng, lesson, entire=entire, picture=len(example.hu) == 1)
-        for example in chosen
-    ]
-    hu, targets, known = (
-        np.ascontiguousarray(np.stack(planes).transpose(0, 3, 1, 2))
-        for planes in zip(*((crop.hu, crop.labels, crop.known) for crop, _ in drawn), strict=True)
+    inputs, targets, known = (
+        np.empty((size, channels, *_SHAPE), np.float32) for channels in (INPUTS, OUTPUTS, OUTPUTS)
     )
-    inputs = network_inputs(hu, np.stack([cavity for _, cavity in drawn]))
+    for n, example in enumerate(by_weight(examples, size, rng)):
+        crop = example.draw(rng, entire=entire)
+        cavity = augment(crop, rng, augmentation, picture=len(example.hu) == 1)
+        inputs[n] = network_inputs(crop.hu[None], cavity)[0]
+        targets[n], known[n] = crop.labels, crop.known
     if architecture == DEFAULT:
         return inputs, targets, known
     # The papers' networks see the slices alone, and find lungs and lesions alone.
