@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 
 import numpy as np
 import pytest
@@ -24,7 +25,11 @@ from pneumoct.train.engine.run import Run  # noqa: E402
 from pneumoct.train.masks import draft, quantise  # noqa: E402
 from pneumoct.train.masks.chest import fit_chest  # noqa: E402
 from pneumoct.train.masks.restore import restore  # noqa: E402
-from pneumoct.train.masks.slice_network import SliceNetwork, partial_label_loss  # noqa: E402
+from pneumoct.train.masks.slice_network import (  # noqa: E402
+    SliceNetwork,
+    distilled_loss,
+    partial_label_loss,
+)
 from pneumoct.train.masks.workflow import SegmentationSettings  # noqa: E402
 
 QUICK = ("--steps", 4, "--batch-size", 2)
@@ -52,7 +57,8 @@ def manifest(tmp_path):
 
 def test_segmentation_trains_on_partial_labels_and_is_tested_on_the_rest(manifest, run, tmp_path):
     model, output = tmp_path / "model", tmp_path / "test"
-    run("train", "segmentation", manifest, "-o", model, "--hold-out", 1, "--no-pretrained", *QUICK)
+    command = ("train", "segmentation", manifest, "--hold-out", 1, "--no-pretrained", *QUICK)
+    assert re.search(r"4/4.*held-out Dice: lungs 0\.\d+, lesions", run(*command, "-o", model).err)
     written = {path.name for path in tmp_path.glob("model*/*")}
     assert written - {"model-int8.onnx"} == {"card.json", "model.onnx"}
     assert "subject" not in (model / "card.json").read_text()
@@ -94,11 +100,15 @@ def test_lobe_network_learns(manifest, run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "kind", [("lobes",), ("segmentation", "--no-pretrained")], ids=lambda kind: kind[0]
+    ("kind", "workers"),
+    [(("lobes",), ()), (("segmentation", "--no-pretrained"), ("--workers", 2))],
+    ids=["lobes", "segmentation in workers"],
 )
-def test_interrupted_run_resumes_to_the_same_network(manifest, run, tmp_path, monkeypatch, kind):
-    command = ("train", *kind, manifest, *QUICK, "-o")
-    run(*command, tmp_path / "unbroken")
+def test_interrupted_run_resumes_to_the_same_network(
+    manifest, run, tmp_path, monkeypatch, kind, workers
+):
+    run("train", *kind, manifest, *QUICK, "-o", tmp_path / "unbroken")
+    command = ("train", *kind, manifest, *QUICK, *workers, "-o")
     save = Trainer._save
 
     def save_and_stop(trainer):
@@ -127,6 +137,17 @@ def test_unknown_labels_teach_nothing():
     known[0, 1] = known[1, 0, :4] = 0
     partial_label_loss(logits, torch.ones(2, 2, 8, 8), known).backward()
     assert torch.equal(logits.grad != 0, known > 0)
+
+
+def test_student_learns_the_mean_of_label_and_teacher():
+    sure_of_nothing = torch.nn.Conv2d(1, 4, 1, bias=False)
+    torch.nn.init.zeros_(sure_of_nothing.weight)
+    logits, known = torch.randn(2, 4, 8, 8), torch.ones(2, 4, 8, 8)
+    known[0] = 0
+    found = distilled_loss(sure_of_nothing, logits, known, known, torch.ones(2, 1, 8, 8))
+    counted = known.clone()
+    counted[0, :2] = 1
+    assert found == partial_label_loss(logits, 0.5 + 0.25 * known, counted)
 
 
 def test_export_that_differs_from_pytorch_is_refused(monkeypatch):
@@ -307,9 +328,8 @@ def test_fine_tuning_on_lungs_alone_still_shows_clear_lung(manifest, run, tmp_pa
     shown = []
 
     def loss(logits, targets, known):
-        shown.append(
-            (known[:, 1] * targets[:, 0] * (1 - targets[:, 1])).sum() / targets[:, 0].sum()
-        )
+        clear = known[:, 1] * targets[:, 0] * (1 - targets[:, 1])
+        shown.append((clear.sum() / targets[:, 0].sum()).item())
         return partial_label_loss(logits, targets, known)
 
     monkeypatch.setattr("pneumoct.train.masks.segmentation.partial_label_loss", loss)

@@ -51,6 +51,10 @@ def segmentation(
     pretrained: Pretrained = True,
     backbone_folder: BackboneFolder = None,
     device: DeviceOption = Device.AUTO,
+    workers: Annotated[
+        int | None,
+        Option(min=0, max=256, help="Painting processes. A GPU on Linux gets the spare cores."),
+    ] = None,
     overwrite: Replace = False,
 ) -> None:
     """The lung and lesion network. Columns: patient, path, and lungs or lesions or both."""

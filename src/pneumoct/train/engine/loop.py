@@ -15,13 +15,13 @@ from torch import Tensor, nn
 
 from pneumoct.errors import InputError, ModelError
 from pneumoct.progress import Progress
+from pneumoct.train.engine.batches import BatchMaker, batches
 from pneumoct.volume.geometry import Array
 
 CHECKPOINT_SECONDS = 60.0
 _WARM_UP_SHARE = 0.04
 _GRADIENT_NORM = 2.0
-
-BatchMaker = Callable[[np.random.Generator], tuple[Array, ...]]
+_VALIDATIONS = 20
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,8 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-def run_network(network: nn.Module, inputs: Array, device: torch.device) -> Tensor:
-    batch = _channels_last(torch.from_numpy(inputs).to(device))
+def run_network(network: nn.Module, inputs: Array | Tensor, device: torch.device) -> Tensor:
+    batch = _channels_last(torch.as_tensor(inputs).to(device))
     with torch.autocast(device.type, torch.bfloat16, _has_bfloat16(device)):
         return network(batch).float().contiguous()
 
@@ -99,6 +99,7 @@ class Trainer:
     """Trains a network, going on from `checkpoint` if that exists.
 
     Each step draws from its own random stream, so a resumed run equals an unbroken one.
+    `validate` gives a held-out score as text, which is shown and decides nothing.
     """
 
     def __init__(
@@ -112,6 +113,7 @@ class Trainer:
         self.network = to_device(network, device)
         self.schedule, self.checkpoint, self.device = schedule, checkpoint, device
         self.progress = progress
+        self.validate: Callable[[], str] = str
         self.optimizer = torch.optim.AdamW(
             self.network.parameters(), weight_decay=schedule.weight_decay, fused=True
         )
@@ -123,21 +125,29 @@ class Trainer:
             self.losses = state["losses"]
 
     def run(
-        self, until: int, make_batch: BatchMaker, loss: Callable[..., Tensor], *, parts: int = 1
+        self,
+        until: int,
+        make_batch: BatchMaker,
+        loss: Callable[..., Tensor],
+        *,
+        parts: int = 1,
+        workers: int | None = 0,
     ) -> None:
         """Train up to step `until`. A batch is the network's input, then the loss's targets.
 
         To spare memory, it can go through the network in `parts`, whose gradients add up.
+        `workers` is as for `batches`.
         """
         self.network.train()
-        saved_at = time.monotonic()
-        for step in range(len(self.losses), until):
-            rng = np.random.default_rng((self.schedule.seed, step))
-            batch = make_batch(rng)
-            torch.manual_seed(int(rng.integers(2**31)))
+        saved_at, score = time.monotonic(), ""
+        steps = range(len(self.losses), until)
+        for step, seed, batch in batches(
+            make_batch, self.schedule.seed, steps, self.device, workers
+        ):
+            torch.manual_seed(seed)
             self.optimizer.zero_grad()
             value = 0.0
-            for inputs, *targets in zip(*(np.array_split(a, parts) for a in batch), strict=True):
+            for inputs, *targets in zip(*(a.tensor_split(parts) for a in batch), strict=True):
                 value += self._add_gradient(inputs, targets, loss, len(inputs) / len(batch[0]))
             if not math.isfinite(value):
                 raise ModelError(f"Training diverged at step {step}. Lower `learning_rate`.")
@@ -145,7 +155,11 @@ class Trainer:
             self.optimizer.param_groups[0]["lr"] = self.schedule.rate_at(step)
             self.optimizer.step()
             self.losses.append(value)
-            self.progress(step + 1, self.schedule.steps, f"loss {np.mean(self.losses[-50:]):.3f}")
+            if (step + 1) % max(self.schedule.steps // _VALIDATIONS, 1) == 0 or step + 1 == until:
+                score = self.validate()
+                self.network.train()
+            remark = f"loss {np.mean(self.losses[-50:]):.3f}  {score}".rstrip()
+            self.progress(step + 1, self.schedule.steps, remark)
             if step + 1 == until or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
                 self._save()
                 saved_at = time.monotonic()
@@ -155,12 +169,17 @@ class Trainer:
         self.network.eval()
         return run_network(self.network, inputs, self.device).cpu().numpy()
 
+    @torch.no_grad()
+    def held_out_loss(self, batch: tuple[Array, ...], loss: Callable[..., Tensor]) -> str:
+        outputs, *targets = map(torch.from_numpy, (self.predict(batch[0]), *batch[1:]))
+        return f"held-out loss {loss(outputs, *targets):.3f}"
+
     def _add_gradient(
-        self, inputs: Array, targets: list[Array], loss: Callable[..., Tensor], share: float
+        self, inputs: Tensor, targets: list[Tensor], loss: Callable[..., Tensor], share: float
     ) -> float:
         try:
             outputs = run_network(self.network, inputs, self.device)
-            value = share * loss(outputs, *(torch.from_numpy(t).to(self.device) for t in targets))
+            value = share * loss(outputs, *(target.to(self.device) for target in targets))
             value.backward()
         except torch.OutOfMemoryError as error:
             raise ModelError("The GPU has too little memory. Lower `batch_size`.") from error

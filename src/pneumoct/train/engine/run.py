@@ -23,6 +23,7 @@ class Run:
     overwrite: bool = False
     # Tells apart the checkpoints of a model that is trained in several parts.
     part: str = ""
+    workers: int | None = None
 
     @property
     def work(self) -> Path:

@@ -1,4 +1,4 @@
-"""Training the two networks that see a whole chest. recipes/chest_networks.py runs this."""
+"""Training the two networks that see a whole chest. recipes/networks.py runs this."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -14,8 +14,10 @@ from pneumoct.io.reading import read_ct, read_mask
 from pneumoct.models.cards import ChestCard, MaskCard, MaskTraining, PoseCard
 from pneumoct.models.folder import ModelFolder
 from pneumoct.models.seen import voxel_digest
+from pneumoct.segment.slice_channels import EFFUSION
 from pneumoct.segment.user_masks.reconcile import numbered_by_nearest, with_unnumbered
 from pneumoct.train.engine.run import Run
+from pneumoct.train.masks.cases import LabelledCase
 from pneumoct.train.masks.chest_examples import ChestExample, draw_chests, draw_poses
 from pneumoct.train.masks.chest_network import ChestNetwork, PoseNetwork, cavity_loss
 from pneumoct.train.masks.draft import CardDraft, training_cases
@@ -24,7 +26,7 @@ from pneumoct.volume.geometry import Array
 
 Draw = Callable[[list[ChestExample], int, np.random.Generator], tuple[Array, ...]]
 
-_STATISTICS_CHESTS = 16
+_SAMPLE_CHESTS = 16
 _DESIGNS: dict[str, tuple[type[MaskCard], type[nn.Module], Draw, Callable[..., Tensor]]] = {
     "chest": (ChestCard, ChestNetwork, draw_chests, cavity_loss),
     "pose": (PoseCard, PoseNetwork, draw_poses, functional.mse_loss),
@@ -41,23 +43,11 @@ def fit_chest(
 ) -> None:
     """Each row needs `lungs`, with 1 for the right and 2 for the left, and may have `pleura`."""
     card, network, draw, loss = _DESIGNS[kind]
-    cases = training_cases(run, manifest, "path", hold_out)
-    examples, images, labels = [], [], []
-    for case in cases:
-        if case.lung is None:
-            raise InputError(f"{case.name} has no 'lungs' mask.")
-        ct = read_ct(case.ct)
-        fluid = case.masks_on(ct)[2]
-        fluid = np.zeros(ct.hu.shape, bool) if fluid is None else fluid
-        filled = with_unnumbered(ct.aligned(read_mask(case.lung)), fluid)
-        if (cavities := numbered_by_nearest(filled, ct.geometry.spacing_mm)) is None:
-            raise InputError(f"{case.name}: the 'lungs' mask is not numbered by side.")
-        examples.append(ChestExample.from_scan(ct.hu, ct.geometry, cavities, fluid, case.weight))
-        images.append(voxel_digest(ct.hu))
-        labels.append(voxel_digest(cavities))
+    cases, held_out = training_cases(run, manifest, "path", hold_out)
+    examples, images, labels = map(list, zip(*map(_read, cases), strict=True))
     settings = MaskTraining(**asdict(run.schedule), hold_out=hold_out, start=start and start.sha256)
     draft = CardDraft.of(card, settings, cases, images, labels)
-    chests = draw(examples, _STATISTICS_CHESTS, np.random.default_rng(0))[0]
+    chests = draw(examples, _SAMPLE_CHESTS, np.random.default_rng(0))[0]
 
     def build(fresh: bool) -> nn.Module:
         built = network()
@@ -66,5 +56,25 @@ def fit_chest(
         return built
 
     trainer = run.trainer(build, draft.identity)
-    trainer.run(run.schedule.steps, partial(draw, examples, run.schedule.batch_size), loss)
+    if held_out:
+        batch = draw(
+            [_read(case)[0] for case in held_out], _SAMPLE_CHESTS, np.random.default_rng(0)
+        )
+        trainer.validate = partial(trainer.held_out_loss, batch, loss)
+    batches = partial(draw, examples, run.schedule.batch_size)
+    trainer.run(run.schedule.steps, batches, loss, workers=run.workers)
     draft.save(run, trainer, [chests[:1], chests[1:3, :, :24]], (0, 2, 3, 4))
+
+
+def _read(case: LabelledCase) -> tuple[ChestExample, str, str]:
+    """With the digests of its scan and its cavities."""
+    if case.lung is None:
+        raise InputError(f"{case.name} has no 'lungs' mask.")
+    ct = read_ct(case.ct)
+    fluid = case.masks_on(ct)[EFFUSION]
+    fluid = np.zeros(ct.hu.shape, bool) if fluid is None else fluid
+    filled = with_unnumbered(ct.aligned(read_mask(case.lung)), fluid)
+    if (cavities := numbered_by_nearest(filled, ct.geometry.spacing_mm)) is None:
+        raise InputError(f"{case.name}: the 'lungs' mask is not numbered by side.")
+    example = ChestExample.from_scan(ct.hu, ct.geometry, cavities, fluid, case.weight)
+    return example, voxel_digest(ct.hu), voxel_digest(cavities)

@@ -22,18 +22,19 @@ from pneumoct.train.masks.quantise import quantised
 from pneumoct.volume.geometry import Array
 
 _CURVE_POINTS = 50
+_MOST_VALIDATION_CASES = 24
 
 
 def training_cases(
     run: Run, manifest: Path, needs: str, hold_out: int | None
-) -> list[LabelledCase]:
+) -> tuple[list[LabelledCase], list[LabelledCase]]:
+    """The cases to learn from, and some of the held-out ones to show a score on."""
     model_folder.destination(run.output, [model_folder.QUANTISED], overwrite=run.overwrite)
     cases = read_cases(manifest, needs=needs)
-    if hold_out is not None:
-        cases, _ = split(cases, hold_out)
+    cases, held_out = (cases, []) if hold_out is None else split(cases, hold_out)
     if not cases:
         raise InputError(f"Every patient is in fold {hold_out}, so none is left to train on.")
-    return cases
+    return cases, held_out[:: len(held_out) // _MOST_VALIDATION_CASES + 1]
 
 
 @dataclass(frozen=True)

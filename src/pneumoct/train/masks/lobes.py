@@ -23,6 +23,9 @@ def _doubled(features: Tensor) -> Tensor:
     return functional.interpolate(features, scale_factor=2.0, mode="trilinear")
 
 
+_VALIDATION_LUNGS = 16
+
+
 class LobeNetwork(nn.Module):
     """Its output is interpolated from a coarse grid, which keeps the fissures smooth."""
 
@@ -52,7 +55,7 @@ class _LungShares:
 
 
 def fit_lobes(manifest: Path, run: Run, *, hold_out: int | None) -> None:
-    cases = training_cases(run, manifest, "lobes", hold_out)
+    cases, held_out = training_cases(run, manifest, "lobes", hold_out)
     lungs, digests = [], []
     for case in cases:
         lobes, geometry = case.lobe_labels()
@@ -61,7 +64,11 @@ def fit_lobes(manifest: Path, run: Run, *, hold_out: int | None) -> None:
     settings = MaskTraining(**asdict(run.schedule), hold_out=hold_out)
     draft = CardDraft.of(LobesCard, settings, cases, digests, [])
     trainer = run.trainer(lambda _: LobeNetwork(), draft.identity)
-    trainer.run(run.schedule.steps, partial(_draw_batch, lungs, run.schedule.batch_size), _loss)
+    if unseen := [lung for case in held_out for lung in _lungs_of(*case.lobe_labels())]:
+        batch = _draw_batch(unseen, _VALIDATION_LUNGS, np.random.default_rng(0))
+        trainer.validate = partial(trainer.held_out_loss, batch, _loss)
+    draw = partial(_draw_batch, lungs, run.schedule.batch_size)
+    trainer.run(run.schedule.steps, draw, _loss, workers=run.workers)
     shapes = _draw_batch(lungs, 3, np.random.default_rng(0))[0]
     draft.save(run, trainer, [shapes[:1], shapes[1:]], (0,))
 

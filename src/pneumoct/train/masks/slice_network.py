@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from pneumoct.segment.slice_channels import EFFUSION, INPUTS, LESION, OUTPUTS, SLICES
 from pneumoct.train.engine.backbones import Source
+from pneumoct.train.engine.loop import run_network
 
 BACKBONE = "resnet18.a1_in1k"
 # Lesions are rare; starting there spares the first steps.
@@ -67,3 +68,14 @@ def partial_label_loss(logits: Tensor, targets: Tensor, known: Tensor) -> Tensor
     present = targets.sum(over_batch) > 30
     pleura = torch.where(present, losses + 4 * entropy, 6 * entropy)[EFFUSION:]
     return losses[:EFFUSION].sum() + _PLEURA_WEIGHT * pleura.sum()
+
+
+def distilled_loss(
+    teacher: nn.Module, logits: Tensor, targets: Tensor, known: Tensor, inputs: Tensor
+) -> Tensor:
+    """Against the mean of label and teacher. Unlabelled lungs and lesions take the teacher's."""
+    with torch.no_grad():
+        taught = run_network(teacher.eval(), inputs, inputs.device).sigmoid()
+    counted = known.clone()
+    counted[:, :EFFUSION] = 1
+    return partial_label_loss(logits, torch.lerp(taught, targets, known / 2), counted)

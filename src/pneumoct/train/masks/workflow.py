@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 from pydantic import Field
 
@@ -32,6 +31,7 @@ class SegmentationSettings(BackboneSettings):
         steps: 6000, or 1000 with `start`.
         batch_size: Crops in each step.
         learning_rate: The schedule's peak: 0.0012, or 0.0003 with `start`.
+        workers: Processes that paint crops. By default only a GPU on Linux gets any.
 
     >>> SegmentationSettings(architecture="r2u-net", width=16).width
     16
@@ -44,8 +44,9 @@ class SegmentationSettings(BackboneSettings):
     steps: int | None = Field(default=None, ge=1)
     batch_size: int = Field(default=12, ge=2)
     learning_rate: float | None = Field(default=None, ge=0)
+    workers: int | None = Field(default=None, ge=0, le=256)
 
-    def model_post_init(self, context: Any, /) -> None:
+    def model_post_init(self, context: object, /) -> None:
         super().model_post_init(context)
         if self.start:
             kept = "fine-tuning keeps the design and the weights of the network that it starts from"
@@ -112,7 +113,9 @@ def train_segmentation(
         usual_steps, usual_rate = (1000, 3e-4) if start else (6000, 1.2e-3)
         rate = usual_rate if settings.learning_rate is None else settings.learning_rate
         schedule = Schedule(settings.steps or usual_steps, settings.batch_size, rate, settings.seed)
-        run = Run(Path(output), schedule, settings.device, progress, overwrite)
+        run = Run(
+            Path(output), schedule, settings.device, progress, overwrite, workers=settings.workers
+        )
         if start:
             folder = SHIPPED / "segmentation" if start == Path("shipped") else start
             first = ModelFolder.open(folder, SegmentationCard)
