@@ -11,11 +11,12 @@ demo: .venv/installed
 test: .venv-dev/installed
 	.venv-dev/bin/python -m pytest $(PYTEST_ARGS)
 
-lint: .venv-dev/installed
+lint: .venv-dev/installed node_modules/installed
 	.venv-dev/bin/ruff check .
 	.venv-dev/bin/ruff format --check .
 	.venv-dev/bin/mypy
 	.venv-dev/bin/lint-imports
+	npm run --silent lint
 
 reference: .venv-dev/installed
 	.venv-dev/bin/python docs/make_reference.py
@@ -30,6 +31,7 @@ platform-check: .venv-dev/installed
 # so each lives apart.
 peers: .venv-dev/installed
 	.venv-dev/bin/python $(PIP) --no-deps lungmask==0.2.20
+	.venv-dev/bin/python $(PIP) itk-elastix==0.25.4
 	$(PYTHON) -m venv .venv-pyradiomics
 	.venv-pyradiomics/bin/python $(PIP) "numpy<2" setuptools wheel versioneer SimpleITK PyWavelets pykwalify six
 	.venv-pyradiomics/bin/python $(PIP) --no-build-isolation pyradiomics==3.0.1
@@ -44,4 +46,8 @@ peers: .venv-dev/installed
 .venv-dev/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-dev
 	.venv-dev/bin/python $(PIP) -e ".[train,dev]"
+	touch $@
+
+node_modules/installed: package-lock.json
+	npm ci --silent --ignore-scripts --no-audit --no-fund
 	touch $@

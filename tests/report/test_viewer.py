@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from browser import opened
-from jinja2 import Environment, PackageLoader
 
+from pneumoct.report.pages import environment
 from pneumoct.report.viewer import Layer, viewer_box, viewer_data
 from pneumoct.volume.structures import LESIONS, LOBES
 
@@ -35,9 +35,7 @@ def shared_page(phantom, tmp_path_factory):
     spacing_mm = np.divide(phantom.geometry.spacing_mm, (REPEATS, 1, 1))
     layers = [Layer.of(LOBES, lobes), Layer.of(LESIONS, lesions)]
     box = viewer_box(layers, spacing_mm)
-    template = Environment(loader=PackageLoader("pneumoct.report"), autoescape=True).from_string(
-        PAGE
-    )
+    template = environment().from_string(PAGE)
     path = tmp_path_factory.mktemp("viewer") / "page.html"
     one, two = (viewer_data(hu, spacing_mm, own, box=box) for own in (layers, layers[:1]))
     path.write_text(template.render(one=one, two=two, voxel=",".join(map(str, FOCUS))), "utf-8")

@@ -3,15 +3,18 @@
 import base64
 import re
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import cv2
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from pneumoct.analysis.document import NOTICE
 from pneumoct.version import __version__
 from pneumoct.volume.geometry import Array
 
+TEMPLATES = Path(__file__).with_name("templates")
 _JPEG_QUALITY = 82
 
 
@@ -25,29 +28,33 @@ def _css_text(text: str) -> str:
 
 
 def render(template: str, **values: Any) -> str:
-    return (
-        _environment().get_template(template).render(notice=NOTICE, version=__version__, **values)
-    )
+    return environment().get_template(template).render(notice=NOTICE, version=__version__, **values)
 
 
 def compile_templates(*names: str) -> None:
     """Ahead of `render`, so that it can be done while other threads draw."""
     for name in names:
-        _environment().get_template(name)
+        environment().get_template(name)
 
 
 @cache
-def _environment() -> Environment:
+def environment() -> Environment:
     """One for the process, since it keeps the templates that it has compiled."""
-    environment = Environment(
+    jinja = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": number, "data_url": data_url, "css_text": _css_text}
-    return environment
+    jinja.filters |= {"number": number, "data_url": data_url, "css_text": _css_text}
+    jinja.globals["script_text"] = _script_text
+    return jinja
+
+
+def _script_text(name: str) -> Markup:
+    """A script as it is written, which Jinja must not read as a template."""
+    return Markup((TEMPLATES / name).read_text("utf-8"))
 
 
 def encoded(picture: Array, *, lossless: bool = False) -> bytes:

@@ -4,7 +4,6 @@ import base64
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -16,7 +15,6 @@ from pneumoct.volume.anatomy import SIDE_OF_LOBE, Side
 from pneumoct.volume.geometry import Array, Box, bounding_box
 from pneumoct.volume.structures import DRAWN, LOBES, WINDOWS, Structure, Window
 
-SCRIPTS = Path(__file__).with_name("templates")
 # The two ends of each array axis.
 SUPINE_LETTERS = ("IS", "AP", "RL")
 

@@ -20,7 +20,7 @@ from pneumoct.errors import PneumoctError
 from pneumoct.io.result_files import REPORT
 from pneumoct.io.stored_json import first_problem
 from pneumoct.models.document import Document
-from pneumoct.report.viewer import SCRIPTS
+from pneumoct.report.pages import TEMPLATES
 from pneumoct.results.corrections import Rating, Remark
 from pneumoct.review.case import ChangedElsewhereError, OpenCase
 from pneumoct.review.messages import list_message, scene_message, setup_message, state_message
@@ -31,7 +31,7 @@ _STATIC = Path(__file__).with_name("static")
 # A folder may come from someone else, so its report gets no access to the editor.
 _REPORT_POLICY = (
     "sandbox allow-scripts allow-modals; default-src 'none'; img-src data:; "
-    "style-src 'unsafe-inline'; script-src 'unsafe-inline'"
+    "style-src 'unsafe-inline'; script-src 'unsafe-inline' data:"
 )
 
 
@@ -92,7 +92,7 @@ class Editor:
             Route("/cases/{case}/planes/{axis:int}/{index:int}", self._plane),
             Route(f"/cases/{{case}}/{REPORT}", self._report),
             *(Route(f"/cases/{{case}}/{n}", own, methods=["POST"]) for n, own in actions.items()),
-            *(_file_route(path) for path in SCRIPTS.glob("viewer-*")),
+            *(_file_route(path) for path in TEMPLATES.glob("viewer-view.*")),
             Mount("/", StaticFiles(directory=_STATIC, html=True)),
         ]
         refused = dict.fromkeys((PneumoctError, OSError, ValidationError), self._refusal)

@@ -1,12 +1,75 @@
-// The viewers of a report. Those of one group share their controls, and move together.
-import { EmbeddedVolume } from "./viewer-embedded.js";
-import { SLICE_KEYS, followDrag, followWheel, stepCursor } from "./viewer-gestures.js";
-import { PLANES } from "./viewer-picture.js";
-import { PlaneView, clamp, planeCaption } from "./viewer-view.js";
+// The viewers of a report, which carries its volumes in itself, as report/viewer.py packs them.
+// Those of one group share their controls, and move together.
+import { PLANES, PlaneView, SLICE_KEYS, clamp, followDrag, followWheel, planeCaption, stepCursor } from "viewer-view";
 
 // The embedded greys are windowed already.
 const AS_STORED = { level: 128, width: 255 };
 const CLICK_PIXELS = 4;
+
+const bytesOf = (base64) => Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
+
+async function unpackLabels(text, size) {
+  const inflated = new Blob([bytesOf(text)]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const labels = new Uint8Array(size);
+  let next = 0;
+  for (const run of new Uint32Array(await new Response(inflated).arrayBuffer())) {
+    const length = run >>> 8;
+    labels.fill(run & 255, next, next + length);
+    next += length;
+  }
+  return labels;
+}
+
+async function unpackGreys({ sheets, width, height }, slices) {
+  const greys = new Uint8Array(slices * height * width);
+  const context = document.createElement("canvas").getContext("2d", { willReadFrequently: true });
+  let next = 0;
+  for (const text of sheets) {
+    const sheet = new Image();
+    await new Promise((onload) => Object.assign(sheet, { onload, src: `data:image/jpeg;base64,${text}` }));
+    Object.assign(context.canvas, { width, height: sheet.height });
+    context.drawImage(sheet, 0, 0);
+    const pixels = context.getImageData(0, 0, width, sheet.height).data;
+    for (let i = 0; i < pixels.length; i += 4) greys[next++] = pixels[i];
+  }
+  return greys;
+}
+
+function cut(volume, shape, axis, index) {
+  const [slices, rows, columns] = shape;
+  const area = rows * columns;
+  if (axis === 0) return { values: volume.subarray(index * area, (index + 1) * area), width: columns, height: rows };
+  const [width, first, step] = axis === 1 ? [columns, index * columns, 1] : [rows, index, columns];
+  const values = new Uint8Array(slices * width);
+  for (let slice = 0, next = 0; slice < slices; slice++) {
+    for (let x = 0; x < width; x++) values[next++] = volume[slice * area + first + x * step];
+  }
+  return { values, width, height: slices };
+}
+
+class EmbeddedVolume {
+  #data;
+  #labels;
+  #greys = [];
+
+  constructor(data) {
+    const size = data.shape.reduce((product, side) => product * side);
+    this.#data = data;
+    this.#labels = Promise.all(data.layers.map(({ runs }) => unpackLabels(runs, size)));
+  }
+
+  // A window is unpacked when it is first asked for.
+  async picture(axis, index, windowNumber) {
+    const { shape, windows } = this.#data;
+    const packed = windows[windowNumber];
+    this.#greys[windowNumber] ??= unpackGreys(packed, shape[0]);
+    const greys = await this.#greys[windowNumber];
+    const greyShape = [shape[0], packed.height, packed.width];
+    const greyIndex = Math.floor(((index + 0.5) * greyShape[axis]) / shape[axis]);
+    const labels = (await this.#labels).map((volume) => cut(volume, shape, axis, index).values);
+    return { index, labels, ...cut(greys, greyShape, axis, greyIndex) };
+  }
+}
 
 class ViewerGroup {
   axis = 0;
@@ -23,7 +86,9 @@ class ViewerGroup {
     this.panes = elements.map((element, n) => this.mountPane(element, volumes[n]));
     for (const { view } of this.panes) view.camera = this.panes[0].view.camera;
     this.mountControls(elements);
-    this.update().then(() => elements.forEach((element) => (element.dataset.ready = "")));
+    this.update().then(() => {
+      for (const element of elements) element.dataset.ready = "";
+    });
   }
 
   fromScan(voxel) {
@@ -45,7 +110,9 @@ class ViewerGroup {
     const scene = { ...data, cursor: this.cursor, window: AS_STORED, caption: this.caption.bind(this) };
     const stage = element.querySelector(".viewer-stage");
     const view = new PlaneView(stage, scene, this.axis);
-    const redraw = () => this.panes.forEach((pane) => pane.view.redraw());
+    const redraw = () => {
+      for (const pane of this.panes) pane.view.redraw();
+    };
     // Until it is clicked, the wheel scrolls the page past the viewer.
     const wanted = () => this.panes.some((pane) => pane.view.element === document.activeElement);
     followWheel(view, { wanted, moved: () => this.update(), zoomed: redraw });
@@ -91,7 +158,7 @@ class ViewerGroup {
     this.data.windows.forEach(({ title }, n) => {
       addButton(`${title} window`, "w", () => this.setWindow(n), () => this.windowNumber === n);
     });
-    for (const layer of new Map(this.layers.map((own) => [own.name, own])).values()) {
+    for (const layer of new Map(this.layers.map((each) => [each.name, each])).values()) {
       addButton(layer.title, layer.title[0].toLowerCase(), () => this.toggle(layer), () => layer.shown);
     }
     for (const [key, slices] of Object.entries(SLICE_KEYS)) {
@@ -145,7 +212,8 @@ class ViewerGroup {
 
   async update() {
     const { axis, windowNumber } = this;
-    const turn = (this.latest = Symbol());
+    const turn = Symbol();
+    this.latest = turn;
     Object.assign(this.slider, { max: this.shape[axis] - 1, value: this.position });
     for (const [button, isPressed] of this.buttons) button.setAttribute("aria-pressed", isPressed());
     const pictures = await Promise.all(
@@ -162,7 +230,7 @@ class ViewerGroup {
 }
 
 const groups = new Map();
-const viewers = [...document.querySelectorAll(".viewer")];
+const viewers = /** @type {HTMLElement[]} */ ([...document.querySelectorAll(".viewer")]);
 for (const element of viewers) element.hidden = false;
 const groupName = ({ dataset, id }) => dataset.group || id;
 for (const name of new Set(viewers.map(groupName))) {
@@ -171,11 +239,11 @@ for (const name of new Set(viewers.map(groupName))) {
   for (const element of elements) groups.set(`#${element.id}`, { group, element });
 }
 document.addEventListener("click", (event) => {
-  const link = event.target.closest("a[data-voxel]");
+  const link = /** @type {Element} */ (event.target).closest("a[data-voxel]");
   const { group, element } = groups.get(link?.getAttribute("href")) ?? {};
   if (!group) return;
   event.preventDefault();
-  group.goTo(group.fromScan(link.dataset.voxel.split(",").map(Number)));
+  group.goTo(group.fromScan(link.getAttribute("data-voxel").split(",").map(Number)));
   group.turn(0);
   element.scrollIntoView({ block: "center" });
   element.querySelector(".viewer-stage").focus({ preventScroll: true });

@@ -1,11 +1,121 @@
-// One plane on the screen: the scan, its layers, the crosshair and the letters of the sides.
+// One plane of a scan on the screen, with its layers and crosshair, and the gestures that move it.
+// Reports and the editor share this module. It imports nothing, so that a report can embed it.
 //
-// Views share a scene: { shape, spacing, letters, layers, window, cursor, crosshair, caption }.
-// Voxels are [slice, row, column], and whole at their centres.
-import { PLANES, cssColour, outlinePaths, paintFills, paintGreys } from "./viewer-picture.js";
+// Array axes run to the head, the back and the patient's left. A plane is named by the axis that
+// it cuts. Voxels are [slice, row, column], and whole at their centres.
 
+/**
+ * @typedef {object} Layer
+ * @property {string} name
+ * @property {string} title
+ * @property {boolean} outline
+ * @property {boolean} shown
+ * @property {Record<number, { title: string, colour: number[] }>} parts By label.
+ *
+ * @typedef {object} Scene What views share.
+ * @property {number[]} shape
+ * @property {number[]} spacing
+ * @property {string[]} letters The two ends of each axis.
+ * @property {Layer[]} layers
+ * @property {{ level: number, width: number }} window
+ * @property {number[]} cursor
+ * @property {boolean} crosshair
+ * @property {number[][]} [box] The start and stop of each axis that fill a view at first.
+ * @property {(axis: number, index: number) => string} caption
+ *
+ * @typedef {object} Picture One plane. `values` may be coarser than the scene's grid.
+ * @property {number} index
+ * @property {Uint8Array | Int16Array} values
+ * @property {number} width
+ * @property {number} height
+ * @property {Uint8Array[]} labels For each layer, on the scene's grid.
+ * @property {number} [edition] Of the masks, in the editor.
+ */
+
+export const PLANES = [
+  { title: "Axial", rows: 1, columns: 2 },
+  { title: "Coronal", rows: 0, columns: 2 },
+  { title: "Sagittal", rows: 0, columns: 1 },
+];
+const FILL_OPACITY = 0.34;
 const OUTLINE_PIXELS = 1.4;
 const ZOOM_RANGE = [0.5, 24];
+const WHEEL_PIXELS_PER_SLICE = 30;
+const WHEEL_PIXELS_PER_LINE = 40;
+const ZOOM_PER_WHEEL_PIXEL = 0.002;
+
+export const cssColour = (colour) => `rgb(${colour.join(" ")})`;
+
+// Each canvas keeps its pixels, since a new megabyte for each slice slows scrolling.
+const images = new WeakMap();
+
+function pixelsFor(canvas, width, height) {
+  if (!images.has(canvas) || canvas.width !== width || canvas.height !== height) {
+    images.set(Object.assign(canvas, { width, height }), new ImageData(width, height));
+  }
+  return new Int32Array(images.get(canvas).data.buffer);
+}
+
+const putPixels = (canvas) => canvas.getContext("2d").putImageData(images.get(canvas), 0, 0);
+
+function paintGreys(canvas, { values, width, height }, { level, width: range }) {
+  const pixels = pixelsFor(canvas, width, height);
+  const gain = 255 / range;
+  const offset = 128 - gain * level;
+  for (let i = 0; i < pixels.length; i++) {
+    const grey = clamp((values[i] * gain + offset) | 0, 0, 255);
+    pixels[i] = (255 << 24) | (grey << 16) | (grey << 8) | grey;
+  }
+  putPixels(canvas);
+}
+
+// Where layers overlap, the later one is on top.
+function paintFills(canvas, { labels }, layers, width, height) {
+  const pixels = pixelsFor(canvas, width, height).fill(0);
+  for (const [number, layer] of layers.entries()) {
+    if (layer.outline || !layer.shown) continue;
+    const palette = new Int32Array(256);
+    for (const [label, { colour: [red, green, blue] }] of Object.entries(layer.parts)) {
+      palette[label] = ((255 * FILL_OPACITY) << 24) | (blue << 16) | (green << 8) | red;
+    }
+    fillLabels(pixels, labels[number], palette);
+  }
+  putPixels(canvas);
+}
+
+function fillLabels(pixels, labels, palette) {
+  for (let i = 0; i < pixels.length; i++) if (labels[i]) pixels[i] = palette[labels[i]];
+}
+
+// Each label's border as thin rectangles just inside it, so that both sides of a fissure show.
+// Sizes are in pixels of the plane.
+function outlinePaths(labels, width, height, thickX, thickY) {
+  const paths = new Map();
+  const add = (label, ...rectangle) => {
+    if (!paths.has(label)) paths.set(label, new Path2D());
+    paths.get(label).rect(...rectangle);
+  };
+  // A straight stretch of border is one rectangle. `outward` is the step to the pixel outside it.
+  const addStretch = (i, outward) => {
+    const [x, y, upright] = [i % width, Math.floor(i / width), Math.abs(outward) === 1];
+    const along = upright ? width : 1;
+    const isBorder = (pixel) => labels[pixel] === labels[i] && labels[pixel + outward] !== labels[i];
+    if ((upright || x > 0) && isBorder(i - along)) return;
+    let length = 1;
+    while ((upright || x + length < width) && isBorder(i + length * along)) length++;
+    if (upright) add(labels[i], outward < 0 ? x : x + 1 - thickX, y, thickX, length);
+    else add(labels[i], x, outward < 0 ? y : y + 1 - thickY, length, thickY);
+  };
+  for (let i = 0; i < width * height; i++) {
+    const label = labels[i];
+    if (!label) continue;
+    if (labels[i - 1] !== label) addStretch(i, -1);
+    if (labels[i + 1] !== label) addStretch(i, 1);
+    if (labels[i - width] !== label) addStretch(i, -width);
+    if (labels[i + width] !== label) addStretch(i, width);
+  }
+  return paths;
+}
 
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
@@ -13,12 +123,16 @@ export class PlaneView {
   #greys = document.createElement("canvas");
   #fills = document.createElement("canvas");
   #parts = {};
+  /** @type {Picture} */
   picture = null;
-  // Returns a function that draws more on top, given the context in screen pixels, or nothing.
+  /** @type {() => ((context: CanvasRenderingContext2D) => void) | null} Draws on top, in screen pixels. */
   decoration = () => null;
 
+  /** @param {HTMLElement} element @param {Scene} scene @param {number} axis */
   constructor(element, scene, axis) {
-    Object.assign(this, { element, scene, axis });
+    this.element = element;
+    this.scene = scene;
+    this.axis = axis;
     element.classList.add("plane-view");
     const tags = { image: "canvas", marks: "canvas", across: "div", down: "div" };
     for (const name of [...Object.keys(tags), "left", "right", "top", "bottom", "caption"]) {
@@ -122,10 +236,10 @@ export class PlaneView {
     context.drawImage(this.#greys, 0, 0, width, height);
     context.imageSmoothingEnabled = false;
     context.drawImage(this.#fills, 0, 0);
-    const thickness = [across, down].map((step) => OUTLINE_PIXELS / Math.abs(step));
+    const [thickX, thickY] = [across, down].map((step) => OUTLINE_PIXELS / Math.abs(step));
     layers.forEach((layer, n) => {
       if (!layer.outline || !layer.shown) return;
-      for (const [label, path] of outlinePaths(this.picture.labels[n], width, height, ...thickness)) {
+      for (const [label, path] of outlinePaths(this.picture.labels[n], width, height, thickX, thickY)) {
         context.fillStyle = cssColour(layer.parts[label].colour);
         context.fill(path);
       }
@@ -176,4 +290,56 @@ export class PlaneView {
 // Such as "Axial 41 of 133". Axial slices are counted from the head, as in the report.
 export function planeCaption(title, axis, index, count) {
   return `${title} ${axis === 0 ? count - index : index + 1} of ${count}`;
+}
+
+// Slices towards the feet, the back or the patient's left.
+export const SLICE_KEYS = {
+  ArrowUp: -1, ArrowLeft: -1, ArrowDown: 1, ArrowRight: 1,
+  PageUp: -10, PageDown: 10, Home: -Infinity, End: Infinity,
+};
+
+export function stepCursor(scene, axis, slices) {
+  const wanted = scene.cursor[axis] + (axis === 0 ? -slices : slices);
+  scene.cursor[axis] = clamp(wanted, 0, scene.shape[axis] - 1);
+}
+
+// The wheel steps the cursor through the slices, and zooms with Ctrl, which a pinch also sends.
+/** @param {PlaneView} view */
+export function followWheel(view, { moved, zoomed, wanted = () => true }) {
+  let scrolled = 0;
+  view.element.addEventListener("wheel", (event) => {
+    if (!wanted()) return;
+    event.preventDefault();
+    const pixels = event.deltaY * (event.deltaMode ? WHEEL_PIXELS_PER_LINE : 1);
+    if (event.ctrlKey || event.metaKey) {
+      view.zoomAbout(view.pointAt(event), Math.exp(-pixels * ZOOM_PER_WHEEL_PIXEL));
+      zoomed();
+      return;
+    }
+    // A mouse notch is one slice; a trackpad's many small steps add up to one.
+    scrolled += pixels;
+    if (Math.abs(scrolled) >= WHEEL_PIXELS_PER_SLICE) {
+      stepCursor(view.scene, view.axis, Math.sign(scrolled));
+      scrolled = 0;
+      moved();
+    }
+  }, { passive: false });
+}
+
+// Follow the pointer from a press to its release. `move` also gets the pixels since its last call.
+export function followDrag(element, press, move, release = (_event) => {}) {
+  const ended = new AbortController();
+  const listen = (name, action) => element.addEventListener(name, action, { signal: ended.signal });
+  let last = press;
+  element.setPointerCapture(press.pointerId);
+  listen("pointermove", (event) => {
+    move(event, event.clientX - last.clientX, event.clientY - last.clientY);
+    last = event;
+  });
+  for (const name of ["pointerup", "pointercancel"]) {
+    listen(name, (event) => {
+      ended.abort();
+      release(event);
+    });
+  }
 }

@@ -20,19 +20,22 @@ export const casePath = (name) => `cases/${encodeURIComponent(name)}`;
 
 // One open case. Its actions go out one at a time, each with the version that the last one left.
 export class CaseLink {
-  #queue = Promise.resolve();
+  #queue = Promise.resolve(true);
   #waiting = 0;
 
   // `changed` gets each new state, and `refused` the reason why an action failed.
   constructor(name, state, { changed, refused }) {
-    Object.assign(this, { name, state, changed, refused });
+    this.name = name;
+    this.state = state;
+    this.changed = changed;
+    this.refused = refused;
   }
 
   // `body` may be a function of the state that the action finds. Resolves to whether it succeeded.
   act(action, body = {}) {
     return this.#inTurn(async () => {
-      const own = typeof body === "function" ? body(this.state) : body;
-      const text = JSON.stringify({ version: this.state.version, ...own });
+      const fields = typeof body === "function" ? body(this.state) : body;
+      const text = JSON.stringify({ version: this.state.version, ...fields });
       const response = await request(`${casePath(this.name)}/${action}`, {
         method: "POST",
         headers: { "content-type": "application/json" },

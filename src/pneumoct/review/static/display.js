@@ -1,20 +1,22 @@
 // The controls of how the scan is shown: the large plane, the window, the layers and the zoom.
 import { Choice, byId, keyedButton } from "./dom.js";
-import { PLANES } from "./viewer-picture.js";
+import { PLANES } from "./viewer-view.js";
 
 const ZOOM_STEP = 1.3;
 
 export class Display {
+  /** @param {import("./views.js").Views} views */
   constructor(views, windows) {
-    Object.assign(this, { views, windows });
+    this.views = views;
+    this.windows = windows;
     const planeButtons = PLANES.map(({ title }, axis) => keyedButton(title[0], axis, title));
     new Choice("plane", planeButtons, (axis) => views.enlarge(Number(axis)));
 
     const windowButtons = Object.keys(windows).map((title) => keyedButton("", title, title));
-    this.windowChoice = new Choice("window", windowButtons, (title) => this.setWindow(...windows[title]));
-    this.setWindow(...Object.values(windows)[0]);
+    this.windowChoice = new Choice("window", windowButtons, (title) => this.setWindow(windows[title]));
+    this.setWindow(Object.values(windows)[0]);
     for (const id of ["level", "width"]) {
-      byId(id).addEventListener("change", () => this.setWindow(byId("level").valueAsNumber, byId("width").valueAsNumber));
+      byId(id).addEventListener("change", () => this.setWindow([byId("level").valueAsNumber, byId("width").valueAsNumber]));
     }
 
     this.layerButtons = views.scene.layers.map(({ title }) => {
@@ -35,11 +37,11 @@ export class Display {
     });
   }
 
-  setWindow(level, width) {
+  setWindow([level, width]) {
     const window = Number.isFinite(level + width) ? { level, width: Math.max(width, 1) } : this.views.scene.window;
     this.views.scene.window = window;
-    byId("level").value = Math.round(window.level);
-    byId("width").value = Math.round(window.width);
+    byId("level").valueAsNumber = Math.round(window.level);
+    byId("width").valueAsNumber = Math.round(window.width);
     const isPreset = (title) => `${this.windows[title]}` === `${[window.level, window.width]}`;
     this.windowChoice.value = Object.keys(this.windows).find(isPreset);
     this.views.repaint();
@@ -47,7 +49,9 @@ export class Display {
 
   // Hide every layer for a moment, or show those that are switched on.
   peek(bare) {
-    this.views.scene.layers.forEach((layer, n) => (layer.shown = !bare && this.layerButtons[n].ariaPressed === "true"));
+    for (const [n, layer] of this.views.scene.layers.entries()) {
+      layer.shown = !bare && this.layerButtons[n].ariaPressed === "true";
+    }
     this.views.scene.crosshair = !bare;
     this.views.repaint();
   }

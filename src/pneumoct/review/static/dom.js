@@ -1,7 +1,14 @@
 // Small helpers for the page. Text only ever goes in as text.
-import { cssColour } from "./viewer-picture.js";
+import { cssColour } from "./viewer-view.js";
 
-export const byId = (id) => document.getElementById(id);
+/** @typedef {HTMLInputElement & HTMLDialogElement & HTMLAnchorElement} Control Any kind that the page has. */
+
+export const byId = (id) => /** @type {Control} */ (document.getElementById(id));
+
+/** @returns {Control[]} */
+export const all = (selector) => [...document.querySelectorAll(selector)];
+
+export const targetOf = (/** @type {Event} */ event) => /** @type {Control} */ (event.target);
 
 export function make(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
@@ -31,9 +38,10 @@ export class Choice {
   constructor(name, buttons, changed) {
     this.element = document.querySelector(`[data-choice=${name}]`);
     this.element.append(...buttons);
-    this.element.addEventListener("click", ({ target }) => {
-      if (!target.closest("button")) return;
-      this.value = target.closest("button").value;
+    this.element.addEventListener("click", (event) => {
+      const button = targetOf(event).closest("button");
+      if (!button) return;
+      this.value = button.value;
       changed(this.value);
     });
     this.value = this.element.querySelector("button").value;
@@ -46,7 +54,7 @@ export class Choice {
   set value(chosen) {
     this.chosen = chosen;
     for (const button of this.element.querySelectorAll("button")) {
-      button.setAttribute("aria-pressed", button.value === chosen);
+      button.ariaPressed = String(button.value === chosen);
     }
   }
 }

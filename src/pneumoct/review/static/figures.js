@@ -11,10 +11,10 @@ export function showFigures(state, layers) {
   byId("withheld").hidden = !state.withheld;
   byId("withheld").textContent = `${state.withheld}${state.unsaved ? " Saving checks this again." : ""}`;
 
-  const row = (own) => {
-    const shares = [own.opacity_percent, own.ground_glass_percent, own.consolidation_percent];
-    const cells = [figure(own.score), figure(own.volume_ml), ...shares.map((share) => figure(share, 1))];
-    const title = make("th", {}, own.label ? swatch(parts[own.label].colour) : "", own.title);
+  const row = (region) => {
+    const shares = [region.opacity_percent, region.ground_glass_percent, region.consolidation_percent];
+    const cells = [figure(region.score), figure(region.volume_ml), ...shares.map((share) => figure(share, 1))];
+    const title = make("th", {}, region.label ? swatch(parts[region.label].colour) : "", region.title);
     return make("tr", {}, title, ...cells.map((text) => make("td", {}, text)));
   };
   byId("figures").replaceChildren(...[...lobes, lungs].map(row));

@@ -1,6 +1,6 @@
 // The keyboard. A key works the control that names it in data-key.
-import { byId, make } from "./dom.js";
-import { SLICE_KEYS, stepCursor } from "./viewer-gestures.js";
+import { all, byId, make, targetOf } from "./dom.js";
+import { SLICE_KEYS, stepCursor } from "./viewer-view.js";
 
 const SIZE_STEP = 1.25;
 
@@ -37,24 +37,29 @@ function describe(control) {
   return make("div", {}, make("dt", {}, keys), make("dd", {}, text));
 }
 
+/**
+ * @param {import("./views.js").Views} views
+ * @param {import("./display.js").Display} display
+ * @param {import("./pointer.js").Pointer} pointer
+ */
 export function listenToKeys(views, display, pointer) {
-  const controls = [...document.querySelectorAll("[data-key]")];
+  const controls = all("[data-key]");
   byId("help").querySelector("dl").append(...controls.map(describe));
   byId("show-help").addEventListener("click", () => byId("help").showModal());
   for (const dialog of document.querySelectorAll("dialog")) {
     dialog.addEventListener("click", ({ target }) => target === dialog && dialog.close());
   }
   // A control that was clicked must not keep the keys, or Space would press it again.
-  addEventListener("click", ({ target, detail }) => {
-    if (detail && !target.closest("textarea, select, [type=number]")) document.activeElement.blur();
+  addEventListener("click", (event) => {
+    if (event.detail && !targetOf(event).closest("textarea, select, [type=number]")) /** @type {HTMLElement} */ (document.activeElement).blur();
   });
-  addEventListener("change", ({ target }) => target.matches("select") && target.blur());
+  addEventListener("change", (event) => targetOf(event).matches("select") && targetOf(event).blur());
 
   addEventListener("keydown", (event) => {
     const name = nameOf(event);
     if (document.querySelector("dialog[open]") || (event.altKey && !"[]".includes(event.key))) return;
-    if (event.target.matches("textarea, [type=number]") && name !== "Ctrl+S") {
-      if (event.key === "Escape") event.target.blur();
+    if (targetOf(event).matches("textarea, [type=number]") && name !== "Ctrl+S") {
+      if (event.key === "Escape") targetOf(event).blur();
       return;
     }
     const control = controls.find(({ dataset }) => dataset.key.split(" ").includes(name));

@@ -1,7 +1,7 @@
 // The editor: opening a case, and keeping its parts in step with the server's state.
 import { CaseLink, casePath, getJson } from "./api.js";
 import { Display } from "./display.js";
-import { byId, showMessage } from "./dom.js";
+import { all, byId, showMessage } from "./dom.js";
 import { showFigures } from "./figures.js";
 import { listenToKeys } from "./keys.js";
 import { Pointer } from "./pointer.js";
@@ -16,11 +16,12 @@ const [setup, listed] = await Promise.all([getJson("setup"), getJson("cases")]).
 });
 const views = new Views(setup.layers);
 const display = new Display(views, setup.windows);
-const toolbox = new Toolbox(setup, () => views.all.forEach((view) => view.redrawMarks()));
+const toolbox = new Toolbox(setup, () => views.redrawMarks());
 const pointer = new Pointer(views, toolbox, display);
 const verdict = new Verdict(setup, save);
 const workList = new WorkList(setup, listed);
 // The open case, or null while one is being opened.
+/** @type {CaseLink} */
 let link = null;
 let shownVersion = null;
 let saving = false;
@@ -48,12 +49,12 @@ function showStatus(state) {
 }
 
 // Resolves to whether the masks on the screen are now the saved ones.
-async function save(own) {
-  await own.idle();
-  if (!own.state.unsaved) return true;
+async function save(opened) {
+  await opened.idle();
+  if (!opened.state.unsaved) return true;
   saving = true;
-  if (own === link) showStatus(own.state);
-  const saved = await own.act("save");
+  if (opened === link) showStatus(opened.state);
+  const saved = await opened.act("save");
   saving = false;
   if (link) showStatus(link.state);
   return saved;
@@ -61,13 +62,14 @@ async function save(own) {
 
 function cover(text) {
   Object.assign(byId("cover"), { textContent: text, hidden: !text });
-  for (const part of document.querySelectorAll("#results, #undo, #redo, #save")) part.inert = Boolean(text);
+  for (const part of all("#results, #undo, #redo, #save")) part.inert = Boolean(text);
   if (text) byId("status").value = "";
   byId("results").style.visibility = text ? "hidden" : "";
 }
 
 async function openCase() {
-  const [name, turn] = [workList.wanted, (opening = Symbol())];
+  const [name, turn] = [workList.wanted, Symbol()];
+  opening = turn;
   verdict.flush();
   link = null;
   workList.showPlace(name);
@@ -78,13 +80,13 @@ async function openCase() {
   try {
     const { scene, state } = await getJson(casePath(name));
     if (turn !== opening) return;
-    const own = new CaseLink(name, state, {
-      changed: (...news) => own === link && showState(...news),
-      refused: (reason) => showMessage(own === link ? reason : `${name}: ${reason}`),
+    const opened = new CaseLink(name, state, {
+      changed: (now, action) => opened === link && showState(now, action),
+      refused: (reason) => showMessage(opened === link ? reason : `${name}: ${reason}`),
     });
-    await views.open(own, scene);
+    await views.open(opened, scene);
     if (turn !== opening) return;
-    [link, shownVersion] = [own, state.version];
+    [link, shownVersion] = [opened, state.version];
     pointer.open(link);
     verdict.open(link);
     showState(state);

@@ -1,8 +1,7 @@
 // What the mouse does in the views.
 import { byId, figure } from "./dom.js";
 import { Stroke } from "./stroke.js";
-import { followDrag, followWheel } from "./viewer-gestures.js";
-import { cssColour } from "./viewer-picture.js";
+import { cssColour, followDrag, followWheel } from "./viewer-view.js";
 
 const [LEFT, MIDDLE, RIGHT] = [0, 1, 2];
 const CLICK_PIXELS = 4;
@@ -11,14 +10,24 @@ const WINDOW_SHARE_PER_PIXEL = 0.003;
 const CLICK_SHOWN_MM = 4;
 
 export class Pointer {
+  /** @type {import("./api.js").CaseLink} */
   link = null;
+  /** @type {{ view: import("./viewer-view.js").PlaneView, event: PointerEvent }} */
   #hover = null;
+  /** @type {Stroke} */
   #stroke = null;
   // Each is { fissure, point, depth }, where undoing to below `depth` takes it back.
   #clicks = [];
 
+  /**
+   * @param {import("./views.js").Views} views
+   * @param {import("./toolbox.js").Toolbox} toolbox
+   * @param {import("./display.js").Display} display
+   */
   constructor(views, toolbox, display) {
-    Object.assign(this, { views, toolbox, display });
+    this.views = views;
+    this.toolbox = toolbox;
+    this.display = display;
     for (const view of views.all) {
       const listen = (name, action) => view.element.addEventListener(name, action);
       listen("pointerdown", (press) => view.picture && !this.#stroke && this.#press(view, press));
@@ -85,13 +94,14 @@ export class Pointer {
       moved ||= Math.hypot(event.clientX - press.clientX, event.clientY - press.clientY) > CLICK_PIXELS;
       const { level, width } = this.views.scene.window;
       const step = Math.max(width, 100) * WINDOW_SHARE_PER_PIXEL;
-      if (moved) this.display.setWindow(level + y * step, width + x * step);
+      if (moved) this.display.setWindow([level + y * step, width + x * step]);
     };
     drag(move, () => !moved && under && this.views.moveCursor(under.voxel));
   }
 
   #draw(view, press, drag) {
-    const stroke = (this.#stroke = new Stroke(view, ...this.toolbox.stroke()));
+    const stroke = new Stroke(view, this.toolbox.stroke());
+    this.#stroke = stroke;
     this.views.held = view;
     stroke.add(view.pointAt(press));
     drag(
@@ -111,7 +121,7 @@ export class Pointer {
       return { edit: { tool: "fissure", fissure, points: [...earlier, point] } };
     });
     if (done) this.#clicks.push({ fissure, point, depth: link.state.undoable });
-    for (const view of this.views.all) view.redrawMarks();
+    this.views.redrawMarks();
   }
 
   #edit(edit) {

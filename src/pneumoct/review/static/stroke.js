@@ -1,4 +1,5 @@
 // A stroke of the brush or eraser. It is shown on its own slice at once; the server does it in 3D.
+import { clamp } from "./viewer-view.js";
 
 // The server takes no more in one request.
 const MOST_POINTS = 4000;
@@ -7,9 +8,10 @@ export class Stroke {
   points = [];
   #frame = 0;
 
-  // `labels` is what the stroke leaves, by layer name.
-  constructor(view, options, labels) {
-    Object.assign(this, { view, options });
+  /** @param {import("./viewer-view.js").PlaneView} view `labels` is what the stroke leaves, by layer name. */
+  constructor(view, { options, labels }) {
+    this.view = view;
+    this.options = options;
     const { layers } = view.scene;
     this.lobes = view.picture.labels[layers.findIndex(({ name }) => name === "lobes")];
     this.painted = layers.flatMap(({ name }, n) => (name in labels ? [[view.picture.labels[n], labels[name]]] : []));
@@ -22,7 +24,7 @@ export class Stroke {
   add(exact) {
     const point = exact.map((index) => Math.round(100 * index) / 100);
     const last = this.points.at(-1);
-    if (this.points.length >= MOST_POINTS || (last && Math.hypot(...point.map((own, n) => own - last[n])) < 0.5)) return;
+    if (this.points.length >= MOST_POINTS || (last && Math.hypot(...point.map((index, n) => index - last[n])) < 0.5)) return;
     this.points.push(point);
     this.#sweep(last ?? point, point);
     this.#frame ||= requestAnimationFrame(() => {
@@ -43,7 +45,7 @@ export class Stroke {
     for (let row = top; row <= bottom; row++) {
       for (let column = left; column <= right; column++) {
         const [y, x] = [(row - from[rows]) * spacing[rows], (column - from[columns]) * spacing[columns]];
-        const along = Math.min(Math.max((x * stepX + y * stepY) / squaredLength, 0), 1);
+        const along = clamp((x * stepX + y * stepY) / squaredLength, 0, 1);
         const offset = row * shape[columns] + column;
         const hu = picture.values[offset];
         if ((x - along * stepX) ** 2 + (y - along * stepY) ** 2 > radius ** 2) continue;

@@ -1,12 +1,12 @@
 // The chosen tool and its options.
-import { Choice, byId, keyedButton, make, swatch } from "./dom.js";
+import { Choice, all, byId, keyedButton, make, swatch } from "./dom.js";
 
 const HINTS = {
   crosshair: "Click or drag to move all three views. The wheel steps through the slices. Hold Space to see the scan bare.",
   brush: "",
   eraser: "Wipes the opacities and pleural findings that are shown. To take away lung, brush with Not lung.",
   remove: "Click an opacity, a pleural finding or a stray piece of lung. All that is joined to it goes, in every slice.",
-  change: "Click a finding. All that is joined to it changes, in every slice.",
+  change: "Click an opacity or a pleural finding. All that is joined to it changes, in every slice.",
   fissure: "Click on the true fissure at about five places, far apart, in several sagittal slices. Each click refits all of it.",
 };
 const FISSURE_KEYS = ["Shift+H", "Shift+O", "Shift+L"];
@@ -34,7 +34,7 @@ export class Toolbox {
       update();
     };
     this.paintChoice = new Choice("paint", buttons, choosePaint);
-    byId("lobe").addEventListener("change", ({ target }) => choosePaint(target.value));
+    byId("lobe").addEventListener("change", () => choosePaint(byId("lobe").value));
 
     const fissures = Object.entries(setup.fissures).map(([name, title], n) => {
       const button = keyedButton(FISSURE_KEYS[n], name, title);
@@ -46,15 +46,15 @@ export class Toolbox {
       update();
     });
 
-    byId("size").max = 2 * setup.largest_radius_mm;
+    byId("size").max = String(2 * setup.largest_radius_mm);
     byId("size").addEventListener("input", update);
-    byId("range").addEventListener("change", ({ target }) => {
-      [byId("low").value, byId("high").value] = target.value.split(",");
+    byId("range").addEventListener("change", () => {
+      [byId("low").value, byId("high").value] = byId("range").value.split(",");
     });
     for (const id of ["low", "high"]) {
       byId(id).addEventListener("input", () => {
         byId("range").value = `${byId("low").value},${byId("high").value}`;
-        byId("range").value ||= "own";
+        byId("range").value ||= "custom";
       });
     }
     this.#show();
@@ -87,11 +87,11 @@ export class Toolbox {
     const shared = { tool: this.tool, radius_mm: this.radiusMm, flat: byId("flat").checked, range_hu };
     if (this.tool === "eraser") {
       const structures = this.layers.filter(({ outline, shown }) => shown && !outline).map(({ name }) => name);
-      return [{ ...shared, structures }, Object.fromEntries(structures.map((name) => [name, 0]))];
+      return { options: { ...shared, structures }, labels: Object.fromEntries(structures.map((name) => [name, 0])) };
     }
     const paint = this.paintChoice.value;
     const inside_lungs = this.#canKeepInside && byId("inside").checked;
-    return [{ ...shared, paint, inside_lungs }, this.paints[paint].labels];
+    return { options: { ...shared, paint, inside_lungs }, labels: this.paints[paint].labels };
   }
 
   piece(point) {
@@ -106,7 +106,7 @@ export class Toolbox {
   }
 
   #show() {
-    for (const section of document.querySelectorAll("[data-for]")) {
+    for (const section of all("[data-for]")) {
       section.hidden = !section.dataset.for.split(" ").includes(this.tool);
     }
     const paint = this.paintChoice.value;

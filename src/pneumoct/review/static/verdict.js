@@ -1,9 +1,10 @@
 // The rating and the remark. Both go to the folder as they are given.
-import { byId, keyedButton } from "./dom.js";
+import { all, byId, keyedButton } from "./dom.js";
 
 const TYPING_PAUSE_MS = 500;
 
 export class Verdict {
+  /** @type {import("./api.js").CaseLink} */
   #link = null;
   #timer = null;
   // The stored remark that the text in the box was typed over.
@@ -55,8 +56,8 @@ export class Verdict {
   }
 
   show({ verdict: { rating, remark, outdated } }) {
-    for (const button of byId("ratings").children) {
-      button.setAttribute("aria-pressed", Number(button.value) === rating && !outdated);
+    for (const button of all("#ratings button")) {
+      button.ariaPressed = String(Number(button.value) === rating && !outdated);
     }
     const approved = rating >= this.setup.approved_from && !outdated;
     let text = `${this.setup.ratings[rating]}${approved ? ": approved for training" : ""}`;

@@ -1,9 +1,9 @@
 // The three views of a case, and the slices that they fetch.
 import { byId, make, showMessage } from "./dom.js";
-import { PLANES } from "./viewer-picture.js";
-import { PlaneView, planeCaption } from "./viewer-view.js";
+import { PLANES, PlaneView, planeCaption } from "./viewer-view.js";
 
 export class Views {
+  /** @type {import("./api.js").CaseLink} */
   #link = null;
   // Raised whenever the masks may have changed, which outdates each picture.
   #edition = 0;
@@ -13,7 +13,9 @@ export class Views {
   held = null;
 
   constructor(layers) {
-    this.scene = { shape: [1, 1, 1], layers, crosshair: true };
+    // The rest comes with each case.
+    this.scene = /** @type {import("./viewer-view.js").Scene} */ ({ shape: [1, 1, 1], layers, crosshair: true });
+    this.layers = layers;
     this.scene.caption = (axis, index) => {
       // A patient who lay on one side has the coronal and sagittal planes exchanged.
       const title = { R: "Sagittal", L: "Sagittal", A: "Coronal", P: "Coronal" }[this.scene.letters[axis][0]];
@@ -65,6 +67,10 @@ export class Views {
     );
   }
 
+  redrawMarks() {
+    for (const view of this.all) view.redrawMarks();
+  }
+
   repaint() {
     for (const view of this.all) view.show();
   }
@@ -103,10 +109,10 @@ export class Views {
   #unpack({ plane }, buffer) {
     const [width, height] = [this.scene.shape[plane.columns], this.scene.shape[plane.rows]];
     const codes = new Uint8Array(buffer, 2 * width * height);
-    const labels = this.scene.layers.map(({ shift, mask }) => {
-      const own = new Uint8Array(codes.length);
-      for (let i = 0; i < own.length; i++) own[i] = (codes[i] >> shift) & mask;
-      return own;
+    const labels = this.layers.map(({ shift, mask }) => {
+      const layer = new Uint8Array(codes.length);
+      for (let i = 0; i < layer.length; i++) layer[i] = (codes[i] >> shift) & mask;
+      return layer;
     });
     return { values: new Int16Array(buffer, 0, width * height), width, height, labels };
   }

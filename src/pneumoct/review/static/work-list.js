@@ -1,13 +1,14 @@
 // A batch's cases, doubtful ones first.
 import { getJson } from "./api.js";
-import { byId, figure, make, showMessage } from "./dom.js";
+import { all, byId, figure, make, showMessage } from "./dom.js";
 
 // The address names the case, so that a reload and the back button return to it.
 const addressOf = (name) => `#${encodeURIComponent(name)}`;
 
 export class WorkList {
   constructor(setup, { is_batch: isBatch, cases }) {
-    Object.assign(this, { setup, cases });
+    this.setup = setup;
+    this.cases = cases;
     byId("navigation").hidden = !isBatch;
     byId("previous").addEventListener("click", () => this.#step(-1));
     byId("next").addEventListener("click", () => this.#step(1));
@@ -46,7 +47,7 @@ export class WorkList {
     byId("list-progress").textContent = `${rated} of ${this.cases.length} rated`;
     byId("list").querySelector("tbody").replaceChildren(...this.cases.map((row, n) => this.#row(row, n)));
     byId("list").showModal();
-    byId("list").querySelector("[aria-current=true] a")?.focus();
+    all("#list [aria-current=true] a")[0]?.focus();
   }
 
   #row(row, place) {
