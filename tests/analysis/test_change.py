@@ -214,6 +214,7 @@ def test_a_removed_lobe_withholds_the_map_and_the_verdict(earlier):
         "This is one and the same scan, given twice."
     )
     assert change.map is None
+    assert codes(change) == {"map_withheld"}
 
 
 def test_another_chest_is_refused_or_compared_without_a_map(earlier):
@@ -221,7 +222,8 @@ def test_another_chest_is_refused_or_compared_without_a_map(earlier):
     with pytest.raises(TwoPatientsError, match="chests do not match"):
         measure_change(earlier, other)
     change = measure_change(earlier, other, same_patient=True)
-    assert (change.map, change.lungs.new_ml, codes(change)) == (None, None, {"map_withheld"})
+    assert (change.map, change.lungs.new_ml) == (None, None)
+    assert codes(change) == {"map_withheld", "patient_unconfirmed"}
     assert change.lobes["right_lower"].opacity_ml.change == pytest.approx(0)
     middle_mm = earlier.ct.geometry.to_patient(np.array(earlier.ct.hu.shape) / 2)
     assert change.correspondence(middle_mm) == pytest.approx(middle_mm, abs=1)
@@ -275,7 +277,10 @@ def test_dates_give_the_order_and_lungs_without_vessels_go_by_their_outline(phan
     assert codes(change) == {"order_swapped", "patient_unconfirmed"}
     assert measure_change(second, first).to_dict()["lungs"] == change.to_dict()["lungs"]
     assert days_between(first.ct, with_header(phantoms[1], day=20).ct) is None
-    assert measure_change(first, second, days=2).before is first
+    assert measure_change(second, first, days=2).days == 2
+    for days in (0, 2, 17):
+        with pytest.raises(InputError, match="AFTER was made before BEFORE"):
+            measure_change(first, second, days=days, same_patient=True)
     with pytest.raises(InputError, match="`days`"):
         measure_change(first, second, days=float("nan"))
 

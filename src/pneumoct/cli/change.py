@@ -17,7 +17,10 @@ def change(
     output: options.Output,
     days: Annotated[
         float | None,
-        Option(min=0, help="The days from BEFORE to AFTER. Overrules the headers' dates."),
+        Option(
+            min=0,
+            help="The days from BEFORE to AFTER, in place of the headers' interval.",
+        ),
     ] = None,
     same_patient: Annotated[
         bool,

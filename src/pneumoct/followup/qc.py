@@ -48,9 +48,7 @@ def _missing_lobe(before: Analysis, after: Analysis) -> str | None:
 def refuse_other_chest(quality: RegistrationQuality, *, one_id: bool) -> None:
     if not one_id or quality.clear_share >= _AMPLE_CLEAR_SHARE:
         raise TwoPatientsError(
-            f"The chests do not match: their vessels agree in only {quality.matched_share:.0%} of "
-            "the lung that is clear in both. These are two patients, or one scan is mirrored. "
-            f"{OVERRULE}"
+            f"{_mismatch(quality)} These are two patients, or one scan is mirrored. {OVERRULE}"
         )
 
 
@@ -91,23 +89,37 @@ def coverage_notes(lungs: RegionChange) -> list[Note]:
 def registration_notes(
     quality: RegistrationQuality, map_withheld: str | None, *, cut: bool
 ) -> list[Note]:
-    if map_withheld:
-        message = (
-            f"{map_withheld} Each lobe's figures are compared without a map, and nothing in the "
-            "images confirms that this is one patient."
-        )
-        return [Note(Code.MAP_WITHHELD, message)]
     notes = []
-    if not quality.shows_vessels:
-        message = (
-            "Too few vessels show to confirm that this is one patient. The lungs were aligned by "
-            "their outlines, so the map is less exact."
-        )
-        notes.append(Note(Code.PATIENT_UNCONFIRMED, message))
-    if cut:
+    if map_withheld:
+        message = f"{map_withheld} Each lobe's figures are compared without a map."
+        notes.append(Note(Code.MAP_WITHHELD, message))
+    if doubt := _doubt_of_patient(quality):
+        notes.append(Note(Code.PATIENT_UNCONFIRMED, doubt))
+    if cut and not map_withheld:
         message = "Part of the lungs lies outside one scan or both, and is left out of the map."
         notes.append(Note(Code.PARTLY_COMPARED, message))
     return notes
+
+
+def _doubt_of_patient(quality: RegistrationQuality) -> str | None:
+    """Only vessels that match confirm that two scans are of one patient."""
+    if quality.is_mismatch:
+        return f"{_mismatch(quality)} These may be two patients."
+    if not quality.is_acceptable:
+        return "Nothing in the images confirms that this is one patient."
+    if not quality.shows_vessels:
+        return (
+            "Too few vessels show to confirm that this is one patient. The lungs were aligned by "
+            "their outlines, which is less exact."
+        )
+    return None
+
+
+def _mismatch(quality: RegistrationQuality) -> str:
+    return (
+        f"The chests do not match: their vessels agree in only {quality.matched_share:.0%} of the "
+        "lung that is clear in both."
+    )
 
 
 def comparison_notes(

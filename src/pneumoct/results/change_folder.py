@@ -55,7 +55,8 @@ def measure_change(
         before, after: Each an `Analysis`, a stored result or its folder, or a scan, which is then
             analysed. Where the headers of both have dates, these decide which came first.
         before_scan, after_scan: The scan of a stored result, if it is no longer where it was.
-        days: The time from `before` to `after`. It overrules the headers, also on the order.
+        days: The time from `before` to `after`. It overrules the headers' interval, and is
+            refused if their dates give the other order.
         same_patient: Go on even if the headers or the chests speak for two patients.
         progress: Called before each of the four steps, and after the last.
 
@@ -77,10 +78,19 @@ def measure_change(
     ]
     scans = [source.ct for source in sources]
     notes = header_notes(differing_identities(*scans), overruled=same_patient)
-    if days is None and (days := days_between(*scans)) is not None and days < 0:
-        days, sources = -days, sources[::-1]
+    dated_days = days_between(*scans)
+    if dated_days is not None and dated_days < 0:
+        if days is not None:
+            raise InputError(
+                "By the headers' dates AFTER was made before BEFORE, so `days` would turn worse "
+                "into better. Exchange the two, or leave `days` out. If the dates are not real, "
+                "list the scans in a batch's manifest with the column 'order'."
+            )
+        sources.reverse()
         message = "The headers put the scans in the other order, which was followed."
         notes.append(Note(Code.ORDER_SWAPPED, message))
+    if days is None and dated_days is not None:
+        days = abs(dated_days)
     analyses = []
     for step, (source, which) in enumerate(zip(sources, ("earlier", "later"), strict=True), 1):
         progress(step, _STEPS, f"Measuring the {which} scan")
