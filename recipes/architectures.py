@@ -36,7 +36,7 @@ def write_manifest(source: Path, target: Path) -> None:
         for row in rows:
             if row["case"] in TESTED:
                 known = "" if row["lesions"] == "none" else row["lesions"]
-                writer.writerow(row | {"fold": 0, "lesions": known})
+                writer.writerow(row | {"fold": 0, "lesions": known, "pleura": ""})
             elif row["lungs"] and row["patient"] not in patients:
                 writer.writerow(row | {"fold": ""})
 
@@ -67,7 +67,7 @@ def pneumoct(*arguments: object) -> None:
 
 
 work, steps = Path(sys.argv[1]), sys.argv[2] if len(sys.argv) > 2 else "500"
-write_manifest(work / "segmentation.csv", manifest := work / "architectures.csv")
+write_manifest(work / "labelled.csv", manifest := work / "architectures.csv")
 folders = {name.value: work / "architectures" / name.value for name in ArchitectureName}
 for name, model in folders.items():
     if not model.exists():

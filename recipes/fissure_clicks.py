@@ -2,7 +2,7 @@
 
 Each mask is given to the lobe network of the fold that held it out. A click lands on the true
 fissure, give or take a millimetre, and the clicks come one at a time, as in the editor.
-Usage: python recipes/fissure_clicks.py WORK, after networks.sh
+Usage: python recipes/fissure_clicks.py WORK, with the four folds' lobe networks in WORK
 """
 
 import sys

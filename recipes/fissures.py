@@ -1,7 +1,7 @@
 """Lobe Dice before and after fitting to fissures: on synthetic images, and on one real scan.
 
 Each mask is given to the lobe network of the fold that held it out.
-Usage: python recipes/fissures.py DATA WORK [CT LOBES], after networks.sh
+Usage: python recipes/fissures.py DATA WORK [CT LOBES], with the four folds' lobe networks in WORK
 """
 
 import sys

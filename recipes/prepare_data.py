@@ -1,4 +1,4 @@
-"""Write the manifests from which the shipped networks are trained.
+"""Write the manifests of the data's own labels: WORK/labelled.csv and WORK/lobes.csv.
 
 Usage: python recipes/prepare_data.py DATA WORK
 """
@@ -16,7 +16,13 @@ from scipy import ndimage
 LUNG_ONLY_WEIGHT = 0.6
 SCREENING_WEIGHT = 0.4
 MEDSEG_WEIGHT = 4.5
-KAGGLE_WEIGHT = 1.3
+KAGGLE_WEIGHT = 0.6
+EFFUSION_WEIGHT = 0.8
+# Diffuse disease is rare, and counts more.
+DIFFUSE, DIFFUSE_WEIGHT = ("coronacases_001", "coronacases_003", "radiopaedia_40_86625_0"), 1.6
+# The other unlabelled chests stay unseen, for tests. The last has the only bowel and pelvis.
+SCREENING = ("lidc_0003", "lidc_0028", "lidc_0295", "lidc_0306")
+TRAINED_UNLABELLED = (*SCREENING, "covid_radiopaedia_75249", "nsclc_neck_to_thigh")
 # Pictures carry no spacing, so they are scaled to a typical width across both lungs.
 BOTH_LUNGS_MM = 265.0
 EFFUSION = 3
@@ -31,31 +37,34 @@ def labelled_rows(data: Path) -> list[Row]:
             row: Row = {name: given[name] for name in ("case", "patient", "fold")}
             columns = {"path": given["ct"], "lungs": given["lung"], "lesions": given["lesion"]}
             row |= {name: data / "labelled" / file for name, file in columns.items() if file}
-            rows.append(row | {"source": given["case"].split("_")[0], "weight": 1})
+            weight = DIFFUSE_WEIGHT if given["case"] in DIFFUSE else 1
+            rows.append(row | {"source": given["case"].split("_")[0], "weight": weight})
     return rows
 
 
 def volume_rows(data: Path) -> list[Row]:
-    """Radiotherapy and screening scans are taken to have no pneumonia."""
+    """Radiotherapy and screening scans are taken to have no pneumonia, and those with drawn lungs
+    or lesions no effusion.
+    """
     rows = [
-        row if "lesions" in row else row | {"lesions": "none", "weight": LUNG_ONLY_WEIGHT}
+        {"lesions": "none", "pleura": "none"}
+        | row
+        | ({} if "lesions" in row else {"weight": LUNG_ONLY_WEIGHT})
         for row in labelled_rows(data)
     ]
-    for fold, path in enumerate(sorted((data / "unlabelled").glob("lidc_*"))):
-        rows.append(unlabelled_row(path, "lidc") | {"fold": fold, "lesions": "none"})
-    # The only scan with bowel and pelvis.
-    return [*rows, unlabelled_row(data / "unlabelled/nsclc_neck_to_thigh.nii.gz", "nsclc")]
+    folder = data / "effusions"
+    for given in csv.DictReader((folder / "manifest.csv").read_text().splitlines()):
+        row = scan_row(given["case"], folder / given["ct"], EFFUSION_WEIGHT)
+        rows.append(row | {"fold": given["fold"], "pleura": folder / given["effusion"]})
+    for name in TRAINED_UNLABELLED:
+        row = scan_row(name, data / f"unlabelled/{name}.nii.gz", SCREENING_WEIGHT)
+        rows.append(row | ({"lesions": "none", "pleura": "none"} if name in SCREENING else {}))
+    return [*rows, scan_row("lidc_0009", data / "thin/lidc_0009/ct.nii.gz", SCREENING_WEIGHT)]
 
 
-def unlabelled_row(path: Path, source: str) -> Row:
-    name = path.name.removesuffix(".nii.gz")
-    return {
-        "case": name,
-        "patient": name,
-        "source": source,
-        "path": path,
-        "weight": SCREENING_WEIGHT,
-    }
+def scan_row(name: str, path: Path, weight: float) -> Row:
+    source = name.removeprefix("covid_").split("_")[0]
+    return {"case": name, "patient": name, "source": source, "path": path, "weight": weight}
 
 
 def estimated_hu(grey: np.ndarray, lung: np.ndarray) -> np.ndarray:
@@ -70,8 +79,8 @@ def estimated_hu(grey: np.ndarray, lung: np.ndarray) -> np.ndarray:
     return 20 + (grey - tissue) * 1020 / (tissue - air)
 
 
-def picture_rows(folder: Path, work: Path, total_weight: float) -> list[Row]:
-    pictures = sorted((folder / "image").iterdir())
+def picture_rows(folder: Path, work: Path, total_weight: float, every: int) -> list[Row]:
+    pictures = sorted((folder / "image").iterdir())[::every]
     rows = []
     for picture in pictures:
         grey = cv2.imread(str(picture), cv2.IMREAD_GRAYSCALE)
@@ -111,17 +120,18 @@ def write_manifest(path: Path, rows: list[Row]) -> None:
         writer.writerows(rows)
 
 
-def main(data: Path, work: Path) -> None:
+def write_manifests(data: Path, work: Path, every: int = 1) -> None:
+    """`every` thins the data out, for a trial."""
     (work / "slices").mkdir(parents=True, exist_ok=True)
-    pictures = picture_rows(data / "slices/medseg", work, MEDSEG_WEIGHT)
-    pictures += picture_rows(data / "slices/kaggle-lungs", work, KAGGLE_WEIGHT)
-    write_manifest(work / "segmentation.csv", volume_rows(data) + pictures)
+    pictures = picture_rows(data / "slices/medseg", work, MEDSEG_WEIGHT, every)
+    pictures += picture_rows(data / "slices/kaggle-lungs", work, KAGGLE_WEIGHT, every)
+    write_manifest(work / "labelled.csv", volume_rows(data)[::every] + pictures)
     lobes: list[Row] = [
         {"case": path.name[:7], "patient": path.name[:7], "fold": index % 4, "lobes": path}
         for index, path in enumerate(sorted((data / "lobes").glob("*.nii.gz")))
     ]
-    write_manifest(work / "lobes.csv", lobes)
+    write_manifest(work / "lobes.csv", lobes[::every])
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve())
+    write_manifests(Path(sys.argv[1]).resolve(), Path(sys.argv[2]).resolve())
