@@ -37,6 +37,8 @@ class Code(StrEnum):
     LUNGS_ASYMMETRIC = "lungs_asymmetric"
     LOBE_SHARE_UNUSUAL = "lobe_share_unusual"
     SEGMENTATION_IMPLAUSIBLE = "segmentation_implausible"
+    PNEUMOTHORAX_SUSPECTED = "pneumothorax_suspected"
+    CENTRAL_OPACITY = "central_opacity"
     TURNED_UPRIGHT = "turned_upright"
     HEART_ON_RIGHT = "heart_on_right"
     ORIENTATION_DOUBTFUL = "orientation_doubtful"

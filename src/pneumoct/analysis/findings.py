@@ -127,8 +127,12 @@ def _foci(foci: Foci) -> str:
 
 def _pleura(result: ResultDocument) -> list[str]:
     """Only what was found: a small collection may be missed, so none is ever ruled out."""
+    suspected = any(note.code == Code.PNEUMOTHORAX_SUSPECTED for note in result.notes)
     sentences = []
-    for key, noun in (("effusion_ml", "Pleural effusion"), ("pneumothorax_ml", "Pneumothorax")):
+    for key, noun in (
+        ("effusion_ml", "Pleural effusion"),
+        ("pneumothorax_ml", "A suspected pneumothorax" if suspected else "Pneumothorax"),
+    ):
         volumes = {side: getattr(lung, key) for side, lung in result.sides.items()}
         if found := [f"{_ml(ml)} on the {side}" for side, ml in volumes.items() if ml]:
             sentences.append(f"{noun} measures {_listed(found)}.")

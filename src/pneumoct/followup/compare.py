@@ -15,7 +15,7 @@ from pneumoct.followup.registration.register import Correspondence, register
 from pneumoct.followup.registration.transform import Spline
 from pneumoct.followup.result import Change
 from pneumoct.followup.summary import summary
-from pneumoct.notes import Note
+from pneumoct.notes import Code, Note
 from pneumoct.threads import in_threads
 from pneumoct.version import __version__
 from pneumoct.volume.anatomy import Side
@@ -71,6 +71,8 @@ def compare_analyses(
     # A label may be a patient's name or id.
     first, second = (s.document.model_copy(update={"label": None, "files": {}}) for s in scans)
     sentence = summary(regions, days, withheld)
+    if any(note.code == Code.PNEUMOTHORAX_SUSPECTED for note in (*before.notes, *after.notes)):
+        sentence = sentence.replace("pneumothorax", "suspected pneumothorax")
     if first.provenance.scan_code == second.provenance.scan_code:
         # No error, since two readings of one scan may be compared on purpose.
         sentence += " This is one and the same scan, given twice."
