@@ -13,8 +13,8 @@ from typing import Any
 STAGES = {
     "Reading headers": ("io.dicom.series", "find_stacks"),
     "Decoding": ("io.reading", "read_hounsfield"),
-    "The pose network, twice": ("segment.findings", "find_pose"),
-    "The chest network, both ways": ("segment.findings", "find_cavities"),
+    "The pose network, twice": ("segment.inference", "find_pose"),
+    "The chest network, both ways": ("segment.inference", "find_cavities"),
     "The slice network": ("segment.lungs", "scan_logits"),
     "Lobes and fissures": ("segment.pipeline", "find_lobes"),
     "Measuring": ("analysis.steps", "measure"),

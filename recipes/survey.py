@@ -15,7 +15,7 @@ from pneumoct.demo.simulation import SAMPLE_CT
 from pneumoct.measure.histogram import CENTRES_HU
 from pneumoct.measure.overlap import dice
 from pneumoct.report.pictures import DisplayVolume
-from pneumoct.segment.qc.mass import Weighing
+from pneumoct.segment.qc.mass import LungWeight
 from pneumoct.segment.qc.orientation import heart_notes
 from pneumoct.segment.qc.segmentation import INCOMPLETE_EDGE
 from pneumoct.segment.qc.signs import Signs
@@ -50,7 +50,7 @@ for (name, path), row in zip(scans.items(), fits.subplots(len(scans), 5), strict
     first, last = np.flatnonzero(areas > INCOMPLETE_EDGE * areas.max())[[0, -1]]
     beyond += [areas[:first].sum() / areas.sum(), areas[last + 1 :].sum() / areas.sum()]
     warnings = [note.code.value for note in result.notes if note.level == "warning"]
-    weighing = Weighing.of(ct.hu, lungs, result.segmentation.lesions, ct.geometry.voxel_ml)
+    lung_weight = LungWeight.of(ct.hu, lungs, result.segmentation.lesions, ct.geometry.voxel_ml)
     fluid_ml, air_ml = (
         sum(getattr(side, key) for side in result.sides.values())
         for key in ("effusion_ml", "pneumothorax_ml")
@@ -58,7 +58,7 @@ for (name, path), row in zip(scans.items(), fits.subplots(len(scans), 5), strict
     print(
         f"{name:32} score {result.severity.score}, {result.lungs.opacity_percent:.2f}%,",
         f"fluid {fluid_ml:.0f} ml, air {air_ml:.0f} ml,",
-        f"front {weighing.clear_front_hu:.0f} HU, {weighing.clear_g:.0f} g",
+        f"front {lung_weight.clear_front_hu:.0f} HU, {lung_weight.clear_g:.0f} g",
         *(
             f"{mask} Dice {dice(own > 0, ct.aligned(read_mask(file)) > 0):.3f},"
             for mask, own in (("lung", lungs), ("lesion", result.segmentation.lesions))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 from pneumoct import CTVolume, Geometry
 
@@ -98,6 +99,99 @@ class SickChest:
         air = lung & ~kept
         hu = np.where(kept, moved.clip(None, 60), np.where(air, self._grain() * 0.6 - 998, self.hu))
         return self.scan(hu), air
+
+    def _from_mm(self, centre):
+        axes = zip(np.indices(self.hu.shape, sparse=True), centre, self.spacing_mm, strict=True)
+        return [((axis - at) * mm).astype(np.float32) for axis, at, mm in axes]
+
+    def _ball(self, centre, radius_mm):
+        return sum(offset**2 for offset in self._from_mm(centre)) < radius_mm**2
+
+    def _hilum(self, side):
+        """The lung's innermost voxel, a little above its centre."""
+        lung = self.lungs == side
+        level, row, _ = np.add(ndimage.center_of_mass(lung), (15 / self.spacing_mm[0], 0, 0))
+        columns = np.flatnonzero(lung[round(level), round(row)])
+        return np.array([level, row, columns[-1 if side == 1 else 0]])
+
+    def _solid(self, region, hu):
+        """Blurred as a scanner would, and leaving what is denser as it is."""
+        share = ndimage.gaussian_filter(region.astype(np.float32), np.divide(1, self.spacing_mm))
+        return self.scan(self.hu + share * (hu + self._grain() - self.hu) * (self.hu < hu))
+
+    def hilar_mass(self, side, radius_mm=28, *, collapse=False):
+        """A ball that reaches into the mediastinum, perhaps with airless lung out to the wall."""
+        outward = -1 if side == 1 else 1
+        centre = self._hilum(side) + np.divide((0, 0, outward * radius_mm / 2), self.spacing_mm)
+        region = self._ball(centre, radius_mm)
+        if collapse:
+            up, back, left = self._from_mm(centre)
+            fan = (
+                np.maximum(np.abs(up) * 2, np.abs(back + 0.6 * outward * left))
+                < outward * left * 0.5
+            )
+            region |= fan & ndimage.maximum_filter(self.lungs == side, 3)
+        return self._solid(region, 40), region & (self.lungs == side)
+
+    def collapsed_lobe(self, side, *, upper):
+        """A triangle with its base on the mediastinum: at the apex, or behind the heart."""
+        lung, outward = self.lungs == side, -1 if side == 1 else 1
+        up, back, left = self._from_mm(self._hilum(side))
+        if upper:
+            region = (up > 0) & (outward * left < 0.25 * up) & (np.abs(back) < 25 + 0.5 * up)
+        else:
+            region = (up < 0) & (back > 15) & (outward * left < 0.3 * (back - up) - 15)
+        return self._solid(region & ndimage.maximum_filter(lung, 3), 50), region & lung
+
+    def island(self, side):
+        """A mass of 3 cm, as deep in the lung as can be."""
+        depth = self._depth_mm(side)
+        region = self._ball(np.unravel_index(depth.argmax(), depth.shape), 15)
+        return self._solid(region, 35), region
+
+    def bulla(self, side, radius_mm=38, *, basal=True):
+        """Thin-walled, and against the chest wall and the diaphragm, or in the apex."""
+        lung = self.lungs == side
+        found = np.argwhere(lung)
+        level = np.quantile(found[:, 0], 0.12 if basal else 0.95, method="nearest")
+        found = found[found[:, 0] == level]
+        outermost = found[np.argsort(found[:, 2] * (1 if side == 1 else -1))[: len(found) // 3]]
+        inner, outer = (self._ball(outermost.mean(0), radius_mm + mm) & lung for mm in (0, 1.5))
+        hu = np.where(outer, np.maximum(self.hu, -720), self.hu)
+        hu = np.where(inner & (self._depth_mm(side) > 1.6), self._grain() * 0.6 - 992, hu)
+        return self.scan(hu), inner
+
+    def wide_trachea(self):
+        """Widened towards the right lung, until a wall of one pixel is left between them."""
+        levels = np.flatnonzero(self.lungs.any(axis=(1, 2)))
+        top = levels[-1] - np.rint(np.divide((60, 15), self.spacing_mm[0])).astype(int)
+        hu, lumen = self.hu.copy(), np.zeros(self.hu.shape, bool)
+        for level in range(top[0], top[1]):
+            air = (self.hu[level] < -800) & ~ndimage.binary_dilation(self.lungs[level] > 0)
+            pieces, _ = ndimage.label(ndimage.binary_opening(air, iterations=2))
+            found, middle = np.argwhere(pieces), np.argwhere(self.lungs).mean(axis=0)[1:]
+            # The oesophagus lies behind it.
+            nearest = found[np.hypot(*(found - middle + (25 / self.spacing_mm[1], 0)).T).argmin()]
+            row, column = ndimage.center_of_mass(pieces == pieces[tuple(nearest)])
+            _, back, left = self._from_mm((level, row, column))
+            reach_mm = np.hypot(back[0] / 13, (left[0] + 7) / 17) * 15
+            lumen[level] = reach_mm < 15
+            hu[level][(reach_mm < 15 + self.spacing_mm[2]) & (hu[level] < -600)] = -600
+        return self.scan(np.where(lumen, self._grain() * 0.6 - 995, hu)), lumen
+
+    def registered(self, fill_hu):
+        """Tilted and shifted within its own grid, with what is new filled in."""
+        turn = Rotation.from_euler("xz", (5, -4), degrees=True).as_matrix()
+        matrix = turn * np.divide(self.spacing_mm, np.array(self.spacing_mm)[:, None])
+        middle = np.divide(self.hu.shape, 2)
+        offset = middle - matrix @ middle + np.divide((5, 18, -12), self.spacing_mm)
+        return self.scan(ndimage.affine_transform(self.hu, matrix, offset, order=1, cval=fill_hu))
+
+    def one_lung(self, side, margin_mm=12):
+        found = np.argwhere(self.lungs == side)
+        margin = np.divide(margin_mm, self.spacing_mm).astype(int)
+        box = tuple(map(slice, (found.min(axis=0) - margin).clip(0), found.max(axis=0) + margin))
+        return self.scan(self.hu[box])
 
     def rolled(self, degrees):
         """The patient turned about the long axis, under a supine header."""

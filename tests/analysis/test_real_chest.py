@@ -156,7 +156,7 @@ def test_wholly_consolidated_lobe_stays_in_the_mask(chest, lobe):
 def test_failed_lung_mask_cannot_pass_as_a_measurement(chest, monkeypatch):
     nothing = np.zeros(chest.hu.shape, np.uint8)
     right_only = CavityContents(chest.lungs * (chest.lungs == 1), nothing > 0, nothing)
-    monkeypatch.setattr("pneumoct.segment.findings.find_contents", lambda *_: right_only)
+    monkeypatch.setattr("pneumoct.segment.inference.find_contents", lambda *_: right_only)
     result = analyze(chest.ct)
     assert result.severity.score is None
     assert "segmentation_implausible" in codes(result)

@@ -9,7 +9,7 @@ from sick_chests import SickChest
 from pneumoct import InputError, analyze, read_ct, read_result
 from pneumoct.demo.simulation import SAMPLE_CT
 from pneumoct.measure.overlap import dice
-from pneumoct.segment.qc.mass import Weighing, diffuse_density_notes
+from pneumoct.segment.qc.mass import LungWeight, diffuse_density_notes
 
 # The most by which the affected share may fall, in points, when part of a lung is made denser.
 DENSER_TOLERANCE = 1.0
@@ -54,8 +54,8 @@ def test_weight_that_contradicts_the_opacity_withholds_the_score(
 ):
     lungs = np.ones((10, 10, 10), bool)
     lesions = np.indices(lungs.shape)[0] < 10 * opaque_share
-    weighing = Weighing.of(np.full(lungs.shape, hu), lungs, lesions, litres)
-    assert bool(diffuse_density_notes(weighing)) == withheld
+    lung_weight = LungWeight.of(np.full(lungs.shape, hu), lungs, lesions, litres)
+    assert bool(diffuse_density_notes(lung_weight)) == withheld
 
 
 def test_effusion_is_measured_and_is_neither_lung_nor_opacity(healthy):

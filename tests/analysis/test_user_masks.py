@@ -267,7 +267,7 @@ def mass(chest, monkeypatch):
     away_mm = (np.indices(chest.hu.shape).T - centre) * chest.geometry.spacing_mm
     ball = (np.linalg.norm(away_mm, axis=-1).T < 25) & (chest.lungs > 0)
     found = CavityContents(chest.lungs * ~ball, np.zeros(ball.shape, bool), 0 * chest.lungs)
-    monkeypatch.setattr("pneumoct.segment.findings.find_contents", lambda *_: found)
+    monkeypatch.setattr("pneumoct.segment.inference.find_contents", lambda *_: found)
     return replace(chest.ct, hu=np.where(ball, 40, chest.hu)), ball
 
 

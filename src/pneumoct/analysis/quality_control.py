@@ -10,7 +10,7 @@ from pneumoct.measure.severity import LobeOpacity
 from pneumoct.notes import Code, Note
 from pneumoct.segment.qc import segmentation as plausibility
 from pneumoct.segment.qc.acquisition import acquisition_notes, is_child
-from pneumoct.segment.qc.mass import Weighing, diffuse_density_notes
+from pneumoct.segment.qc.mass import LungWeight, diffuse_density_notes
 from pneumoct.segment.qc.orientation import heart_notes, outline_notes
 from pneumoct.segment.qc.signs import Signs
 from pneumoct.segment.segmentation import Segmentation
@@ -28,9 +28,9 @@ class QualityControl:
     def __init__(self, ct: CTVolume, found: Segmentation) -> None:
         self._ct, self._lungs, spacing_mm = ct, found.lungs, ct.geometry.spacing_mm
         self._signs = signs = Signs.of(ct.hu, found.lungs, spacing_mm)
-        weighing = Weighing.of(ct.hu, found.lungs, found.lesions, ct.geometry.voxel_ml)
-        judged = weighing.clear_share > _LEAST_JUDGED_SHARE
-        self._clear_lung_hu = weighing.clear_hu if judged else -np.inf
+        lung_weight = LungWeight.of(ct.hu, found.lungs, found.lesions, ct.geometry.voxel_ml)
+        judged = lung_weight.clear_share > _LEAST_JUDGED_SHARE
+        self._clear_lung_hu = lung_weight.clear_hu if judged else -np.inf
         self._child = is_child(ct, signs)
         notes = plausibility.coverage_notes(ct.hu, found.lungs, signs)
         whole = all(note.code != Code.LUNGS_INCOMPLETE for note in notes)
@@ -48,7 +48,11 @@ class QualityControl:
                 signs, volume_ml, self._clear_lung_hu, child=self._child
             )
         if found.masks["lesions"].made_by == "network":
-            notes += diffuse_density_notes(weighing)
+            notes += diffuse_density_notes(lung_weight)
+            if found.masks["lungs"].made_by == "network":
+                notes += plausibility.central_opacity_notes(self._signs, found.lesions)
+        if found.masks["pleura"].made_by == "network":
+            notes += plausibility.free_air_notes(found.pleura)
         self._on_masks = notes + (heart_notes(self._signs) if whole else [])
         self.withheld = next((n.message for n in notes if n.code in plausibility.WITHHOLDING), None)
 

@@ -62,12 +62,22 @@ class MaskData(Document):
     fingerprint: str
 
 
-class MaskCard(Card):
+class NetworkCard(Card):
+    """`origin` says how a network was made, if that was not by this package's own training."""
+
+    origin: str | None = Field(default=None, exclude_if=lambda origin: origin is None)
+    parameters: int
+    export_probability_error: float
+
+
+class AirwaysCard(NetworkCard):
+    kind: Literal["airways"] = "airways"
+
+
+class MaskCard(NetworkCard):
     settings: MaskTraining
     data: MaskData
-    parameters: int
     training_loss: list[float]
-    export_probability_error: float
 
 
 class LobesCard(MaskCard):

@@ -38,17 +38,23 @@ class Seen(Document):
     secrets: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
 
     @classmethod
-    def of(cls, patients: Iterable[str], images: Iterable[str]) -> Seen:
-        return Seen(salt=token_hex(16), patients=[], images=[]).joined(patients, images)
+    def of(cls, patients: Iterable[str], images: Iterable[str], *, public: bool = False) -> Seen:
+        empty = Seen(salt=token_hex(16), patients=[], images=[])
+        return empty.joined(patients, images, public=public)
 
-    def joined(self, patients: Iterable[str], images: Iterable[str]) -> Seen:
-        secret = PatientSecret.of_user()
-        hidden = {_hidden(secret.keyed(name), self.salt) for name in set(patients)}
+    def joined(
+        self, patients: Iterable[str], images: Iterable[str], *, public: bool = False
+    ) -> Seen:
+        secrets = self.secrets
+        if not public:
+            secret = PatientSecret.of_user()
+            patients, secrets = map(secret.keyed, patients), (*secrets, secret.name)
+        hidden = {_hidden(name, self.salt) for name in set(patients)}
         return Seen(
             salt=self.salt,
             patients=sorted({*self.patients, *hidden}),
             images=sorted({*self.images, *images}),
-            secrets=tuple(dict.fromkeys((*self.secrets, secret.name))),
+            secrets=tuple(dict.fromkeys(secrets)),
         )
 
     def among(self, patients: Iterable[str]) -> list[str]:

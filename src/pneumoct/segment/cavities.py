@@ -14,14 +14,14 @@ from pneumoct.segment.chest_grid import (
     coarse_shape,
     padded_input,
 )
-from pneumoct.segment.slices import CERTAIN_LOGIT, Predictor, chance_of, main_pieces
+from pneumoct.segment.slices import CERTAIN_LOGIT, Predictor, main_pieces, probability
 from pneumoct.segment.working_grid import WorkingGrid
 from pneumoct.threads import in_threads
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.resample import resized
 
 _PADDING_VOXELS = 4
-_CERTAIN_CHANCE = float(chance_of(np.array(CERTAIN_LOGIT)))
+_CERTAIN_CHANCE = float(probability(np.array(CERTAIN_LOGIT)))
 _WHOLLY_TISSUE_FROM_HU, _NEAR_VOXELS = -50, 5
 # Doubted tissue may still be lung if the slice network is sure of it.
 _SURE_LOGIT, _DOUBTED_LOGIT = 3.0, -2.0
@@ -49,7 +49,7 @@ def find_cavities(network: Predictor, grid: WorkingGrid, working_hu: Array) -> C
     both = (straight + mirrored[_MIRRORED_CHANNELS, ..., ::-1]) / 2
     unpadded = (np.s_[before:-after] for before, after in padding)
     right, left, fluid, free_air = both[:, *unpadded].clip(-CERTAIN_LOGIT, CERTAIN_LOGIT)
-    chance = np.minimum(chance_of(right) + chance_of(left), _CERTAIN_CHANCE)
+    chance = np.minimum(probability(right) + probability(left), _CERTAIN_CHANCE)
     inside = np.log(chance / (1 - chance))
     inside = _without_doubtful_tissue(inside, hu)
     found = inside > 0

@@ -8,11 +8,17 @@ import numpy as np
 from scipy import ndimage
 
 from pneumoct.segment.cavities import Cavities
-from pneumoct.segment.opinions import scan_logits
 from pneumoct.segment.pleura import FLUID, FREE_AIR, Substance, collections
-from pneumoct.segment.qc.mass import Weighing
+from pneumoct.segment.qc.mass import LungWeight
 from pneumoct.segment.segmenter import Segmenter
-from pneumoct.segment.slices import CERTAIN_LOGIT, MINIMUM_PIECE_SHARE, chance_of, main_pieces
+from pneumoct.segment.slices import (
+    CERTAIN_LOGIT,
+    MINIMUM_PIECE_SHARE,
+    cropped_logits,
+    main_pieces,
+    predict_logits,
+    probability,
+)
 from pneumoct.segment.working_grid import WorkingGrid
 from pneumoct.threads import together
 from pneumoct.volume.anatomy import Pleura, Side
@@ -45,7 +51,7 @@ class CavityContents:
 
 
 def find_contents(
-    segmenter: Segmenter, cavities: Cavities, grid: WorkingGrid, working_hu: Array
+    segmenter: Segmenter, cavities: Cavities, airways: Array, grid: WorkingGrid, working_hu: Array
 ) -> CavityContents:
     found = CavityContents(*(blank_labels(grid.source.shape).view(to) for to in ("u1", bool, "u1")))
     cavity = interpolated(cavities.inside, grid.shape)
@@ -53,13 +59,18 @@ def find_contents(
         return found
     box = bounding_box(cavity > 0, margin=_MARGIN)
     hu, cavity = np.ascontiguousarray(working_hu[box]), np.ascontiguousarray(cavity[box])
-    lung, lesion, fluid, air = scan_logits(segmenter, hu, cavity)
+    if segmenter.finds_pleura:
+        lung, lesion, fluid, air = cropped_logits(segmenter.predict_on_one_core, hu, cavity)
+    else:
+        # The papers' networks were not taught where the cavities are, and need whole slices.
+        lung, lesion, fluid, air = predict_logits(segmenter.predict, hu)
     if segmenter.fills_contours:
         _fill_contours(lung)
     filled = _within_cavity(np.maximum(lung, air), fluid, cavity, hu)
     _fill_islands(filled)
+    np.minimum(filled, -airways[box], out=filled)
     # Its coarse voxels miss a thin collection, so the chest network's say fades towards the wall.
-    weight = _CHEST_WEIGHT * chance_of(cavity - _SURELY_INSIDE) if segmenter.finds_pleura else 1.0
+    weight = _CHEST_WEIGHT * probability(cavity - _SURELY_INSIDE) if segmenter.finds_pleura else 1.0
     voxel_ml = float(np.prod(grid.spacing_mm)) / 1000
 
     def collect(substance: Substance, own: Array, coarse: Array, room: Array) -> None:
@@ -132,9 +143,9 @@ def _drop_scraps_of_a_side(lung: Array, left: Array) -> None:
 
 def _add_diffuse_disease(lesion: Array, lungs: Array, hu: Array, voxel_ml: float) -> None:
     """A slice cannot show what the lungs weigh, so the network may take this for expiration."""
-    weighing = Weighing.of(hu, lungs, lesion > 0, voxel_ml)
-    if weighing.shows_diffuse_disease:
-        excess_hu = ndimage.gaussian_filter(hu, (0, 1.5, 1.5)) - weighing.densest_healthy_hu
+    lung_weight = LungWeight.of(hu, lungs, lesion > 0, voxel_ml)
+    if lung_weight.shows_diffuse_disease:
+        excess_hu = ndimage.gaussian_filter(hu, (0, 1.5, 1.5)) - lung_weight.densest_healthy_hu
         np.maximum(lesion, excess_hu / _HU_PER_LOGIT, out=lesion)
 
 

@@ -3,16 +3,16 @@
 from functools import cache
 from pathlib import Path
 
-from pneumoct.models.cards import MASK_CARDS, Card, ChestCard, MaskCard, PoseCard
+from pneumoct.models.cards import MASK_CARDS, AirwaysCard, Card, ChestCard, NetworkCard, PoseCard
 from pneumoct.models.folder import NETWORK, QUANTISED, ModelFolder
 from pneumoct.models.runtime import Network, prefers_integers
 
 SHIPPED = Path(__file__).parent / "weights"
-SHIPPED_CARDS: tuple[type[MaskCard], ...] = (*MASK_CARDS, ChestCard, PoseCard)
+SHIPPED_CARDS: tuple[type[NetworkCard], ...] = (*MASK_CARDS, ChestCard, PoseCard, AirwaysCard)
 
 
 @cache
-def shipped_model(kind: str) -> ModelFolder[MaskCard]:
+def shipped_model(kind: str) -> ModelFolder[NetworkCard]:
     return ModelFolder.open(SHIPPED / kind, *SHIPPED_CARDS)
 
 

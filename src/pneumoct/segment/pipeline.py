@@ -9,7 +9,7 @@ import numpy as np
 from pneumoct.errors import InputError, NoLungsError
 from pneumoct.measure.kinds import classify_lesions
 from pneumoct.notes import Code, Note
-from pneumoct.segment.findings import Findings
+from pneumoct.segment.inference import Inference
 from pneumoct.segment.lobes.placement import find_lobes
 from pneumoct.segment.models import shipped_model, shipped_network
 from pneumoct.segment.segmentation import Segmentation
@@ -53,11 +53,11 @@ def segment(
     }
     return Segmentation(
         masks,
-        steps.models | steps.findings.models,
+        steps.models | steps.inference.models,
         steps.notes(),
         steps.seen_percent,
         steps.estimated,
-        steps.findings.turn_degrees,
+        steps.inference.turn_degrees,
         steps.removed,
     )
 
@@ -77,7 +77,7 @@ class _Steps:
         removed: tuple[Lobe, ...],
     ) -> None:
         self.ct, self.given = ct, given
-        self.findings = Findings(ct, segmenter, earlier.turn_degrees if earlier else None)
+        self.inference = Inference(ct, segmenter, earlier.turn_degrees if earlier else None)
         self.spacing_mm = ct.geometry.spacing_mm
         self.own_lungs = "lungs" in given or "lobes" in given
         self.removed = removed or (earlier.removed if earlier and not self.own_lungs else ())
@@ -102,8 +102,8 @@ class _Steps:
             for name, structure in STRUCTURES.items()
             if name in (*self.given, *self.earlier) and self.maker(name) == "user"
         ]
-        notes += self.findings.notes
-        if degrees := self.findings.turn_degrees:
+        notes += self.inference.notes
+        if degrees := self.inference.turn_degrees:
             message = (
                 f"The patient lay {abs(degrees):.0f} degrees from what the header says, towards "
                 f"the {'right' if degrees > 0 else 'left'} side. Sides, lobes and pictures follow "
@@ -130,7 +130,7 @@ class _Steps:
         """A mask as it would be without the user's."""
         if name in self.earlier:
             return self.earlier[name].labels
-        return getattr(self.findings.contents, name)
+        return getattr(self.inference.contents, name)
 
     def lungs(self) -> Array:
         if "lungs" in self.given:
@@ -148,7 +148,7 @@ class _Steps:
 
     def _found_lungs(self) -> Array:
         lungs = (
-            self._proposed("lungs") if "lungs" in self.earlier else self.findings.checked_lungs()
+            self._proposed("lungs") if "lungs" in self.earlier else self.inference.checked_lungs()
         )
         if side := removed_side(self.removed):
             lungs = without_side(lungs, side, self.ct.hu)
@@ -165,8 +165,8 @@ class _Steps:
         both = all((lungs == side.value).any() for side in Side)
         if both and (numbered := reconcile.numbered_by_nearest(lungs, self.spacing_mm)) is not None:
             return numbered
-        upright = self.findings.upright
-        sides = upright.back(label_sides(upright.voxels(lungs > 0), *self.findings.working))
+        upright = self.inference.upright
+        sides = upright.back(label_sides(upright.voxels(lungs > 0), *self.inference.working))
         # Turning by an odd angle and back loses a few voxels at the edge.
         return _filled_in(sides, lungs, self.spacing_mm) if upright.degrees else sides
 
@@ -186,7 +186,7 @@ class _Steps:
             return kept
         self.earlier = {name: mask for name, mask in self.earlier.items() if name != "lobes"}
         self.models["lobes"] = shipped_model("lobes").sha256
-        upright, hu = self.findings.upright, self.findings.upright_hu
+        upright, hu = self.inference.upright, self.inference.upright_hu
         found = find_lobes(
             shipped_network("lobes"), upright.voxels(lungs), upright.geometry.spacing_mm, hu
         )
@@ -208,7 +208,7 @@ class _Steps:
         except InputError:
             return None
         if self.estimated:
-            self.estimated = replace(self.estimated, labels=self.findings.upright.voxels(lobes))
+            self.estimated = replace(self.estimated, labels=self.inference.upright.voxels(lobes))
         return lobes
 
     def lesions(self, lungs: Array) -> Array:
@@ -273,7 +273,7 @@ class _Steps:
 
     def pleura(self, lungs: Array) -> Array:
         if "pleura" not in self.given:
-            if "pleura" not in self.earlier and self.findings.masking_fill_hu is not None:
+            if "pleura" not in self.earlier and self.inference.masking_fill_hu is not None:
                 # Its lungs and lesions are the user's, and nothing is left of its pleura.
                 return np.zeros(lungs.shape, np.uint8)
             # The lungs hold the user's lesions by now.

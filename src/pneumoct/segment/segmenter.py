@@ -14,14 +14,13 @@ from pneumoct.models.cards import DEFAULT_ARCHITECTURE, SegmentationCard
 from pneumoct.models.folder import ModelFolder
 from pneumoct.models.runtime import Network
 from pneumoct.segment.models import SHIPPED, digest_of_run, file_to_run
-from pneumoct.segment.slice_channels import INPUTS, SLICES
+from pneumoct.segment.slice_channels import INPUTS
 from pneumoct.segment.slices import Predictor
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.resample import resize_planes
 
 DEFAULT, LINKNET, CLAHE_UNETS = DEFAULT_ARCHITECTURE, "linknet", "clahe-unets"
 CLAHE_PIXELS = 100
-_SLICES_REVERSED = [*reversed(range(SLICES)), *range(SLICES, INPUTS)]
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,8 @@ class Segmenter:
     finds_pleura: bool = False
 
     def both_ways(self, batch: Array) -> Array:
-        return (self.predict(batch) + mirrored(self.predict)(batch)) / 2
+        """Test-time augmentation by mirroring, for pictures, which have no chest network."""
+        return (self.predict(batch) + self.predict(batch[..., ::-1])[..., ::-1]) / 2
 
     @classmethod
     def of(cls, folder: ModelFolder[SegmentationCard]) -> Segmenter:
@@ -59,11 +59,6 @@ class Segmenter:
 @cache
 def shipped_segmenter() -> Segmenter:
     return Segmenter.open(SHIPPED / "segmentation")
-
-
-def mirrored(predict: Predictor) -> Predictor:
-    """A second opinion, on the slices mirrored and in reverse order."""
-    return lambda batch: predict(batch[:, _SLICES_REVERSED, :, ::-1])[..., ::-1]
 
 
 def on_working_slices(network: Predictor, architecture: str, channels: int) -> Predictor:

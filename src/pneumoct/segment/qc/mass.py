@@ -22,7 +22,7 @@ _SAMPLED_VOXELS = 1_000_000
 
 
 @dataclass(frozen=True)
-class Weighing:
+class LungWeight:
     """Weights are the lungs' volume times a median density, which leaves the vessels out.
 
     `clear_g` is what the lungs would weigh if all of them were like their clear part.
@@ -36,7 +36,7 @@ class Weighing:
     whole_g: float
 
     @classmethod
-    def of(cls, hu: Array, lungs: Array, lesions: Array, voxel_ml: float) -> Weighing:
+    def of(cls, hu: Array, lungs: Array, lesions: Array, voxel_ml: float) -> LungWeight:
         stride = int(np.ceil((hu.size / _SAMPLED_VOXELS) ** (1 / 3)))
         sample = (np.s_[::stride],) * 3
         inside = lungs[sample] > 0
@@ -62,18 +62,22 @@ class Weighing:
         return float(np.clip(1000 * _AMPLE_G / self.volume_ml - 1000, -800, _DENSE_FRONT_HU))
 
 
-def diffuse_density_notes(weighing: Weighing) -> list[Note]:
+def diffuse_density_notes(lung_weight: LungWeight) -> list[Note]:
     """Withhold the score where the lungs' weight speaks against the opacity that was found."""
-    opaque_share = 1 - weighing.clear_share
-    if opaque_share > _WIDESPREAD_SHARE and weighing.whole_g < _LIGHT_G and _is_hazy(weighing):
+    opaque_share = 1 - lung_weight.clear_share
+    if (
+        opaque_share > _WIDESPREAD_SHARE
+        and lung_weight.whole_g < _LIGHT_G
+        and _is_hazy(lung_weight)
+    ):
         message = (
             f"{opaque_share:.0%} of the lungs look opaque, but their tissue weighs only "
-            f"{weighing.whole_g:,.0f} g. Expiration cannot be told from ground glass here."
+            f"{lung_weight.whole_g:,.0f} g. Expiration cannot be told from ground glass here."
         )
-    elif weighing.clear_share > _LEAST_CLEAR_SHARE and _is_too_dense(weighing):
+    elif lung_weight.clear_share > _LEAST_CLEAR_SHARE and _is_too_dense(lung_weight):
         message = (
-            f"The lung that looks clear is at {weighing.clear_hu:.0f} HU, so that the lungs' "
-            f"tissue weighs {weighing.clear_g:,.0f} g. Diffuse ground glass cannot be told from "
+            f"The lung that looks clear is at {lung_weight.clear_hu:.0f} HU, so that the lungs' "
+            f"tissue weighs {lung_weight.clear_g:,.0f} g. Diffuse ground glass cannot be told from "
             "expiration here."
         )
     else:
@@ -81,12 +85,14 @@ def diffuse_density_notes(weighing: Weighing) -> list[Note]:
     return [Note(Code.DIFFUSE_DENSITY, f"{message} Give your own `lesions` to have a score.")]
 
 
-def _is_hazy(weighing: Weighing) -> bool:
+def _is_hazy(lung_weight: LungWeight) -> bool:
     """No well-inflated lung shows that the patient breathed in."""
-    return weighing.clear_share < _LEAST_CLEAR_SHARE or weighing.clear_hu > _DENSE_LUNG_HU - 40
+    return (
+        lung_weight.clear_share < _LEAST_CLEAR_SHARE or lung_weight.clear_hu > _DENSE_LUNG_HU - 40
+    )
 
 
-def _is_too_dense(weighing: Weighing) -> bool:
-    if weighing.clear_front_hu > _DENSE_FRONT_HU:
-        return weighing.clear_g > _LIGHT_G
-    return weighing.clear_hu > _DENSE_LUNG_HU and weighing.clear_g > _HEAVY_G
+def _is_too_dense(lung_weight: LungWeight) -> bool:
+    if lung_weight.clear_front_hu > _DENSE_FRONT_HU:
+        return lung_weight.clear_g > _LIGHT_G
+    return lung_weight.clear_hu > _DENSE_LUNG_HU and lung_weight.clear_g > _HEAVY_G

@@ -5,7 +5,7 @@ import numpy as np
 from pneumoct.measure.severity import LobeOpacity
 from pneumoct.notes import Code, Note
 from pneumoct.segment.qc.signs import Signs
-from pneumoct.volume.anatomy import Lobe, Side
+from pneumoct.volume.anatomy import Lobe, Pleura, Side
 from pneumoct.volume.geometry import Array
 
 # These make the score meaningless, so it is withheld.
@@ -40,6 +40,8 @@ COLLAPSED_RATIO = 0.15
 # Denser than this, what was called clear lung is not.
 MAXIMUM_CLEAR_LUNG_HU = -500
 SOLID_HU = -200
+# About the face of a mass of 2 cm.
+GUESSED_BORDER_CM2 = 3.0
 
 
 def coverage_notes(hu: Array, lungs: Array, signs: Signs) -> list[Note]:
@@ -138,6 +140,27 @@ def missing_lung_notes(signs: Signs, lungs: Array, lesions: Array) -> list[Note]
         f"it was removed, set `removed` to {smaller.key}_lung."
     )
     return [] if explained else [Note(Code.LUNG_NOT_FOUND, message)]
+
+
+def free_air_notes(pleura: Array) -> list[Note]:
+    """For a network's mask: it has seen free air in simulation only."""
+    message = (
+        "A pneumothorax is suspected, but a bulla can look the same. Check it in the images, and "
+        "approve or correct it with `review`."
+    )
+    suspected = pleura.max() == Pleura.PNEUMOTHORAX
+    return [Note(Code.PNEUMOTHORAX_SUSPECTED, message)] if suspected else []
+
+
+def central_opacity_notes(signs: Signs, lesions: Array) -> list[Note]:
+    """For a network's masks: between solid lung and the mediastinum there is no edge to see."""
+    areas = {side.key: signs.border_with_mediastinum_cm2(lesions, side) for side in Side}
+    sides = " and ".join(side for side, area in areas.items() if area >= GUESSED_BORDER_CM2)
+    message = (
+        f"Solid opacity joins the hilum or the mediastinum on the {sides}, as a mass or a collapse "
+        "does. The border between them is estimated: check it in a soft-tissue window."
+    )
+    return [Note(Code.CENTRAL_OPACITY, message)] if sides else []
 
 
 def misplaced_mask_notes(clear_lung_hu: float) -> list[Note]:

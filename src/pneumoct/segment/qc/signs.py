@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
+from pneumoct.segment.fill import without_zero_fill
 from pneumoct.volume.anatomy import Side
 from pneumoct.volume.geometry import Array, filled_slices
 
@@ -15,17 +16,21 @@ _SAMPLE_MM = (8.0, 3.0, 3.0)
 _WALL_FROM_HU = -300
 _AIR_HU = -700
 _BONE_HU = 130
+_SOLID_HU = -100
+# The hilum and the descending aorta reach this far behind the lungs' centre.
+_HILUM_BEHIND_MM = 35
 _IN_PLANE = ndimage.generate_binary_structure(2, 1)[None]
 _PLANES_APART = np.pad(_IN_PLANE, ((1, 1), (0, 0), (0, 0)))
 
 
 @dataclass(frozen=True, eq=False)
 class Signs:
-    """Only the slices that hold lung are kept."""
+    """Only the slices that hold lung are kept. `sample` takes the same voxels of another mask."""
 
     hu: Array
     sides: Array
     spacing_mm: Array
+    sample: tuple[Array, slice, slice]
 
     @classmethod
     def of(cls, hu: Array, lungs: Array, spacing_mm: tuple[float, ...]) -> Signs:
@@ -33,8 +38,9 @@ class Signs:
         kept = filled_slices(lungs)[:: strides[0]]
         if not lungs[kept, :: strides[1], :: strides[2]].any():
             strides[1:] = 1
-        hu, lungs = (volume[kept, :: strides[1], :: strides[2]] for volume in (hu, lungs))
-        return cls(hu.astype(np.float32), lungs, strides * spacing_mm)
+        sample = np.s_[kept, :: strides[1], :: strides[2]]
+        thinned = without_zero_fill(hu[sample]).astype(np.float32)
+        return cls(thinned, lungs[sample], strides * spacing_mm, sample)
 
     @cached_property
     def lungs(self) -> Array:
@@ -125,11 +131,23 @@ class Signs:
 
     @property
     def width_mm(self) -> float:
-        return float(2 * self.off_midline[self.lungs.any(axis=(0, 1))].max() * self.spacing_mm[2])
+        """Twice the wider lung's, which also holds in a scan that is cropped to one."""
+        columns = max(np.count_nonzero((self.sides == side).any(axis=(0, 1))) for side in Side)
+        return float(2 * columns * self.spacing_mm[2])
 
     @cached_property
     def centre_row(self) -> float:
         return float(np.average(np.arange(self.hu.shape[1]), weights=self.lungs.sum(axis=(0, 2))))
+
+    def border_with_mediastinum_cm2(self, lesions: Array, side: Side) -> float:
+        """Where solid opacity meets soft tissue on a lung's inner side, in front of the spine."""
+        solid = (self.sides == side) & (lesions[self.sample] > 0) & (self.hu > _SOLID_HU)
+        inward = 1 if side is Side.RIGHT else -1
+        meeting = solid & np.roll(~self.lungs & (self.hu > _SOLID_HU), -inward, axis=2)
+        in_front = int(self.centre_row + _HILUM_BEHIND_MM / self.spacing_mm[1])
+        central = self.off_midline * self.spacing_mm[2] < self.width_mm / 3
+        faces = np.count_nonzero((meeting & central)[:, :in_front])
+        return float(faces * self.spacing_mm[0] * self.spacing_mm[1] / 100)
 
     @property
     def blood_hu(self) -> float | None:

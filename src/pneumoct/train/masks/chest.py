@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from pneumoct.errors import InputError
 from pneumoct.io.reading import read_ct, read_mask
-from pneumoct.models.cards import ChestCard, MaskCard, MaskTraining, PoseCard
+from pneumoct.models.cards import Card, ChestCard, MaskCard, MaskTraining, PoseCard
 from pneumoct.models.folder import ModelFolder
 from pneumoct.models.seen import voxel_digest
 from pneumoct.segment.slice_channels import EFFUSION
@@ -39,7 +39,7 @@ def fit_chest(
     run: Run,
     *,
     hold_out: int | None = None,
-    start: ModelFolder[MaskCard] | None = None,
+    start: ModelFolder[Card] | None = None,
 ) -> None:
     """Each row needs `lungs`, with 1 for the right and 2 for the left, and may have `pleura`."""
     card, network, draw, loss = _DESIGNS[kind]

@@ -1,10 +1,12 @@
-"""What the networks find in one scan. Each runs once, and only if something asks for it."""
+"""Running the networks on one scan. Each runs once, and only if something asks for it."""
 
 from functools import cached_property
 
 from pneumoct.models.runtime import Network
 from pneumoct.notes import Code, Note
-from pneumoct.segment.cavities import Cavities, find_cavities
+from pneumoct.segment.airways import central_airways
+from pneumoct.segment.cavities import find_cavities
+from pneumoct.segment.fill import without_zero_fill
 from pneumoct.segment.lungs import CavityContents, find_contents
 from pneumoct.segment.models import shipped_model, shipped_network
 from pneumoct.segment.pose import find_pose
@@ -17,7 +19,7 @@ from pneumoct.volume.geometry import Array, filled_slices
 from pneumoct.volume.images import CTVolume
 
 
-class Findings:
+class Inference:
     """`models` and `notes` record what has run so far.
 
     `turn_degrees` is the patient's turn from supine, if that is known already.
@@ -48,7 +50,7 @@ class Findings:
 
     @cached_property
     def upright_hu(self) -> Array:
-        return self.upright.scan(self._ct.hu)
+        return self.upright.scan(self._hu)
 
     @cached_property
     def working(self) -> tuple[WorkingGrid, Array]:
@@ -78,13 +80,13 @@ class Findings:
         return shipped_network(kind)
 
     @cached_property
-    def _working_as_it_lies(self) -> tuple[WorkingGrid, Array]:
-        grid = WorkingGrid.around_body(self._ct.hu, self._ct.geometry)
-        return grid, grid.from_source(self._ct.hu)
+    def _hu(self) -> Array:
+        return self._ct.hu if self.masking_fill_hu is not None else without_zero_fill(self._ct.hu)
 
     @cached_property
-    def _cavities(self) -> Cavities:
-        return find_cavities(self._network("chest"), *self.working)
+    def _working_as_it_lies(self) -> tuple[WorkingGrid, Array]:
+        grid = WorkingGrid.around_body(self._hu, self._ct.geometry)
+        return grid, grid.from_source(self._hu)
 
     @cached_property
     def _upright_contents(self) -> CavityContents:
@@ -94,4 +96,6 @@ class Findings:
         if self._segmenter:
             message = "The segmentation network is the user's own, not the shipped one."
             self.notes.append(Note(Code.USER_SEGMENTER, message))
-        return find_contents(segmenter, self._cavities, *self.working)
+        cavities = find_cavities(self._network("chest"), *self.working)
+        airways = central_airways(self._network("airways"), cavities, *self.working)
+        return find_contents(segmenter, cavities, airways, *self.working)
