@@ -8,7 +8,6 @@ from scipy import ndimage
 
 from pneumoct import Geometry, InputError, LabelMap, analyze, read_result, write_result
 from pneumoct.segment.lungs import CavityContents
-from pneumoct.segment.user_masks.segment_names import UNNUMBERED, meaning_of
 from pneumoct.volume.geometry import bounding_box
 
 
@@ -161,37 +160,12 @@ def test_a_few_stray_labels_change_nothing(phantom, expected, name, stray):
     )
 
 
-@pytest.mark.parametrize(
-    ("name", "meaning"),
-    [
-        ("lung_upper_lobe_left", ("lobes", 1)),
-        ("Lower lobe of right lung", ("lobes", 5)),
-        ("RML", ("lobes", 4)),
-        ("Lung_L", ("lungs", 2)),
-        ("RightLung", ("lungs", 1)),
-        ("Lungs", ("lungs", UNNUMBERED)),
-        ("Ground-glass opacity", ("lesions", 1)),
-        ("Lung consolidation", ("lesions", 2)),
-        ("GGO + consolidation", ("lesions", UNNUMBERED)),
-        ("RLL mass", ("lesions", UNNUMBERED)),
-        ("pleural_effusion", ("pleura", 1)),
-        ("Left pneumothorax", ("pleura", 2)),
-        *[(name, None) for name in ("lung_vessels", "pericardial_effusion", "liver_tumor")],
-        *[(name, None) for name in ("Lungs-GTV", "kidney_left", "Segment_1")],
-    ],
-)
-def test_segment_names(name, meaning):
-    found = meaning_of(name)
-    assert (found and (found[0].name, found[1])) == meaning
-
-
-def test_segment_of_unknown_name_among_lesions_counts_unless_it_is_anatomy(phantom):
+def test_segment_of_unknown_name_among_lesions_is_neither_counted_nor_dropped(phantom):
     halves = phantom.lesions * (1 + np.arange(64) % 2)
-    for other, counted in (("Mixed", halves > 0), ("Trachea", halves == 1)):
-        masks = phantom.masks | {"lesions": named(phantom, halves, "GGO", other)}
-        np.testing.assert_array_equal(
-            analyze(phantom.ct, **masks).segmentation.lesions > 0, counted
-        )
+    masks = phantom.masks | {"lesions": named(phantom, halves, "GGO", "Trachea")}
+    np.testing.assert_array_equal(analyze(phantom.ct, **masks).segmentation.lesions, halves == 1)
+    with pytest.raises(InputError, match=r"2 'Mixed'.*1 'GGO'.*FILE#NAME"):
+        analyze(phantom.ct, **masks | {"lesions": named(phantom, halves, "GGO", "Mixed")})
 
 
 def test_names_rule_over_numbers(phantom, expected):

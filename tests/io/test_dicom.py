@@ -553,3 +553,45 @@ def test_a_renamed_series_without_uids_stays_whole_across_a_missing_slice(phanto
         image.SeriesDescription = "Thorax" if index < 20 else "Thorax, continued"
     del images[9]
     assert read_ct(save(tmp_path, images)).hu.shape == phantom.hu.shape
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"SeriesDescription": "Average CT"},
+        {"SeriesDescription": "4DCT_AveIP"},
+        {"SeriesDescription": "T=AVG"},
+        {"ImageType": ["ORIGINAL", "PRIMARY", "AXIAL", "MEAN"]},
+    ],
+)
+def test_a_phase_goes_before_the_average_of_all(phantom, tmp_path, marks):
+    save(tmp_path / "a", slices_of(phantom.hu + 9, phantom.geometry, SeriesNumber=1, **marks))
+    save(tmp_path / "b", slices_of(phantom.hu, phantom.geometry, SeriesDescription="50% exp"))
+    assert_same_scan(read_ct(tmp_path), phantom)
+    assert "average_image" in codes(read_ct(tmp_path / "a"))
+
+
+@pytest.mark.parametrize(
+    ("keyword", "form"),
+    [
+        ("NominalPercentageOfCardiacPhase", float),
+        ("NominalPercentageOfRespiratoryPhase", float),
+        ("TriggerTime", str),
+        ("ScanOptions", "TP{0}PC0{0}0".format),
+        ("ImageComments", "{}%, 62 bpm".format),
+    ],
+)
+def test_gated_phases_in_one_series_are_told_apart(phantom, tmp_path, keyword, form):
+    images = []
+    for phase, percent in enumerate((10, 40, 70)):
+        marks = {keyword: form(percent), "SeriesInstanceUID": "1.2.3"}
+        for index, image in enumerate(slices_of(phantom.hu + phase, phantom.geometry, **marks)):
+            image.InstanceNumber = 3 * index + phase + 1
+            images.append(image)
+    np.testing.assert_array_equal(read_ct(save(tmp_path, images), series="2.2").hu, phantom.hu + 1)
+
+
+def test_gating_that_changes_from_beat_to_beat_does_not_split_a_pass(phantom, slices, tmp_path):
+    for index, image in enumerate(slices):
+        image.TriggerTime = 700 + index // 6 % 2
+    assert_same_scan(read_ct(save(tmp_path, slices)), phantom)

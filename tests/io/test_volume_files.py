@@ -256,3 +256,24 @@ def test_truncated_file_is_refused(phantom, tmp_path, name, compressed):
     path.write_bytes(path.read_bytes()[:-5000])
     with pytest.raises(InputError, match=f"{name} is truncated"):
         read_ct(path)
+
+
+def test_tilted_scan_has_its_true_volume_from_dcm2niix_and_from_others(phantom, tmp_path):
+    cos, sin = np.cos(tilt := np.radians(15)), np.sin(tilt)
+    steps = np.array([(0, 0, 7), (0, 4.2 * cos, -4.2 * sin), (5.4, 0, 0)])
+    true = Geometry.from_steps(phantom.hu.shape, steps, np.zeros(3))
+    image = as_nifti(phantom.hu, true)
+    sform, qform = image.affine * (1, 1, cos, 1), image.affine.copy()
+    normal = np.cross(qform[:3, 0], qform[:3, 1])
+    qform[:3, 2] = 7 * cos * normal / np.linalg.norm(normal)
+    image.set_qform(qform, "scanner")
+    image.set_sform(sform, "scanner")
+    image.to_filename(tmp_path / "dcm2niix.nii")
+    ct = read_ct(tmp_path / "dcm2niix.nii")
+    assert ct.geometry.matches(true)
+    assert "header_repaired" in codes(ct)
+    write_labels(tmp_path / "ours.nii.gz", ct.to_input_grid(phantom.lobes))
+    assert read_mask(tmp_path / "ours.nii.gz").geometry.matches(true)
+    ct = read_ct(save_nifti(tmp_path / "nibabel.nii", phantom.hu, true))
+    assert ct.geometry.matches(true)
+    assert "header_repaired" not in codes(ct)

@@ -13,10 +13,9 @@ from pneumoct.io.reading import read_mask
 from pneumoct.io.result_files import RESULT
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.segment.user_masks.given import GivenMask, given_mask
-from pneumoct.segment.user_masks.numbering import renumbered
+from pneumoct.segment.user_masks.numbering import UNNUMBERED, renumbered
 from pneumoct.segment.user_masks.reconcile import same_outline
 from pneumoct.segment.user_masks.removed import removed_lobes
-from pneumoct.segment.user_masks.segment_names import UNNUMBERED
 from pneumoct.volume.anatomy import Lesion
 from pneumoct.volume.images import CTVolume
 from pneumoct.volume.structures import LESIONS, STRUCTURES
@@ -43,8 +42,8 @@ def given_masks(
 
 
 def _corrects_our_mask(ct: CTVolume, lesions: GivenMask, sources: Mapping[str, Any]) -> bool:
-    """Whether a mask of ones was made from the lesions of a result in which a given mask lies."""
-    if lesions.stated or lesions.labels.max() != Lesion.GROUND_GLASS:
+    """Whether an unnamed mask was made from the lesions of a result in which a given mask lies."""
+    if lesions.stated or lesions.labels.max() not in tuple(Lesion):
         return False
     folders = {
         Path(mask).parent for mask in sources.values() if isinstance(mask, str | os.PathLike)

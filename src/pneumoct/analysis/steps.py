@@ -78,7 +78,7 @@ def analyze(
     if model is None and covariates:
         raise InputError("`covariates` has no effect without `model`.")
     classifier = None if model is None else _classifier(model, covariates)
-    ct = as_ct(ct)
+    ct = as_ct(ct, [*masks.values(), region_mask])
     found = segment(
         ct,
         segmenter=segmenter,
@@ -129,7 +129,7 @@ def segment(
         raise InputError("`removed` has no effect, since your own mask says what is there.")
     if segmenter is not None and not isinstance(segmenter, Segmenter):
         segmenter = Segmenter.open(segmenter)
-    ct = as_ct(ct)
+    ct = as_ct(ct, sources.values())
     given = given_masks(ct, sources, lesion_kinds)
     require_air_and_tissue(ct)
     before = earlier_segmentation(ct, earlier) if earlier else None

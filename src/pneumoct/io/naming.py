@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 
 _withheld = ContextVar("paths_withheld", default=False)
 
@@ -23,6 +24,17 @@ def paths_withheld() -> Iterator[None]:
 
 def shown(path: str | os.PathLike[str], instead: str = "The file") -> str:
     return instead if _withheld.get() else os.fspath(path)
+
+
+def split_selection(source: str | os.PathLike[str]) -> tuple[Path, str]:
+    """A mask's path, and what follows it after "#": the segments to read, if any are named.
+
+    Folders, files and segments may all have that sign in their names.
+    """
+    text = os.fspath(source)
+    ends = [len(text), *(index for index in range(len(text), 0, -1) if text.startswith("#", index))]
+    end = next((end for end in ends if os.path.exists(text[:end])), len(text))
+    return Path(text[:end]), text[end + 1 :]
 
 
 def fault_of(error: Exception) -> str:

@@ -10,6 +10,7 @@ import nibabel
 import numpy as np
 from isal import igzip, isal_zlib
 from nibabel.affines import voxel_sizes
+from nibabel.analyze import AnalyzeHeader
 from nibabel.arrayproxy import ArrayProxy
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
@@ -17,6 +18,7 @@ from nibabel.wrapstruct import WrapStructError
 from pneumoct.errors import InputError
 from pneumoct.io.naming import fault_of, shown
 from pneumoct.io.stored import StoredVolume
+from pneumoct.notes import Code, Note
 from pneumoct.volume.geometry import Array, Geometry
 from pneumoct.volume.images import LabelMap
 
@@ -42,13 +44,20 @@ _DAMAGE: tuple[type[Exception], ...] = (
     OverflowError,
     cast(type[Exception], isal_zlib.error),  # its stub declares an instance
 )
+_TILT_REPAIRED = Note(
+    Code.HEADER_REPAIRED,
+    "The header is that of dcm2niix's uncorrected file of a tilted scan, whose slices it puts too "
+    "close together. Their true distance was used. The file that ends in _Tilt_1 needs no repair.",
+)
 # An entry of Caret's label table, the header extension in which TotalSegmentator names its labels.
 _LABEL = re.compile(r'<Label Key="(\d{1,5})"[^<>]*>(?:<!\[CDATA\[(.{0,200}?)\]\]>|([^<]*))</Label>')
 
 
 def open_nifti(path: Path) -> StoredVolume:
     name = shown(path.name)
-    header_path, voxel_path = (file_of_pair(path, own) for own in (HEADER_SUFFIXES, VOXEL_SUFFIXES))
+    header_path, voxel_path = (
+        file_of_pair(path, ends) for ends in (HEADER_SUFFIXES, VOXEL_SUFFIXES)
+    )
     if not (header_path and voxel_path):
         missing = ".img" if header_path else ".hdr"
         raise InputError(f"{name} is half of a pair: its {missing} file is missing.")
@@ -162,6 +171,9 @@ def _stored(
     if voxels.dtype.kind not in "biuf":
         raise InputError(f"{name} holds colour or complex voxels, not CT numbers.")
     affine, unoriented = _placement(name, header, affine, pixdim)
+    notes = []
+    if (lengthened := _with_true_tilt_step(header, affine)) is not None:
+        affine, notes = lengthened, [_TILT_REPAIRED]
     geometry = Geometry(shape[2::-1], (_RAS_TO_LPS @ affine)[:, [2, 1, 0, 3]])
 
     def planes() -> Iterator[Array]:
@@ -178,6 +190,7 @@ def _stored(
         geometry,
         planes,
         unoriented,
+        notes=tuple(notes),
         layers=(_label_names(header),),
         voxel_type=np.float32 if is_scaled and voxels.dtype.name != "float64" else None,
     )
@@ -219,6 +232,24 @@ def _placement(name: str, header: Any, affine: Array, pixdim: Array) -> tuple[Ar
             "the two orientations in its header (sform and qform) mirror each other",
         )
     return to_mm @ affine, None
+
+
+def _with_true_tilt_step(header: AnalyzeHeader, affine: Array) -> Array | None:
+    """dcm2niix shears a tilted scan's sform, but makes its step as short as the planes are apart.
+
+    Its qform has the same slices at their true distance. Other writers fit a qform to the sform,
+    which turns the slices. None unless the header is of the first kind.
+    """
+    is_nifti = isinstance(header, nibabel.Nifti1Header)
+    if not (is_nifti and header["sform_code"] and header["qform_code"] == _SCANNER):
+        return None
+    sform, qform = header.get_sform(), header.get_qform()
+    same_slices = np.allclose(sform[:, :2], qform[:, :2], atol=1e-3)
+    same_steps = np.allclose(voxel_sizes(sform), voxel_sizes(qform), rtol=1e-3)
+    if not (same_slices and same_steps and np.linalg.det(sform)):
+        return None
+    stretch = np.linalg.det(qform) / np.linalg.det(sform)
+    return affine * (1, 1, stretch, 1) if stretch > 1 + _SAME_SIZE_TOLERANCE else None
 
 
 def _has_voxel_size(affine: Array, pixdim: Array) -> bool:

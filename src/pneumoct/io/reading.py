@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -17,13 +17,16 @@ from pneumoct.errors import InputError
 from pneumoct.io.demographics import parse_sex
 from pneumoct.io.dicom.files import FileSet, files_beside, list_folder
 from pneumoct.io.hounsfield import read_hounsfield, refuse_other_scales
-from pneumoct.io.masks import merged, read_mask_layers
+from pneumoct.io.masks import MaskSource, merged, read_mask_layers, source_uids
+from pneumoct.io.naming import split_selection
 from pneumoct.io.nifti import HEADER_SUFFIXES, VOXEL_SUFFIXES
 from pneumoct.io.stored import StoredVolume
-from pneumoct.io.volume_files import existing, is_volume_file, open_volume
+from pneumoct.io.volume_files import VolumeSource, existing, is_volume_file, open_volume
 from pneumoct.notes import Code, Note
 from pneumoct.volume.geometry import Array, Geometry, reorient
 from pneumoct.volume.images import CTVolume, InputGrid, LabelMap, ReadOptions
+
+ScanSource = VolumeSource | FileSet
 
 _DIRECTIONS = {"L": (1, 0, 0), "R": (-1, 0, 0), "P": (0, 1, 0), "A": (0, -1, 0)}
 _DIRECTIONS |= {"S": (0, 0, 1), "I": (0, 0, -1)}
@@ -33,7 +36,7 @@ _DETACHED = (".mhd", ".nhdr", *HEADER_SUFFIXES, *VOXEL_SUFFIXES)
 
 
 def read_ct(
-    source: Any,
+    source: ScanSource,
     *,
     series: str | int | None = None,
     orientation: str | None = None,
@@ -41,6 +44,7 @@ def read_ct(
     window: tuple[float, float] | None = None,
     age_years: float | None = None,
     sex: str | None = None,
+    masks: Iterable[MaskSource] = (),
 ) -> CTVolume:
     """Read a CT as Hounsfield units, in the canonical orientation.
 
@@ -53,21 +57,23 @@ def read_ct(
         window: The level and width of a scan that is stored as 0 to 255.
         age_years: Stands in for the header's.
         sex: Stands in for the header's: "F", "M" or "other".
+        masks: Masks of this scan. Without `series`, one that a SEG or RTSTRUCT among them was
+            drawn on is read.
 
     >>> from pneumoct.demo.simulation import SAMPLE_CT
     >>> read_ct(SAMPLE_CT).geometry.axis_codes
     'LPS'
     """
-    return _read(source, True, series, orientation, hu_offset, window, age_years, sex)
+    return _read(source, True, series, orientation, hu_offset, window, age_years, sex, masks)
 
 
-def read_image(source: Any, **options: Any) -> CTVolume:
+def read_image(source: ScanSource, **options: Any) -> CTVolume:
     """As `read_ct`, with its options, for an image in any units, such as MR or PET."""
     return _read(source, False, **options)
 
 
 def _read(
-    source: Any,
+    source: ScanSource,
     only_ct: bool,
     series: str | int | None = None,
     orientation: str | None = None,
@@ -75,11 +81,12 @@ def _read(
     window: tuple[float, float] | None = None,
     age_years: float | None = None,
     sex: str | None = None,
+    masks: Iterable[MaskSource] = (),
 ) -> CTVolume:
     slope, offset, stated = _stated_intensity(hu_offset, window)
     if sex is not None and not parse_sex(sex):
         raise InputError(f"The sex must be F, M or other, not {sex!r}.")
-    with opened(source, series, only_ct=only_ct) as stored:
+    with opened(source, series, only_ct=only_ct, masks=masks) as stored:
         grid = input_grid(stored, orientation)
         hu, unknown, file_values, repairs = read_hounsfield(
             stored, slope=slope, offset=offset, every_digit=not only_ct
@@ -112,15 +119,15 @@ def _read(
     )
 
 
-def as_ct(source: Any) -> CTVolume:
-    return source if isinstance(source, CTVolume) else read_ct(source)
+def as_ct(source: ScanSource | CTVolume, masks: Iterable[MaskSource] = ()) -> CTVolume:
+    return source if isinstance(source, CTVolume) else read_ct(source, masks=masks)
 
 
-def read_mask(source: Any, ct: CTVolume | None = None) -> LabelMap:
+def read_mask(source: MaskSource, ct: CTVolume | None = None) -> LabelMap:
     """Read a mask whose segments do not overlap, with their names if it gives any.
 
     Args:
-        source: Anything that `read_mask_layers` takes.
+        source: ScanSourcething that `read_mask_layers` takes.
         ct: The scan that the mask was drawn on. Only an RTSTRUCT cannot do without it.
 
     >>> from pneumoct.demo.simulation import SAMPLE_LOBES
@@ -132,6 +139,7 @@ def read_mask(source: Any, ct: CTVolume | None = None) -> LabelMap:
 
 def files_of(path: Path) -> list[Path]:
     """Every file on which reading `path` may depend."""
+    path = split_selection(path)[0]
     if path.is_dir() or path.name.upper() == "DICOMDIR":
         folder = path if path.is_dir() else path.parent
         return [folder / name for name in list_folder(folder)]
@@ -148,18 +156,23 @@ def files_of(path: Path) -> list[Path]:
 
 @contextmanager
 def opened(
-    source: Any, series: str | int | None = None, *, only_ct: bool = True
+    source: ScanSource,
+    series: str | int | None = None,
+    *,
+    only_ct: bool = True,
+    masks: Iterable[MaskSource] = (),
 ) -> Iterator[StoredVolume]:
     """The headers of a source, whose voxels can be read while the context lasts."""
-    path = existing(source) if isinstance(source, str | os.PathLike) else None
-    if isinstance(source, FileSet) or (path and not is_volume_file(path)):
+    source = existing(source) if isinstance(source, str | os.PathLike) else source
+    if isinstance(source, FileSet) or (isinstance(source, Path) and not is_volume_file(source)):
         from pneumoct.io.dicom.series import open_series
 
-        with open_series(path or source, series, only_ct=only_ct) as stored:
+        uids = {uid for mask in masks for uid in source_uids(mask)}
+        with open_series(source, series, only_ct=only_ct, mask_uids=uids) as stored:
             yield stored
     elif series is not None:
         raise InputError("`series` applies to DICOM input only.")
-    elif len((stored := open_volume(path or source)).layers) > 1:
+    elif len((stored := open_volume(source)).layers) > 1:
         raise InputError(f"{stored.name} is a segmentation, not a scan.")
     else:
         yield stored

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 from pneumoct import limits
 from pneumoct.errors import InputError, LimitError
 from pneumoct.io.demographics import parse_age_years, parse_sex
+from pneumoct.io.naming import split_selection
 
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 50
@@ -27,7 +28,7 @@ _ALIASES = {"patient_id": "patient", "patientid": "patient", "gender": "sex", "a
 SYNONYMS = {"ct": "path", "lung": "lungs", "lesion": "lesions"}
 # In a mask's cell: the scan is known to have none. An empty cell means "not labelled".
 NONE = "none"
-_FILE_NAME = re.compile(r"[/\\]|\.[a-z]{2,}$", re.IGNORECASE)
+_FILE_NAME = re.compile(r"[/\\]|\.[a-z]{2,}($|#)", re.IGNORECASE)
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?", "unknown"}
 # What stands before a laboratory's limit of detection.
 BEYOND_LIMIT = re.compile(r"^([<>\uff1c\uff1e]=?|[\u2264\u2265]) *(?=\S)")
@@ -101,7 +102,7 @@ class Table:
         for row, text in enumerate(self.optional_texts(column)):
             given = text and text.casefold() != keyword
             paths.append(self.path.parent / text.replace("\\", "/") if given else None)
-            if must_exist and (path := paths[-1]) and not os.path.exists(path):
+            if must_exist and (path := paths[-1]) and not os.path.exists(split_selection(path)[0]):
                 raise self.error(row, f"{text} does not exist. Paths are relative to the table.")
         return paths
 

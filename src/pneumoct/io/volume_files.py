@@ -3,12 +3,23 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Protocol
+
+from nibabel.spatialimages import SpatialImage
 
 from pneumoct.errors import InputError
 from pneumoct.io import itk, nifti
 from pneumoct.io.naming import shown
 from pneumoct.io.stored import StoredVolume
+
+
+class ItkImage(Protocol):
+    """A SimpleITK image. The library is slow to load, so its own class is not named."""
+
+    def GetDirection(self) -> tuple[float, ...]: ...  # noqa: N802
+
+
+VolumeSource = str | os.PathLike[str] | ItkImage | SpatialImage
 
 
 def existing(source: str | os.PathLike[str]) -> Path:
@@ -26,13 +37,13 @@ def is_volume_file(path: Path) -> bool:
     return True
 
 
-def open_volume(source: Any) -> StoredVolume:
+def open_volume(source: VolumeSource) -> StoredVolume:
     if isinstance(source, Path):
         is_nifti = source.name.lower().endswith(nifti.SUFFIXES)
         return nifti.open_nifti(source) if is_nifti else itk.open_itk(source)
     if hasattr(source, "GetDirection"):
         return itk.from_simpleitk(source)
-    if hasattr(source, "dataobj") and source.affine is not None:
+    if isinstance(source, SpatialImage) and source.affine is not None:
         return nifti.from_nibabel(source)
     raise InputError(
         f"This {type(source).__name__} has no geometry. "

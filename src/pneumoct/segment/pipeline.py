@@ -15,20 +15,17 @@ from pneumoct.segment.models import shipped_model, shipped_network
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.segment.segmenter import Segmenter
 from pneumoct.segment.user_masks import reconcile
-from pneumoct.segment.user_masks.given import GivenMask, pleura_kinds
-from pneumoct.segment.user_masks.numbering import renumbered
+from pneumoct.segment.user_masks.given import GivenMask
+from pneumoct.segment.user_masks.numbering import UNNUMBERED, has_lesion_kinds, renumbered
 from pneumoct.segment.user_masks.removed import removed_side, without_lobes, without_side
-from pneumoct.segment.user_masks.segment_names import UNNUMBERED
 from pneumoct.segment.user_masks.sides import label_sides
-from pneumoct.volume.anatomy import Lesion, Lobe, Side
+from pneumoct.volume.anatomy import Lobe, Side
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume, LabelMap, Maker
 from pneumoct.volume.structures import STRUCTURES
 
 # With more than this outside the lungs, or on solid tissue, a mask is of some other scan or organ.
 _MAXIMUM_STRAY_SHARE = 0.5
-# "Ground glass" that is this airy, in "lesions" that fill this much of the lungs, is plain lung.
-_PLAIN_LUNG_HU, _PLAIN_LUNG_COVER = -650, 0.85
 
 
 def segment(
@@ -250,26 +247,12 @@ class _Steps:
             )
             self._notes.append(Note(Code.LESIONS_OUTSIDE_LUNGS, message))
             lesions = reconcile.within(lesions, lungs)
-        if self.given["lesions"].stated:
+        if self.given["lesions"].stated or has_lesion_kinds(lesions, lungs, self.ct.hu):
             return lesions
-        if lesions.max() == Lesion.CONSOLIDATION:
-            self._refuse_plain_lung(lesions, lungs)
-            return lesions
-        # A mask of ones is another tool's binary mask, or ours with all relabelled ground glass.
+        # Its numbers are another tool's, unless it is ours with the kinds that a reader gave it.
         comparable = "lesions" in self.earlier or not self.own_lungs
         ours = comparable and reconcile.same_outline(lesions, self._proposed("lesions"))
         return lesions if ours else lesions > 0
-
-    def _refuse_plain_lung(self, lesions: Array, lungs: Array) -> None:
-        if np.count_nonzero(lesions) < _PLAIN_LUNG_COVER * np.count_nonzero(lungs):
-            return
-        first = self.ct.hu[lesions == Lesion.GROUND_GLASS]
-        if len(first) and (median_hu := np.median(first)) < _PLAIN_LUNG_HU:
-            raise InputError(
-                f"The lesion mask fills the lungs, and its label 1 lies on plain lung of "
-                f"{median_hu:.0f} HU. If 1 is lung and 2 is lesion, give a mask of label 2 alone. "
-                "If 1 truly is ground glass, set `lesion_kinds` to drawn."
-            )
 
     def pleura(self, lungs: Array) -> Array:
         if "pleura" not in self.given:
@@ -278,7 +261,7 @@ class _Steps:
                 return np.zeros(lungs.shape, np.uint8)
             # The lungs hold the user's lesions by now.
             return reconcile.without(self._proposed("pleura"), lungs)
-        return pleura_kinds(self.given["pleura"].labels, self.ct.hu)
+        return self.given["pleura"].labels
 
     @staticmethod
     def _stray_share(lesions: Array, lungs: Array) -> float:

@@ -102,7 +102,7 @@ class DicomOrigin:
     """The folder or archive, and each image's file, frame and nearest slice of the input's grid.
 
     `instance_uids` and `positions_mm` are each image's too. The rest tells whether two scans are of
-    one patient, and which came first. It is never shown.
+    one patient, and which came first. It is never shown. `series_key` selects it as `series`.
     """
 
     path: Path
@@ -113,6 +113,7 @@ class DicomOrigin:
     patient_name: str = field(default="", repr=False)
     birth_date: str = field(default="", repr=False)
     study_moment: datetime | None = field(default=None, repr=False)
+    series_key: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,15 +37,14 @@ _LOWER_LOBE = Term("90572001", "SCT", "Lower lobe of lung")
 class Part:
     """One label of a structure.
 
-    `called` is a regular expression for what other tools name it, in lower-case words. `side` is
-    set where the term does not say it. A part with a `key_window` gets a key image of its own.
+    `side` is set where the term does not say it. A part with a `key_window` gets a key image of
+    its own.
     """
 
     label: int
     title: str
     colour: tuple[int, int, int]
     term: Term
-    called: str
     side: Side | None = None
     key_window: str | None = None
 
@@ -54,8 +53,7 @@ class Part:
 class Structure:
     """One mask of a result.
 
-    `name` is its keyword and its key in `masks`; `noun` goes before "mask" in messages. `called`
-    matches the names of segments that belong to it without saying to which part. `drawn` is
+    `name` is its keyword and its key in `masks`; `noun` goes before "mask" in messages. `drawn` is
     None for a structure that pictures and the SEG leave out.
     """
 
@@ -63,7 +61,6 @@ class Structure:
     noun: str
     title: str
     parts: tuple[Part, ...]
-    called: str | None
     drawn: Literal["outline", "fill"] | None
     category: Term
     region: Term = LUNG
@@ -76,31 +73,19 @@ class Structure:
     def names(self) -> dict[int, str]:
         return {int(part.label): part.title for part in self.parts}
 
-
-def _only(*needed: str) -> str:
-    """A name with each of these words, in any order, and no word of another organ."""
-    filler = r"of|the|lungs?|lobe|pulmonary|both|whole|total|normal|healthy|mask|seg\w*|\d+"
-    filler += "|parenchyma|tissue"
-    each = "".join(rf"(?=.*\b({words})\b)" for words in needed)
-    return rf"^{each}(?>({'|'.join((*needed, filler))})\b ?)+$"
-
-
-_SIDE_WORDS = {Side.RIGHT: "right|rt?", Side.LEFT: "left|lt?"}
-_LEVEL_WORDS = {"upper": "upper|superior", "middle": "middle|mid", "lower": "lower|inferior"}
+    def segment_label(self, part: Part) -> str:
+        """What the SEG calls one of the parts."""
+        return part.title if self.category is ANATOMY else part.term.meaning
 
 
 def _lung(side: Side, colour: tuple[int, int, int]) -> Part:
     title = f"{side.key.capitalize()} lung"
-    return Part(side, title, colour, LUNG, _only(_SIDE_WORDS[side], "lungs?"), side)
+    return Part(side, title, colour, LUNG, side)
 
 
 def _lobe(lobe: Lobe, colour: tuple[int, int, int], term: Term) -> Part:
-    side, level = lobe.key.split("_")
-    spellings = [_only(_SIDE_WORDS[lobe.side], _LEVEL_WORDS[level]), _only(f"{side[0]}{level[0]}l")]
-    if term is _MIDDLE_LOBE:
-        spellings.append(_only(_LEVEL_WORDS[level], "lobe"))
     stated_side = None if term is _MIDDLE_LOBE else lobe.side
-    return Part(lobe, f"{lobe.title_text} lobe", colour, term, "|".join(spellings), stated_side)
+    return Part(lobe, f"{lobe.title_text} lobe", colour, term, stated_side)
 
 
 # Cool colours for anatomy and warm ones for opacities, apart for colour-blind readers too.
@@ -109,7 +94,6 @@ LUNGS = Structure(
     noun="lung",
     title="Lungs",
     parts=(_lung(Side.RIGHT, (60, 205, 150)), _lung(Side.LEFT, (86, 180, 233))),
-    called=_only("lungs?"),
     drawn=None,
     category=ANATOMY,
 )
@@ -124,7 +108,6 @@ LOBES = Structure(
         _lobe(Lobe.RIGHT_MIDDLE, (255, 125, 190), _MIDDLE_LOBE),
         _lobe(Lobe.RIGHT_LOWER, (100, 125, 255), _LOWER_LOBE),
     ),
-    called=None,
     drawn="outline",
     category=ANATOMY,
 )
@@ -138,18 +121,14 @@ LESIONS = Structure(
             "Ground glass",
             (255, 205, 40),
             Term("112120", "DCM", "Ground glass opacity"),
-            r"ground ?glass|\bggos?\b|crazy paving",
         ),
         Part(
             Lesion.CONSOLIDATION,
             "Consolidation",
             (255, 75, 50),
             Term("95436008", "SCT", "Lung consolidation"),
-            r"consolidat|\bcons?\b",
         ),
     ),
-    called=r"lesion|opacit|infect|infiltrat|covid|pneumonia|atelecta|fibros|nodule|tumou?r"
-    r"|neoplasm|\bmass(es)?\b|^gtv",
     drawn="fill",
     category=ABNORMALITY,
 )
@@ -163,7 +142,6 @@ PLEURA = Structure(
             "Pleural effusion",
             (0, 140, 255),
             Term("60046008", "SCT", "Pleural effusion"),
-            r"effusion|pleural fluid|(hydro|ha?emo)thorax",
             key_window="Soft tissue",
         ),
         Part(
@@ -171,11 +149,9 @@ PLEURA = Structure(
             "Pneumothorax",
             (235, 70, 235),
             Term("36118008", "SCT", "Pneumothorax"),
-            r"pneumothora|\bptx\b|pleural air",
             key_window="Lung",
         ),
     ),
-    called=None,
     drawn="fill",
     category=ABNORMALITY,
     region=Term("3120008", "SCT", "Pleura"),

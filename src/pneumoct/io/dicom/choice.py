@@ -1,5 +1,6 @@
 """Which of several stacks is measured, and why."""
 
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 from pneumoct.errors import InputError
@@ -21,10 +22,15 @@ class Choice:
     verdicts: dict[str, str]
 
 
-def choose(stacks: list[Stack], wanted: str | int | Frame | None, name: str) -> Choice:
-    """`wanted` is a stack's key, UID or description, or one of its images."""
+def choose(
+    stacks: list[Stack], wanted: str | int | Frame | list[Stack] | None, name: str
+) -> Choice:
+    """`wanted` is a stack's key, UID or description, one of its images, or those of a mask."""
+    asked = "the one asked for"
     if isinstance(wanted, Frame):
         pool = _holding(stacks, wanted)
+    elif isinstance(wanted, list):
+        pool, asked = wanted, "the one that the mask was drawn on"
     else:
         pool = stacks if wanted is None else _matching(stacks, str(wanted).strip(), name)
     usable = [stack for stack in pool if not stack.problem]
@@ -46,14 +52,20 @@ def choose(stacks: list[Stack], wanted: str | int | Frame | None, name: str) -> 
     for stack in stacks:
         if stack is best:
             met = [merit for merit, has in merits[best].items() if has]
-            lone = "the one asked for" if wanted is not None else "the only usable series"
+            lone = asked if wanted is not None else "the only usable series"
             verdicts[stack.key] = f"best by the rule: {', '.join(met)}" if usable[1:] else lone
         elif stack in merits:
             lacks = (f"not {m}" for m, has in merits[best].items() if has and not merits[stack][m])
             verdicts[stack.key] = next(lacks, "as good, but thicker or later")
         else:
-            verdicts[stack.key] = stack.problem or "not the one asked for"
+            verdicts[stack.key] = stack.problem or f"not {asked}"
     return Choice(best, verdicts)
+
+
+def named_by(stacks: Iterable[Stack], uids: Set[str]) -> list[Stack]:
+    """By their images' UIDs, which tell the phases of a series apart, or else by their series'."""
+    named = {s: any(frame.instance_uid in uids for frame in s.frames) for s in stacks}
+    return [s for s in named if named[s]] or [s for s in named if s.first.series_uid in uids]
 
 
 def _merits(stacks: list[Stack]) -> dict[Stack, dict[str, bool]]:
@@ -71,6 +83,7 @@ def _merits(stacks: list[Stack]) -> dict[Stack, dict[str, bool]]:
             "of the chest": stack in chests,
             "axial": stack.plane == "axial",
             "covering whole lungs": stack.length_mm >= length_mm and _width_mm(stack) >= width_mm,
+            "a single phase": not stack.first.is_average,
             "in inspiration": not protocol.is_expiration(stack.acquisition.description),
             "a conventional image": not stack.first.monoenergetic,
             "unenhanced": not (stack.acquisition.contrast or (all_enhanced and _is_derived(stack))),
@@ -93,8 +106,8 @@ def _holding(stacks: list[Stack], image: Frame) -> list[Stack]:
     def series_of(frame: Frame) -> tuple[object, ...]:
         return frame.patient, frame.series_uid, frame.acquisition.series_number
 
-    own = [stack for stack in stacks if image in stack.frames]
-    return own or [s for s in stacks if series_of(image) in map(series_of, s.frames)] or stacks
+    holding = [stack for stack in stacks if image in stack.frames]
+    return holding or [s for s in stacks if series_of(image) in map(series_of, s.frames)] or stacks
 
 
 def _matching(stacks: list[Stack], wanted: str, name: str) -> list[Stack]:

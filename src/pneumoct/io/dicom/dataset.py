@@ -130,6 +130,13 @@ def _flattened(groups: Dataset) -> dict[str, Any]:
     return {element.keyword: element.value for item in items for element in item}
 
 
+def code_meaning(dataset: Dataset, keyword: str) -> str:
+    """The words of a code sequence's first item, after those of its modifiers, such as "Left"."""
+    code = (dataset.get(keyword) or [Dataset()])[0]
+    items = (*(code.get("SegmentedPropertyTypeModifierCodeSequence") or ()), code)
+    return " ".join(str(item.get("CodeMeaning") or "") for item in items).strip()
+
+
 def as_texts(value: Any) -> list[str]:
     values = value if isinstance(value, MultiValue | list) else [value]
     return [str(item).strip() for item in values if item is not None]

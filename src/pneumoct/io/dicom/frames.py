@@ -1,5 +1,6 @@
 """The stored values of the frames in one DICOM file, whatever its transfer syntax."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -68,6 +69,10 @@ def frame_decoders(dataset: Dataset) -> list[Callable[[], Array]]:
     if len(data) * 8 < count * size[0] * size[1] * allocated:
         raise DamageError(_WRONG_SIZE)
     if allocated == 1:
+        # Some writers begin each frame or segment on a new byte, and nothing says which.
+        frame_bits = size[0] * size[1]
+        if count > 1 and frame_bits % 8 and len(data) > 2 * math.ceil(count * frame_bits / 16):
+            raise DamageError("its pixel data is longer than its header allows")
         return [partial(from_bits, index) for index in range(count)]
     order = ">" if syntax == uid.ExplicitVRBigEndian else "<"
     values = np.frombuffer(data, f"{order}u{item_bytes}", len(data) // item_bytes)

@@ -40,6 +40,12 @@ _ALWAYS_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 _DATED = ("Study", "Series", "Acquisition")
 # Codes of an image's derivation (PS3.16, CID 7203), as the words that an image type would have.
 _DERIVATIONS = {"113078": "MAXIMUM", "113079": "MINIMUM", "113062": "SUBTRACTION"}
+_GATING = (
+    *("NominalPercentageOfCardiacPhase", "NominalPercentageOfRespiratoryPhase"),
+    *("NominalCardiacTriggerDelayTime", "NominalRespiratoryTriggerDelayTime", "TriggerTime"),
+)
+# Siemens writes TP40PC0400 among its scan options, and several makers "40%" in a comment.
+_PHASE_IN_TEXT = re.compile(r"\bTP(\d{1,4})|(\d{1,3}(?:\.\d)?) ?%")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +53,7 @@ class Frame:
     """One image. `patient` is the id and the name; these and the dates are never shown.
 
     `padding` holds the stored value that pads the image, or both ends of a range of them.
+    `gating` has each number by which a scanner may mark the phase of a heartbeat or a breath.
     """
 
     file: str
@@ -65,10 +72,12 @@ class Frame:
     image_type: tuple[str, ...]
     why_not_densities: str | None
     monoenergetic: bool
+    is_average: bool
     acquisition: Acquisition
     instance_number: float | None
     acquisition_number: float | None
     phase: float | None
+    gating: tuple[float | None, ...]
     time: str
     size: tuple[int, int]
     position_mm: tuple[float, ...] | None
@@ -136,7 +145,8 @@ def _read_frames(file: BinaryIO, name: str, parsed: ParsedValues) -> list[Frame]
     # A multi-frame file without functional groups does not say where its frames lie.
     placed = len(groups) == count
     return [
-        _frame(name, index, dataset, own, parsed, placed=placed) for index, own in enumerate(groups)
+        _frame(name, index, dataset, group, parsed, placed=placed)
+        for index, group in enumerate(groups)
     ]
 
 
@@ -160,6 +170,10 @@ def _frame(
 
     def shown(words: str) -> str | None:
         return printable(words) or None
+
+    def phase_in(keyword: str) -> float | None:
+        found = _PHASE_IN_TEXT.search(text(keyword))
+        return float(found[1] or found[2]) if found else None
 
     def of_items(sequence: str, keyword: str) -> list[str]:
         return [str(value_of(item, keyword) or "") for item in value(sequence) or []]
@@ -209,6 +223,7 @@ def _frame(
         monoenergetic=protocol.is_monoenergetic(description, image_type)
         or bool(number("MonoenergeticEnergyEquivalent"))
         or any(of_items("MultienergyCTCharacteristicsSequence", "MonoenergeticEnergyEquivalent")),
+        is_average=protocol.is_average(description, made_by),
         acquisition=Acquisition(
             series_number=None if series_number is None else int(series_number),
             description=shown(without_identities(description, identities)),
@@ -223,6 +238,7 @@ def _frame(
         instance_number=number("InstanceNumber"),
         acquisition_number=number("AcquisitionNumber"),
         phase=number("TemporalPositionIndex") or number("TemporalPositionIdentifier"),
+        gating=(*map(number, _GATING), *map(phase_in, ("ScanOptions", "ImageComments"))),
         time=text("AcquisitionTime") or text("ContentTime"),
         size=(int(value("Rows")), int(value("Columns"))),
         position_mm=as_numbers(value("ImagePositionPatient"), 3) if placed else None,

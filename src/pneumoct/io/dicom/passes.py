@@ -58,6 +58,9 @@ def split_passes(
     kept = frames if contested else [spot[0] for spot in distinct]
     candidates = [list(grouped(kept, mark).values()) for mark in _PASS_MARKS]
     if contested:
+        # Within one pass these may change from beat to beat, so they part only what must be parted.
+        for marks in zip(*(frame.gating for frame in kept), strict=True):
+            candidates.append(list(grouped(kept, dict(zip(kept, marks, strict=True)).get).values()))
         candidates.append(list(grouped(kept, lambda f: PurePosixPath(f.file).parent).values()))
         candidates.append(list(grouped(kept, lambda frame: frame.file).values()))
     if not fit_together(kept, height):
@@ -117,8 +120,8 @@ def _overlap(parts: list[list[Frame]], height: dict[Frame, float]) -> bool:
     heights = [np.array([height[frame] for frame in part]) for part in parts]
     return any(
         min(
-            np.count_nonzero((own >= other.min()) & (own <= other.max()))
-            for own, other in (pair, pair[::-1])
+            np.count_nonzero((one >= other.min()) & (one <= other.max()))
+            for one, other in (pair, pair[::-1])
         )
         > _SEAM_SLICES
         for pair in combinations(heights, 2)

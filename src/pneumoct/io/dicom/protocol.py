@@ -40,6 +40,17 @@ def is_expiration(description: str | None) -> bool:
     return _EXPIRATION.are_in(description or "")
 
 
+# Philips calls the reconstruction from all of a 4D scan's data "untagged".
+_AVERAGE = _Words(
+    r"aver(age[d]?)?", "avg", "ave", r"(ave?g?|a|mean)[ .-]?ip", "mean", "untag(ged)?"
+)
+
+
+@lru_cache
+def is_average(description: str, image_type: tuple[str, ...]) -> bool:
+    return _AVERAGE.are_in(" ; ".join((description, *image_type)))
+
+
 _AGENT = r"(i\.?v\.?[ -]*)?(con(t|tr|traste?|trasto)?|enhanced|ce|c|km|kontrast\w*|inj\w*|mdc)"
 _WITHOUT = r"(without|w[/\\ ]?o(ut)?)"
 # What a series may be with or without, other than contrast in the veins.

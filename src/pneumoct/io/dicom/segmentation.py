@@ -1,24 +1,27 @@
 """The segments of a DICOM SEG: binary, fractional or a label map."""
 
-import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from pydicom import Dataset
 
 from pneumoct.errors import InputError
-from pneumoct.io.dicom.dataset import DamageError, as_number, as_numbers, frame_groups
+from pneumoct.io.dicom.dataset import DamageError, as_number, as_numbers, code_meaning, frame_groups
 from pneumoct.io.dicom.frames import frame_decoders
+from pneumoct.io.segment_names import is_placeholder, meaning_of
 from pneumoct.io.segments import Segment
 from pneumoct.io.stored import check_geometry, printable
 from pneumoct.volume.geometry import Array, Geometry
 from pneumoct.volume.images import CTVolume
+from pneumoct.volume.structures import DRAWN
 
 # Positions are stored as short decimals. A frame this near a slice lies on it.
 _ON_SLICE_STEPS = 0.2
 _SAME_POSITION_MM = 0.02
-_UNNAMED = re.compile(r"((segment|label|region)[ _-]*)?\d*", re.IGNORECASE)
+# The categories (PS3.16, CID 7150) that hold no lesion: anatomical structure and physical object.
+_NO_LESION_CATEGORIES = ("91723000", "123037004", "T-D000A", "260787004", "A-00004")
 
 
 def read_segmentation(
@@ -27,7 +30,7 @@ def read_segmentation(
     """A SEG leaves out empty slices. With `ct`, its grid has all those of the scan."""
     groups = frame_groups(dataset)
     positions_mm = np.array([_numbers(group, "ImagePositionPatient", 3) for group in groups])
-    geometry = _own_grid(dataset, groups[0], positions_mm)
+    geometry = _frame_grid(dataset, groups[0], positions_mm)
     # Where the scan's slices were uneven, its images do not lie on its grid either.
     uneven = ct is not None and ct.bridged_mm is not None
     if ct:
@@ -40,10 +43,10 @@ def read_segmentation(
     if astray or beyond or np.abs(places[:, 1:]).max() > 0.5:
         if ct:
             raise _other_grid(
-                name, ct.input_grid.header, _own_grid(dataset, groups[0], positions_mm)
+                name, ct.input_grid.header, _frame_grid(dataset, groups[0], positions_mm)
             )
         raise InputError(f"{name} has unevenly spaced frames, so it is read only with its scan.")
-    return geometry, _segments(dataset, groups, slices.tolist())
+    return geometry, chain(_segments(dataset, groups, slices.tolist()), _absent_parts(dataset))
 
 
 def _numbers(group: dict[str, Any], keyword: str, count: int) -> Array:
@@ -52,7 +55,7 @@ def _numbers(group: dict[str, Any], keyword: str, count: int) -> Array:
     return np.array(numbers)
 
 
-def _own_grid(dataset: Dataset, group: dict[str, Any], positions_mm: Array) -> Geometry:
+def _frame_grid(dataset: Dataset, group: dict[str, Any], positions_mm: Array) -> Geometry:
     along_row, along_column = _numbers(group, "ImageOrientationPatient", 6).reshape(2, 3)
     between_rows_mm, between_columns_mm = _numbers(group, "PixelSpacing", 2)
     normal = np.cross(along_row, along_column)
@@ -74,18 +77,18 @@ def _own_grid(dataset: Dataset, group: dict[str, Any], positions_mm: Array) -> G
     return Geometry.from_steps((count, dataset.Rows, dataset.Columns), steps, first)
 
 
-def _on_slices_of(scan: Geometry, own: Geometry, name: str, *, uneven: bool) -> Geometry:
-    """The mask's own rows and columns, on each of the scan's slices."""
+def _on_slices_of(scan: Geometry, mask: Geometry, name: str, *, uneven: bool) -> Geometry:
+    """The mask's rows and columns, on each of the scan's slices."""
     to_index = np.linalg.inv(scan.steps_mm)
-    in_scan_steps = np.abs(own.steps_mm @ to_index)
+    in_scan_steps = np.abs(mask.steps_mm @ to_index)
     axis = int(in_scan_steps[1:].sum(axis=0).argmin())
     # Drawn on thicker slices, it would fill only some of these.
-    if own.shape[0] > 2 and in_scan_steps[0, axis] > 1.5 and not uneven:
-        raise _other_grid(name, scan, own)
+    if mask.shape[0] > 2 and in_scan_steps[0, axis] > 1.5 and not uneven:
+        raise _other_grid(name, scan, mask)
     step = scan.steps_mm[axis]
-    origin_mm = own.origin_mm - ((own.origin_mm - scan.origin_mm) @ to_index)[axis] * step
-    shape = (scan.shape[axis], *own.shape[1:])
-    return Geometry.from_steps(shape, np.array([step, *own.steps_mm[1:]]), origin_mm)
+    origin_mm = mask.origin_mm - ((mask.origin_mm - scan.origin_mm) @ to_index)[axis] * step
+    shape = (scan.shape[axis], *mask.shape[1:])
+    return Geometry.from_steps(shape, np.array([step, *mask.steps_mm[1:]]), origin_mm)
 
 
 def _other_grid(name: str, scan: Geometry, mask: Geometry) -> InputError:
@@ -101,35 +104,48 @@ def _segments(
     decoders = frame_decoders(dataset)
     if len(decoders) != len(groups):
         raise DamageError("its frame count contradicts its list of frames")
-    names = {int(item.SegmentNumber): _name(item) for item in dataset.SegmentSequence}
+    items = {int(item.SegmentNumber): item for item in dataset.SegmentSequence}
     frames = list(zip(groups, slices, decoders, strict=True))
     if dataset.SegmentationType == "LABELMAP":
         background = as_number(dataset.get("PixelPaddingValue")) or 0
         planes = {index: decode() for _, index, decode in frames}
-        for number in sorted(names.keys() - {background, 0}):
+        for number in sorted(items.keys() - {background, 0}):
             drawn = ((index, plane == number) for index, plane in planes.items())
-            yield Segment(number, names[number], {n: inside for n, inside in drawn if inside.any()})
+            yield _segment(items[number], {n: inside for n, inside in drawn if inside.any()})
         return
     # A fraction counts from a half. Some writers store a plain mask as fractions of 0 and 1.
     half = 0.5
     if dataset.SegmentationType == "FRACTIONAL" and any(decode().max() > 1 for decode in decoders):
         half = (as_number(dataset.get("MaximumFractionalValue")) or 255) / 2
     numbers = [group.get("ReferencedSegmentNumber") for group in groups]
-    if not all(number in names for number in numbers):
+    if not all(number in items for number in numbers):
         raise DamageError("a frame's ReferencedSegmentNumber names no segment")
-    for number, name in names.items():
+    for number, item in items.items():
         planes = {}
         for (_, index, decode), of_frame in zip(frames, numbers, strict=True):
             if of_frame == number:
                 planes[index] = (decode() >= half) | planes.get(index, False)
-        yield Segment(number, name, planes)
+        yield _segment(item, planes)
 
 
-def _name(segment: Dataset) -> str:
-    """The segment's label, or else its coded type, with the side that only a code may give."""
-    kind = (segment.get("SegmentedPropertyTypeCodeSequence") or [Dataset()])[0]
-    label, meaning = str(segment.get("SegmentLabel") or ""), str(kind.get("CodeMeaning") or "")
-    if meaning and (_UNNAMED.fullmatch(label) or label.casefold() == meaning.casefold()):
-        modifiers = kind.get("SegmentedPropertyTypeModifierCodeSequence") or []
-        label = " ".join([*(str(item.get("CodeMeaning", "")) for item in modifiers), meaning])
-    return printable(label)
+def _segment(item: Dataset, planes: dict[int, Array]) -> Segment:
+    """It goes by its label, or else by its coded type, with the side that only a code may give."""
+    label = str(item.get("SegmentLabel") or "")
+    kind = code_meaning(item, "SegmentedPropertyTypeCodeSequence")
+    region = code_meaning(item, "AnatomicRegionSequence")
+    types = [f"{region} {kind}", kind] if meaning_of(kind) else []
+    categories = item.get("SegmentedPropertyCategoryCodeSequence") or ()
+    if any(category.get("CodeValue") in _NO_LESION_CATEGORIES for category in categories):
+        types.append("ORGAN")
+    is_bare = is_placeholder(label) or kind.casefold().endswith(label.casefold())
+    name = kind if is_bare and meaning_of(kind) else label
+    return Segment(int(item.SegmentNumber), printable(name), planes, tuple(types))
+
+
+def _absent_parts(dataset: Dataset) -> Iterator[Segment]:
+    """Our own SEG lists only what was found, so what it does not list is known to be empty."""
+    if dataset.get("ManufacturerModelName") == "pneumoct":
+        labels = {item.SegmentNumber: item.get("SegmentLabel") for item in dataset.SegmentSequence}
+        names = (drawn.segment_label(part) for drawn in DRAWN for part in drawn.parts)
+        absent = (name for name in names if name not in labels.values())
+        yield from (Segment(n, name, {}) for n, name in enumerate(absent, max(labels) + 1))

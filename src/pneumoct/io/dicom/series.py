@@ -1,7 +1,7 @@
 """From a folder or archive of DICOM files to one regular volume."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from pneumoct.errors import InputError
-from pneumoct.io.dicom.choice import Choice, choose, listed
+from pneumoct.io.dicom.choice import Choice, choose, listed, named_by
 from pneumoct.io.dicom.files import FileSet, files_beside, open_files
 from pneumoct.io.dicom.headers import Frame, Survey, survey
 from pneumoct.io.dicom.pixels import rescaled_planes
@@ -38,33 +38,38 @@ class Contents:
     stacks: list[Stack]
     given: Frame | None
 
-    def choose(self, wanted: str | int | None) -> Choice:
+    @property
+    def usable(self) -> list[Stack]:
+        return [stack for stack in self.stacks if not stack.problem]
+
+    def choose(self, wanted: str | int | list[Stack] | None) -> Choice:
         return choose(self.stacks, self.given if wanted is None else wanted, self.name)
 
 
 @contextmanager
 def open_series(
-    path: Path | FileSet, wanted: str | int | None, *, only_ct: bool = True
+    path: Path | FileSet, wanted: str | int | None, *, only_ct: bool, mask_uids: Set[str]
 ) -> Iterator[StoredVolume]:
+    """Unless a series is `wanted`, one that `mask_uids` name goes before any other."""
     with open_files(path) as files:
         contents = find_stacks(files, path)
-        if not only_ct:
-            contents = _with_other_modalities(contents, wanted)
-        yield plan_volume(contents, contents.choose(wanted))
+        is_chosen = wanted is not None or contents.given is not None
+        others = (stack for stack in contents.stacks if stack.problem)
+        if not only_ct and (is_chosen or named_by(others, mask_uids) or not contents.usable):
+            contents = _with_other_modalities(contents)
+        drawn_on = [] if is_chosen else named_by(contents.usable, mask_uids)
+        # No rule can choose among MR or PET series.
+        if not (is_chosen or drawn_on) and any(s.acquisition.modality for s in contents.usable[1:]):
+            found = listed([stack.summary for stack in contents.usable])
+            raise InputError(
+                f"{contents.name} holds several series. Pick one with `series`:{found}"
+            )
+        yield plan_volume(contents, contents.choose(drawn_on or wanted))
 
 
-def _with_other_modalities(contents: Contents, wanted: str | int | None) -> Contents:
-    """MR and PET too, if a series is asked for or there is no CT. No rule can choose among them."""
-    is_chosen = wanted is not None or contents.given is not None
-    if not is_chosen and any(not stack.problem for stack in contents.stacks):
-        return contents
+def _with_other_modalities(contents: Contents) -> Contents:
     frames = {frame: _as_measurable(frame) for frame in contents.found.frames}
     stacks = assemble(list(frames.values()), contents.files)
-    usable = [stack.summary for stack in stacks if not stack.problem]
-    if len(usable) > 1 and not is_chosen:
-        raise InputError(
-            f"{contents.name} holds several series. Pick one with `series`:{listed(usable)}"
-        )
     return replace(contents, stacks=stacks, given=contents.given and frames[contents.given])
 
 
@@ -131,6 +136,7 @@ def plan_volume(contents: Contents, choice: Choice) -> StoredVolume:
             patient_name=stack.first.patient[1],
             birth_date=stack.first.birth_date,
             study_moment=stack.first.study_moment,
+            series_key=stack.key,
         ),
     )
     if even:
@@ -258,6 +264,12 @@ def _stack_notes(stacks: list[Stack], choice: Choice) -> list[Note]:
             "aeration, depend on the energy that was chosen."
         )
         notes.append(Note(Code.MONOENERGETIC, message))
+    if stack.first.is_average:
+        message = (
+            "The series is named as an average. One over the phases of a breath blurs the lungs' "
+            "bases and vessels into false opacity. Use a single phase."
+        )
+        notes.append(Note(Code.AVERAGE_IMAGE, message))
     if any(frame.lossy for frame in stack.frames):
         message = "The images were compressed with loss, which alters densities and texture."
         notes.append(Note(Code.LOSSY_COMPRESSION, message))

@@ -14,6 +14,7 @@ from pneumoct.errors import InputError
 from pneumoct.io.hounsfield import is_hounsfield, refuse_lost_intercept
 from pneumoct.io.masks import read_mask_layers
 from pneumoct.io.reading import read_image
+from pneumoct.io.segments import segment_notes
 from pneumoct.io.volume_files import is_volume_file
 from pneumoct.notes import Code, Note
 from pneumoct.radiomics.raster import Raster
@@ -78,7 +79,7 @@ def features_under(
     """As `extract`, with the options of `read_ct`."""
     region = _region_name(region, settings)
     try:
-        ct = source if isinstance(source, CTVolume) else read_image(source, **reading)
+        ct = source if isinstance(source, CTVolume) else read_image(source, masks=[mask], **reading)
     except InputError:
         if (row := _of_2d_image(source, mask, settings, label, region, reading)) is None:
             raise
@@ -95,6 +96,7 @@ def features_under(
             raise InputError(f"`label` has no effect with the region {EACH_LABEL}.")
         settings = replace(settings, regions=[region]).for_analysis()
         features.add_regions(row, ct, image, features.label_masks(ct, layers), settings)
+        row.notes += segment_notes((layer, n) for layer in layers for n in layer.names)
         row.settings = settings.to_dict()
         return row
 
@@ -110,6 +112,8 @@ def features_under(
         inside, name = chosen.inside, chosen.name
         under = features.mask_raster(ct, image, inside, chosen.box)
         row.notes += chosen.notes
+    if label is not None:
+        row.notes += segment_notes([one_segment(layers, label)])
     if inside is not None:
         features.require_measured(ct, inside)
 

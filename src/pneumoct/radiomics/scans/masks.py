@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from pneumoct.errors import InputError
+from pneumoct.io.segments import labels_present, listed_segments
 from pneumoct.notes import Note
 from pneumoct.radiomics.raster import bounds_of
-from pneumoct.segment.user_masks.segment_names import meaning_of
+from pneumoct.segment.user_masks.given import given_mask, structures_named, whole_mask
 from pneumoct.volume.geometry import Array, Box, blank_labels
 from pneumoct.volume.images import CTVolume, LabelMap
 from pneumoct.volume.structures import LOBES, LUNGS, STRUCTURES, Structure
 
-_LISTED = 20
 _SMALL_SHARE = 0.02
 
 
@@ -31,28 +31,20 @@ def mask_region(
     ct: CTVolume, layers: Sequence[LabelMap], label: int | str | None, region: str | None
 ) -> MaskRegion:
     name = unnamed_region(label)
-    notes: tuple[Note, ...] = ()
     if label is not None:
         layer, number = one_segment(layers, label)
         inside, box = _only(ct.aligned(layer), number)
         if box is None:
             raise no_label(layers, label)
-        return MaskRegion(inside, box, name, notes)
+        return MaskRegion(inside, box, name, ())
     if structure := _named_structure(layers, region):
-        from pneumoct.segment.user_masks.given import given_mask
-
         given = given_mask(structure, layers, ct)
-        inside, notes = given.labels > 0, given.notes
         name = name if structure is LUNGS else structure.name
-    elif len(layers) > 1:
-        raise InputError(
-            f"The mask has segments that overlap. Choose one with `label`: {_listed(layers)}."
-        )
     else:
-        inside = ct.aligned(layers[0]) > 0
-    if (box := bounds_of(inside)) is None:
+        given = whole_mask(layers, ct)
+    if (box := bounds_of(inside := given.labels.astype(bool, copy=False))) is None:
         raise InputError("The mask is empty.")
-    return MaskRegion(inside, box, name, notes)
+    return MaskRegion(inside, box, name, given.notes)
 
 
 def unnamed_region(label: int | str | None) -> str:
@@ -61,8 +53,7 @@ def unnamed_region(label: int | str | None) -> str:
 
 def _named_structure(layers: Sequence[LabelMap], region: str | None) -> Structure | None:
     """The one that is asked for, or else the lungs, or else the only one that the names show."""
-    meanings = (meaning_of(name) for layer in layers for name in layer.names.values())
-    found = {meaning[0].name for meaning in meanings if meaning}
+    found = structures_named(layers)
     if found and region in STRUCTURES:
         return STRUCTURES[region]
     if region is None and found & {LUNGS.name, LOBES.name}:
@@ -114,7 +105,4 @@ def no_label(layers: Sequence[LabelMap], label: int | str) -> InputError:
 
 
 def _listed(layers: Sequence[LabelMap]) -> str:
-    from pneumoct.segment.user_masks.numbering import labels_present
-
-    segments = [layer.names.get(n) or n for layer in layers for n in labels_present(layer.labels)]
-    return str(segments[:_LISTED])
+    return listed_segments([(layer, n) for layer in layers for n in labels_present(layer.labels)])

@@ -11,6 +11,7 @@ import numpy as np
 from pneumoct.errors import InputError, LimitError
 from pneumoct.io.itk import itk_header
 from pneumoct.io.masks import read_mask_layers
+from pneumoct.io.segments import labels_present
 from pneumoct.notes import Code, Note
 from pneumoct.radiomics.names import FeatureName
 from pneumoct.radiomics.preparation import TooSmallError
@@ -140,8 +141,6 @@ def add_regions(
 
 def label_masks(ct: CTVolume, layers: Sequence[LabelMap]) -> Iterator[tuple[str, Array]]:
     """Each segment, called by its name where it has one of its own, and else by its number."""
-    from pneumoct.segment.user_masks.numbering import labels_present
-
     segments = [
         (layer, number, "_".join(re.findall(r"[^\W_]+", layer.names.get(number, "").lower())))
         for layer in layers

@@ -23,7 +23,7 @@ from pneumoct.volume.structures import DRAWN, LUNG, LUNGS, Part, Structure
 SERIES_NUMBER = 9001
 
 # A label of 0 stands for all of a structure. The figures of both lungs refer to this segment.
-BOTH_LUNGS = Part(0, "Both lungs", (197, 165, 145), LUNG, "")
+BOTH_LUNGS = Part(0, "Both lungs", (197, 165, 145), LUNG)
 SEGMENTS = (*((own, part) for own in DRAWN for part in own.parts), (LUNGS, BOTH_LUNGS))
 
 
@@ -117,7 +117,7 @@ def _description(number: int, structure: Structure, part: Part, maker: Maker) ->
     algorithm = highdicom.AlgorithmIdentificationSequence(
         "pneumoct", codes.ARTIFICIAL_INTELLIGENCE, __version__
     )
-    label = part.title if structure.category is LUNGS.category else part.term.meaning
+    label = structure.segment_label(part)
     segment = SegmentDescription(
         number,
         label,

@@ -1,23 +1,23 @@
-"""A user's mask in this product's numbering: by its segments' names, or else by its numbers."""
+"""A user's mask in this product's numbering: by what its segments are, or else by its numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pneumoct.errors import InputError
 from pneumoct.io.masks import merged
+from pneumoct.io.segment_names import is_placeholder
+from pneumoct.io.segments import MaskLayer, labels_present, listed_segments, segment_notes
 from pneumoct.notes import Code, Note
-from pneumoct.segment.user_masks import numbering as user_masks
-from pneumoct.segment.user_masks.segment_names import UNNUMBERED, may_be_lesion, meaning_of
-from pneumoct.volume.anatomy import SIDE_OF_LOBE, Pleura
+from pneumoct.segment.user_masks import numbering
+from pneumoct.segment.user_masks.numbering import UNNUMBERED, renumbered
+from pneumoct.volume.anatomy import SIDE_OF_LOBE
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume, LabelMap
-from pneumoct.volume.structures import LESIONS, LOBES, LUNGS, STRUCTURES, Structure
+from pneumoct.volume.structures import LESIONS, LOBES, LUNGS, PLEURA, STRUCTURES, Structure
 
-_PLEURAL_AIR_HU = -500
-
-_Meanings = dict[int, tuple[Structure, int] | None]
+_HOW_TO_NAME = "Name those that count after the mask's path, as in FILE#NAME,NAME or FILE#1,2."
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,63 +32,147 @@ class GivenMask:
     notes: tuple[Note, ...] = ()
 
 
-def given_mask(structure: Structure, layers: Sequence[LabelMap], ct: CTVolume) -> GivenMask:
+def given_mask(structure: Structure, masks: Sequence[LabelMap], ct: CTVolume) -> GivenMask:
     """One structure, from the layers of a file that may hold others too."""
     name = f"The {structure.noun} mask"
-    meanings = [{n: meaning_of(own) for n, own in layer.names.items()} for layer in layers]
-    found = {meaning[0].name for own in meanings for meaning in own.values() if meaning}
+    layers = [MaskLayer.of(mask) for mask in masks]
     # Our own files' names say no more than their numbers, and programs pass such headers on.
-    ours = [own for own in STRUCTURES.values() if [own.names] == [layer.names for layer in layers]]
-    if ours or not found:
-        labels, strays = user_masks.by_numbers(structure, _merged(layers, ct, name), name)
-        message = (
-            f"{name} has a few voxels of the labels {strays[:12]}, which were taken for slips."
-        )
-        notes = (Note(Code.USER_MASK, message),) if strays else ()
-        return GivenMask(labels, structure in ours, notes)
-    if structure.name not in found and not (structure is LUNGS and LOBES.name in found):
-        examples = " or ".join(repr(part.title) for part in structure.parts[:2])
+    ours = [known for known in STRUCTURES.values() if [known.names] == [m.names for m in layers]]
+    if layers[0].is_numbered and (ours or _has_only_numbers(layers)):
+        return _by_numbers(structure, layers, ct, name, stated=structure in ours)
+    given = _by_names(structure, _with_lone_segment_chosen(layers), ct, name)
+    if structure is PLEURA:
+        return replace(given, labels=numbering.with_pleura_kinds(given.labels, ct.hu))
+    return given
+
+
+def structures_named(masks: Sequence[LabelMap]) -> set[str]:
+    """Those that a mask's segments are known to be. Empty if the user has chosen segments."""
+    layers = [MaskLayer.of(mask) for mask in masks]
+    meanings = (layer.meaning(label) for layer in layers for label in layer.names)
+    found = {meaning.structure.name for meaning in meanings if meaning and meaning.structure}
+    return set() if any(layer.chosen for layer in layers) else found
+
+
+def whole_mask(masks: Sequence[LabelMap], ct: CTVolume) -> GivenMask:
+    """All of a mask that need be no structure of ours, if it is plain that all of it is meant."""
+    layers = _with_lone_segment_chosen([MaskLayer.of(mask) for mask in masks])
+    segments = [(layer, label) for layer in layers for label in layer.names]
+    is_label_map = len(layers) == 1 and layers[0].is_numbered
+    if not (is_label_map or any(layer.chosen for layer in layers)):
         raise InputError(
-            f"{name} has segments named as {' and '.join(sorted(found))}, but none as "
-            f"{structure.name}. Give them names such as {examples}."
+            f"The mask has several segments: {listed_segments(segments)}. Choose one with `label`. "
+            f"{_HOW_TO_NAME.replace('Name', 'Or name')}"
         )
-    labels, left_out = np.zeros(ct.hu.shape, np.uint8), 0
-    for layer, own in zip(layers, meanings, strict=True):
-        if table := _numbering(structure, layer, own, alone=found == {structure.name}):
-            _add(labels, user_masks.renumbered(ct.aligned(layer, name), table))
-        left_out += sum(label not in table and not meaning for label, meaning in own.items())
-    message = f"{name} has {left_out} segment(s) with other names, which were left out."
-    notes = (Note(Code.USER_MASK, message),) if left_out else ()
-    return GivenMask(user_masks.checked_by_position(structure, labels, name), True, notes)
+    inside = ct.aligned(layers[0]) > 0
+    for layer in layers[1:]:
+        inside |= ct.aligned(layer) > 0
+    return GivenMask(inside, True, segment_notes(segments))
 
 
-def pleura_kinds(pleura: Array, hu: Array) -> Array:
-    """A pleura mask whose unnumbered voxels are fluid or air, by their density."""
-    if pleura.max() < UNNUMBERED:
-        return pleura
-    unknown, pleura = pleura == UNNUMBERED, pleura.copy()
-    pleura[unknown] = np.where(hu[unknown] < _PLEURAL_AIR_HU, Pleura.PNEUMOTHORAX, Pleura.EFFUSION)
-    return pleura
+def _has_only_numbers(layers: list[MaskLayer]) -> bool:
+    names = (name for layer in layers for name in layer.names.values())
+    return all(map(is_placeholder, names)) and not any(layer.chosen for layer in layers)
 
 
-def _numbering(
-    structure: Structure, layer: LabelMap, meanings: _Meanings, *, alone: bool
-) -> dict[int, int]:
+def _with_lone_segment_chosen(layers: list[MaskLayer]) -> list[MaskLayer]:
+    """Whoever gives a file of one segment means that one, unless it is known as something else."""
+    if len(layers) > 1 or len(layers[0].names) != 1:
+        return layers
+    layer, (label,) = layers[0], layers[0].names
+    return layers if layer.meaning(label) else [replace(layer, chosen=frozenset({label}))]
+
+
+def _by_numbers(
+    structure: Structure, layers: list[MaskLayer], ct: CTVolume, name: str, *, stated: bool
+) -> GivenMask:
+    labels, remarks = numbering.by_numbers(
+        structure, ct.aligned(merged(layers), name), ct.hu, name, stated=stated
+    )
+    return GivenMask(labels, stated, tuple(Note(Code.USER_MASK, text) for text in remarks))
+
+
+def _by_names(structure: Structure, layers: list[MaskLayer], ct: CTVolume, name: str) -> GivenMask:
+    tables = {layer: _our_labels(structure, layer) for layer in layers}
+    counted = [(layer, label) for layer, table in tables.items() for label in table]
+    if not counted:
+        segments = listed_segments([(layer, label) for layer in layers for label in layer.names])
+        raise InputError(
+            f"{name} has segments, but none as {structure.name} by its name or type: {segments}. "
+            f"{_HOW_TO_NAME}"
+        )
+    notes = segment_notes(counted)
+    if structure is LOBES and all(tables[layer][n] == UNNUMBERED for layer, n in counted):
+        # The user has chosen segments whose names do not say which lobe each is.
+        return replace(_by_numbers(structure, layers, ct, name, stated=False), notes=notes)
+    labels = np.zeros(ct.hu.shape, np.uint8)
+    for layer, table in tables.items():
+        if table:
+            _add(labels, renumbered(_checked(structure, layer, table, ct, name), table))
+    doubtful = [
+        (layer, label)
+        for layer, table in tables.items()
+        for label in _doubtful(structure, layer, table, labels, ct, name)
+    ]
+    if doubtful:
+        raise InputError(
+            f"{name} has segments that may be {structure.name} too, though no name or type says "
+            f"so: {listed_segments(doubtful)}. Known as {structure.name} are: "
+            f"{listed_segments(counted)}. {_HOW_TO_NAME}"
+        )
+    meanings = (m.meaning(n) for m, table in tables.items() for n in m.names if n not in table)
+    if left_out := sum(not (meaning and meaning.structure) for meaning in meanings):
+        message = f"{name} has {left_out} segment(s) of other things, which were left out."
+        notes += (Note(Code.USER_MASK, message),)
+    return GivenMask(numbering.checked_by_position(structure, labels, name), True, notes)
+
+
+def _our_labels(structure: Structure, layer: MaskLayer) -> dict[int, int]:
     """Our label for each of a layer's that belongs to the structure."""
-    table = {}
+    table = dict.fromkeys(layer.chosen, UNNUMBERED)
+    meanings = {label: meaning for label in layer.names if (meaning := layer.meaning(label))}
     for label, meaning in meanings.items():
-        if meaning and meaning[0] is structure:
-            table[label] = meaning[1]
-        elif meaning and meaning[0] is LOBES and structure is LUNGS:
-            table[label] = UNNUMBERED if meaning[1] == UNNUMBERED else SIDE_OF_LOBE[meaning[1]]
+        if meaning.structure is structure:
+            table[label] = meaning.part or UNNUMBERED
+        elif meaning.structure is LOBES and structure is LUNGS:
+            table[label] = SIDE_OF_LOBE[meaning.part]
     if table and structure in (LUNGS, LOBES):
         # Within one layer a lesion takes its voxels from the lung in which it lies.
-        table |= {n: UNNUMBERED for n, own in meanings.items() if own and own[0] is LESIONS}
-    if alone and structure is LESIONS:
-        # Beside nothing but lesions, leaving out a segment of unknown name would lower the score.
-        unknown = (n for n in user_masks.labels_present(layer.labels) if n not in table)
-        table |= {n: UNNUMBERED for n in unknown if may_be_lesion(layer.names.get(n, ""))}
+        table |= {n: UNNUMBERED for n, meaning in meanings.items() if meaning.structure is LESIONS}
     return table
+
+
+def _checked(
+    structure: Structure, layer: MaskLayer, table: dict[int, int], ct: CTVolume, name: str
+) -> Array:
+    """The layer on the scan's grid. "Lung_GTV" may also be the lungs without the tumour."""
+    labels = ct.aligned(layer, name)
+    named = (n for n in table.keys() - layer.chosen if "lung" in layer.names[n].casefold())
+    for label in named if structure is LESIONS else ():
+        if table[label] == UNNUMBERED and numbering.is_plain_lung(labels == label, ct):
+            raise InputError(
+                f"{name} has the segment {listed_segments([(layer, label)])}, which is named as a "
+                f"lesion but lies on plain lung. {_HOW_TO_NAME}"
+            )
+    return labels
+
+
+def _doubtful(
+    structure: Structure,
+    layer: MaskLayer,
+    table: dict[int, int],
+    counted: Array,
+    ct: CTVolume,
+    name: str,
+) -> list[int]:
+    """The unknown segments of a layer whose absence might make the chest look better than it is."""
+    if not layer.is_numbered and all(n in table or layer.meaning(n) for n in layer.names):
+        return []
+    unknown = [n for n in labels_present(layer.labels) if n not in table and not layer.meaning(n)]
+    if not unknown or structure not in (LUNGS, LOBES):
+        return unknown
+    rest = numbering.Remainder(ct.aligned(layer, name), counted, ct.hu)
+    return [label for label in rest.large() if label in unknown and rest.may_be_lung(label)]
 
 
 def _add(labels: Array, layer: Array) -> None:
@@ -97,14 +181,3 @@ def _add(labels: Array, layer: Array) -> None:
         if new.any():
             stronger = (plane == UNNUMBERED) | ((new > plane) & (new != UNNUMBERED))
             np.copyto(plane, new, where=(new > 0) & ((plane == 0) | stronger))
-
-
-def _merged(layers: Sequence[LabelMap], ct: CTVolume, name: str) -> Array:
-    try:
-        mask = merged(list(layers))
-    except InputError as error:
-        raise InputError(
-            f"{name} has segments that overlap, and their names do not say which are meant. Name "
-            "them, such as 'Left lung', 'Right lower lobe', 'Lesion' or 'Effusion'."
-        ) from error
-    return ct.aligned(mask, name)

@@ -1,44 +1,73 @@
-"""Making sense of the numbers in masks from other tools."""
+"""What the bare numbers of another tool's mask mean. Each guess is checked against the image."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from pneumoct.errors import InputError
-from pneumoct.segment.user_masks.segment_names import UNNUMBERED
-from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe, Side
-from pneumoct.volume.geometry import Array, bounding_box
-from pneumoct.volume.structures import LOBES, LUNGS, Structure
+from pneumoct.io.segments import label_counts, labels_present
+from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lesion, Lobe, Pleura, Side
+from pneumoct.volume.geometry import Array, bounding_box, filled_slices
+from pneumoct.volume.images import CTVolume
+from pneumoct.volume.structures import LOBES, LUNGS, PLEURA, Structure
 
-# The label of the left upper lobe; the other four follow in the same order in all three.
-_FIRST_LOBE_LABELS = {"lungmask": 1, "TotalSegmentator 2": 10, "TotalSegmentator 1": 13}
-_ABOVE = (
-    (Lobe.LEFT_UPPER, Lobe.LEFT_LOWER),
-    (Lobe.RIGHT_UPPER, Lobe.RIGHT_MIDDLE),
-    (Lobe.RIGHT_UPPER, Lobe.RIGHT_LOWER),
+# In a user's mask: belongs to the structure, but nothing says to which of its parts.
+UNNUMBERED = 255
+
+
+class _LobeNumbering(NamedTuple):
+    """The left upper lobe's label, which the others follow in our order, and the organs with gas.
+
+    `gas` is None for a tool that labels nothing but lobes.
+    """
+
+    first: int
+    gas: Collection[int] | None
+
+
+# lungmask, and TotalSegmentator 2 and 1 with their stomach, trachea and bowel.
+_LOBE_NUMBERINGS = (
+    _LobeNumbering(1, None),
+    _LobeNumbering(10, (6, 16, 18, 19, 20)),
+    _LobeNumbering(13, (6, 43, 55, 56, 57)),
 )
+# The axes along which the first lobe's centre may precede the second's: 0 above, 1 in front.
+_PRECEDES = {
+    (Lobe.LEFT_UPPER, Lobe.LEFT_LOWER): (0, 1),
+    (Lobe.RIGHT_UPPER, Lobe.RIGHT_LOWER): (0, 1),
+    (Lobe.RIGHT_UPPER, Lobe.RIGHT_MIDDLE): (0,),
+    (Lobe.RIGHT_MIDDLE, Lobe.RIGHT_LOWER): (1,),
+}
 # Two lungs' centres are half their joint width apart; two lobes' far less, even of one lung.
 _SIDES_APART = 0.35
 # Of two lungs, at most this share of the smaller lies in columns where the larger has more.
 _SIDES_OVERLAP = 0.2
 # Unexpected labels that together hold less of a mask than this are slips of the brush.
 _STRAY_SHARE = 0.01
+# A label of this share of the lungs' volume is never left out on a guess.
+_LARGE_SHARE = 0.03
 # The trachea and main bronchi are far less than this of a mask that holds the lungs too.
 _AIRWAY_SHARE = 0.1
+# Columns between the lungs hold less lung than this share of each lung's fullest column.
+_MEDIASTINUM_SHARE = 0.3
+_SAMPLED_VOXELS = 2_000_000
+# The lungs' 18 to 20 segments, and the airways.
+_MOST_LUNG_PARTS = 24
 
-
-def label_counts(labels: Array) -> dict[int, int]:
-    """The voxels of each label that is present, the commonest first."""
-    counts = np.zeros(int(labels.max()) + 1, np.int64)
-    for plane in labels:
-        counts += np.bincount(plane[plane > 0], minlength=len(counts))
-    present = sorted(np.flatnonzero(counts).tolist(), key=lambda label: -counts[label])
-    return {label: int(counts[label]) for label in present}
-
-
-def labels_present(labels: Array) -> list[int]:
-    return sorted(label_counts(labels))
+# Under this, a voxel is more air than tissue.
+_AERATED_HU = -500
+# Free air, fluid, and a median density that no effusion has however loosely it is drawn.
+_FREE_AIR_HU, _FLUID_HU, _NO_EFFUSION_HU = -900, -300, -700
+# A pleura mask holds both air and fluid if each is at least this much of it.
+_MIXED_SHARE = 0.15
+# Bounds on the median density of what readers draw as ground glass and as consolidation.
+_DENSEST_GROUND_GLASS_HU, _LIGHTEST_CONSOLIDATION_HU = -150, -550
+# A "lesion" that is this airy, and this large or this much of the lungs, is plain lung.
+_PLAIN_LUNG_HU, _PLAIN_LUNG_ML, _PLAIN_LUNG_COVER = -650, 500, 0.85
 
 
 def relabelled(labels: Array, table: Array) -> Array:
@@ -62,17 +91,33 @@ def renumbered(labels: Array, new_labels: Mapping[int, int]) -> Array:
     return relabelled(labels, table)
 
 
-def by_numbers(structure: Structure, labels: Array, name: str) -> tuple[Array, list[int]]:
-    """A new mask in this product's numbering, and the stray labels that were passed over."""
-    counts = label_counts(labels)
+def by_numbers(
+    structure: Structure, labels: Array, hu: Array, name: str, *, stated: bool
+) -> tuple[Array, list[str]]:
+    """A new mask in this product's numbering, and a remark on whatever was passed over.
+
+    `stated` says that the numbers are known to be ours, so that no density overrules them.
+    """
+    counts, remarks = label_counts(labels), []
     if strays := _strays(structure, counts):
         labels = _without_strays(labels, strays)
         counts = {label: count for label, count in counts.items() if label not in strays}
-    if structure is LUNGS:
-        return _as_lungs(labels, counts, name), strays
+        remarks = [f"{name} has a few voxels of the labels {strays[:12]}, taken for slips."]
     if structure is LOBES:
-        return as_lobes(labels, name), strays
-    return _as_findings(structure, labels, sorted(counts), name), strays
+        return as_lobes(labels, name, hu), remarks
+    if structure is LUNGS:
+        lungs, airways = _as_lungs(labels, counts, hu, name)
+        return lungs, remarks + [f"{name}'s label {n} was left out as airways." for n in airways]
+    ours = set(counts) <= set(structure.names)
+    if len(counts) > 1 and not ours:
+        kinds = " and ".join(f"{n} for {kind.lower()}" for n, kind in structure.names.items())
+        raise InputError(
+            f"{name} has the labels {sorted(counts)[:12]}. Give a binary mask, or one with "
+            f"{kinds}. Or name the labels that count after its path, as in FILE#1,3."
+        )
+    if structure is PLEURA and not (stated and ours):
+        return _as_pleura(labels, list(counts), hu, name), remarks
+    return renumbered(labels, {n: n if ours else UNNUMBERED for n in counts}), remarks
 
 
 def checked_by_position(structure: Structure, labels: Array, name: str) -> Array:
@@ -88,37 +133,161 @@ def checked_by_position(structure: Structure, labels: Array, name: str) -> Array
     return labels
 
 
-def as_lobes(labels: Array, name: str) -> Array:
+def as_lobes(labels: Array, name: str, hu: Array | None = None) -> Array:
     """The five lobes in this product's numbering, whichever known one the mask has."""
     present = labels_present(labels)
     # The two TotalSegmentator numberings overlap, so the one that finds more lobes goes first.
-    for first in sorted(
-        _FIRST_LOBE_LABELS.values(), key=lambda n: -sum(0 <= p - n < len(Lobe) for p in present)
+    for first, gas in sorted(
+        _LOBE_NUMBERINGS, key=lambda known: -sum(0 <= n - known.first < len(Lobe) for n in present)
     ):
-        # TotalSegmentator's files hold other organs too; lungmask's do not.
-        if first == 1 and max(present, default=0) > len(Lobe):
+        if gas is None and max(present, default=0) > len(Lobe):
             continue
         lobes = relabelled(labels, np.concatenate([np.zeros(first), list(Lobe)]))
-        if _lie_as_lobes_do(lobes):
+        if not _lie_as_lobes_do(lobes):
+            continue
+        if gas is None or hu is None:
+            return lobes
+        # Its labels next to the lobes' are of small organs, and only those with gas hold air.
+        rest, neighbours = Remainder(labels, lobes, hu), (first - 1, first + len(Lobe))
+        if not any(n in neighbours or (n not in gas and rest.is_aerated(n)) for n in rest.large()):
             return lobes
     raise InputError(
         f"{name} has the labels {present[:12]}, which do not lie as lobes do in a known numbering. "
-        "Number them 1 left upper, 2 left lower, 3 right upper, 4 right middle, 5 right lower "
-        "(or 10 to 14, as TotalSegmentator does)."
+        "Number them 1 left upper, 2 left lower, 3 right upper, 4 right middle, 5 right lower, or "
+        "say what they are after its path, as in FILE#7=LUL,8=LLL,4=RUL,5=RML,6=RLL."
     )
 
 
-def _as_lungs(labels: Array, counts: dict[int, int], name: str) -> Array:
-    largest = list(counts)[:2]
-    rest = sum(list(counts.values())[2:]) / max(sum(counts.values()), 1)
+def with_pleura_kinds(pleura: Array, hu: Array) -> Array:
+    """Its unnumbered voxels become fluid or air: all alike, unless they plainly hold both."""
+    if pleura.max() == UNNUMBERED:
+        values = hu[unknown := pleura == UNNUMBERED]
+        mixed = min(np.mean(values < _FREE_AIR_HU), np.mean(values > _FLUID_HU)) > _MIXED_SHARE
+        is_air = (values if mixed else np.median(values)) < _AERATED_HU
+        pleura[unknown] = np.where(is_air, Pleura.PNEUMOTHORAX, Pleura.EFFUSION)
+    return pleura
+
+
+def has_lesion_kinds(lesions: Array, lungs: Array, hu: Array) -> bool:
+    """Whether a mask's 1 and 2 lie on ground glass and consolidation, and do not just count."""
+    if lesions.max() != Lesion.CONSOLIDATION:
+        return False
+    first_hu, second_hu = (_median_hu(hu, lesions == kind.value) for kind in Lesion)
+    fills_lungs = np.count_nonzero(lesions) >= _PLAIN_LUNG_COVER * np.count_nonzero(lungs)
+    if fills_lungs and first_hu < _PLAIN_LUNG_HU:
+        raise InputError(
+            f"The lesion mask fills the lungs, and its label 1 lies on plain lung of "
+            f"{first_hu:.0f} HU. If 1 is lung and 2 is lesion, give it as FILE#2. If 1 truly is "
+            "ground glass, set `lesion_kinds` to drawn."
+        )
+    too_dense = first_hu > min(second_hu, _DENSEST_GROUND_GLASS_HU)
+    return not too_dense and second_hu > _LIGHTEST_CONSOLIDATION_HU
+
+
+def is_plain_lung(inside: Array, ct: CTVolume) -> bool:
+    is_large = np.count_nonzero(inside) * ct.geometry.voxel_ml > _PLAIN_LUNG_ML
+    return bool(is_large and _median_hu(ct.hu, inside) < _PLAIN_LUNG_HU)
+
+
+class Remainder:
+    """The labels that lie outside what was taken as lungs, judged on a sample of the voxels."""
+
+    def __init__(self, labels: Array, lungs: Array, hu: Array) -> None:
+        every = (np.s_[:: int(np.ceil((labels.size / _SAMPLED_VOXELS) ** (1 / 3)))],) * 3
+        self._lungs, self._hu = lungs[every] > 0, hu[every]
+        self._labels = labels[every] * ~self._lungs
+
+    def large(self) -> list[int]:
+        least = _LARGE_SHARE * np.count_nonzero(self._lungs)
+        return [label for label, count in label_counts(self._labels).items() if count > least]
+
+    def is_aerated(self, label: int) -> bool:
+        return _median_hu(self._hu, self._labels == label) < _AERATED_HU
+
+    def may_be_lung(self, label: int) -> bool:
+        """Whether it holds air, or mostly fills a hole or a bite in a lung, as a lesion does."""
+        return self.is_aerated(label) or bool(self._hulls[self._labels == label].mean() > 0.5)
+
+    @cached_property
+    def _hulls(self) -> Array:
+        hulls = self._lungs.astype(np.uint8)
+        for plane in hulls:
+            for outline in cv2.findContours(plane, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+                cv2.fillConvexPoly(plane, cv2.convexHull(outline), 1)
+        return hulls
+
+
+def _median_hu(hu: Array, inside: Array) -> float:
+    """NaN for an empty mask, so that no comparison holds."""
+    return float(np.median(values)) if len(values := hu[inside]) else np.nan
+
+
+def _as_pleura(labels: Array, present: list[int], hu: Array, name: str) -> Array:
+    """Tools disagree on which is 1, and some number the lungs or the pericardium too."""
+    medians = {label: _median_hu(hu, labels == label) for label in present}
+    if len(present) < 2:
+        # A small effusion that is drawn loosely takes in much lung, and is still no air.
+        if _NO_EFFUSION_HU < medians.get(Pleura.EFFUSION, np.nan) < _AERATED_HU:
+            return labels.astype(np.uint8)
+        return with_pleura_kinds(renumbered(labels, dict.fromkeys(present, UNNUMBERED)), hu)
+    air, fluid = sorted(present, key=medians.__getitem__)
+    # Ours is believed where the densities allow it, and the reverse only where they show it.
+    air_hu = _AERATED_HU if air == Pleura.PNEUMOTHORAX else _FREE_AIR_HU
+    if medians[air] < air_hu and medians[fluid] > _NO_EFFUSION_HU:
+        return renumbered(labels, {air: Pleura.PNEUMOTHORAX, fluid: Pleura.EFFUSION})
+    raise InputError(
+        f"{name} has the label 1 on {medians[1]:.0f} HU and 2 on {medians[2]:.0f} HU, so they are "
+        "not an effusion and a pneumothorax. Say what counts after its path, as in FILE#2=effusion."
+    )
+
+
+def _as_lungs(labels: Array, counts: dict[int, int], hu: Array, name: str) -> tuple[Array, list[int]]:
+    """The lungs, and the labels that were left out as airways."""
     if len(counts) > 2:
-        try:
-            return relabelled(as_lobes(labels, name), SIDE_OF_LOBE)
-        except InputError:
-            if rest > _AIRWAY_SHARE or not _sides(labels, largest):
-                raise
-    # One label, or two that are parts of the lungs, such as two lobes, tell no sides.
-    return renumbered(labels, _sides(labels, largest) or dict.fromkeys(counts, UNNUMBERED))
+        with suppress(InputError):
+            return relabelled(as_lobes(labels, name, hu), SIDE_OF_LOBE), []
+    is_few = 1 < len(counts) <= _MOST_LUNG_PARTS
+    sides = _sides(labels, list(counts)[:2]) if is_few else None
+    if sides and len(counts) == 2:
+        return renumbered(labels, sides), []
+    central = _between_lungs(labels, list(counts)[1:]) if is_few else []
+    slices = filled_slices(labels)
+    airways = [
+        label
+        for label in central
+        if counts[label] < _AIRWAY_SHARE * sum(counts.values())
+        and (labels[round(np.percentile(slices, 75)) :] == label).any()
+    ]
+    parts = [label for label in counts if label not in airways]
+    # Beside one label for both lungs, a second is their lesions. Any more must hold air.
+    judged = parts if len(parts) > 2 else []
+    if (
+        len(counts) > _MOST_LUNG_PARTS
+        or central != airways
+        or any(_median_hu(hu, labels == label) > _AERATED_HU for label in judged)
+    ):
+        raise InputError(
+            f"{name} has the labels {sorted(counts)[:12]}, which do not lie as lobes do, and not "
+            "all as lung does. Name those that are lung after its path, as in FILE#1,2,3."
+        )
+    numbers = dict.fromkeys(parts, UNNUMBERED)
+    return renumbered(labels, sides if sides and len(parts) == 2 else numbers), airways
+
+
+def _between_lungs(labels: Array, candidates: list[int]) -> list[int]:
+    """The labels that lie mostly in columns with little else, and with a lung on either side."""
+    everything, central = _columns(labels > 0), []
+    for label in candidates:
+        rest = everything - (columns := _columns(labels == label))
+        middle = int(np.searchsorted(columns.cumsum(), columns.sum() / 2))
+        fullest = min(rest[: middle + 1].max(), rest[middle:].max())
+        if rest[middle] < _MEDIASTINUM_SHARE * fullest:
+            central.append(label)
+    return central
+
+
+def _columns(mask: Array) -> Array:
+    return mask.sum(axis=0, dtype=np.int32).sum(axis=0)
 
 
 def _sides(labels: Array, pair: list[int]) -> dict[int, int] | None:
@@ -128,22 +297,11 @@ def _sides(labels: Array, pair: list[int]) -> dict[int, int] | None:
     masks = {label: labels == label for label in pair}
     centres = {label: _centre(mask) for label, mask in masks.items()}
     right, left = sorted(pair, key=lambda label: centres[label][2])
-    columns = [mask.sum(axis=0, dtype=np.int32).sum(axis=0) for mask in masks.values()]
-    overlap = np.minimum(*columns).sum() / min(own.sum() for own in columns)
+    columns = [_columns(mask) for mask in masks.values()]
+    overlap = np.minimum(*columns).sum() / min(map(np.sum, columns))
     if overlap > _SIDES_OVERLAP or not _side_by_side(centres[right], centres[left], labels):
         return None
     return {right: Side.RIGHT, left: Side.LEFT}
-
-
-def _as_findings(structure: Structure, labels: Array, present: list[int], name: str) -> Array:
-    if set(present) <= set(structure.names):
-        return labels.astype(np.uint8)
-    if len(present) > 1:
-        numbering = " and ".join(f"{n} for {own.lower()}" for n, own in structure.names.items())
-        raise InputError(
-            f"{name} has the labels {present[:12]}. Give a binary mask, or one with {numbering}."
-        )
-    return renumbered(labels, {present[0]: UNNUMBERED})
 
 
 def _strays(structure: Structure, counts: dict[int, int]) -> list[int]:
@@ -173,10 +331,13 @@ def _lie_as_lobes_do(lobes: Array) -> bool:
         [c[2] for lobe, c in centres.items() if lobe.side is s] for s in (Side.LEFT, Side.RIGHT)
     )
     sided = min(left, default=np.inf) > max(right, default=-np.inf)
-    pairs = [(centres[high], centres[low]) for high, low in _ABOVE if {high, low} <= set(centres)]
+    pairs = [(centres[a], centres[b], axes) for (a, b), axes in _PRECEDES.items() if {a, b} <= set(centres)]
     # A lobe is above or in front of the next, and not across the chest as the other lung is.
-    stacked = all((high - low)[0] > 0 or (low - high)[1] > 0 for high, low in pairs)
-    stacked &= not any(_side_by_side(high, low, lobes) for high, low in pairs)
+    stacked = all(
+        any(((first - second) * (1, -1, 0))[axis] > 0 for axis in axes)
+        and not _side_by_side(first, second, lobes)
+        for first, second, axes in pairs
+    )
     return len(centres) > 1 and sided and stacked
 
 

@@ -5,8 +5,7 @@ import numpy as np
 from scipy import ndimage
 
 from pneumoct.errors import InputError
-from pneumoct.segment.user_masks.numbering import relabelled
-from pneumoct.segment.user_masks.segment_names import UNNUMBERED
+from pneumoct.segment.user_masks.numbering import UNNUMBERED, relabelled
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Side
 from pneumoct.volume.geometry import Array, bounding_box, filled_slices
 

@@ -12,7 +12,7 @@ from pneumoct.errors import InputError
 from pneumoct.io.masks import read_mask_layers
 from pneumoct.io.reading import read_mask
 from pneumoct.io.table import NONE, SYNONYMS, Table, read_table
-from pneumoct.segment.user_masks.given import given_mask, pleura_kinds
+from pneumoct.segment.user_masks.given import given_mask
 from pneumoct.segment.user_masks.numbering import as_lobes
 from pneumoct.volume.anatomy import Pleura
 from pneumoct.volume.geometry import Array, Geometry, reorient
@@ -48,7 +48,7 @@ class LabelledCase:
         lungs = self._labels(LUNGS, self.lung, False, ct)
         lesions = self._labels(LESIONS, self.lesion, self.lesion_free, ct)
         pleura = self._labels(PLEURA, self.pleura, self.pleura_free, ct)
-        kinds = (None if pleura is None else pleura_kinds(pleura, ct.hu) == kind for kind in Pleura)
+        kinds = (None if pleura is None else pleura == kind for kind in Pleura)
         return *(None if own is None else own > 0 for own in (lungs, lesions)), *kinds
 
     def _labels(
