@@ -241,7 +241,9 @@ def _as_pleura(labels: Array, present: list[int], hu: Array, name: str) -> Array
     )
 
 
-def _as_lungs(labels: Array, counts: dict[int, int], hu: Array, name: str) -> tuple[Array, list[int]]:
+def _as_lungs(
+    labels: Array, counts: dict[int, int], hu: Array, name: str
+) -> tuple[Array, list[int]]:
     """The lungs, and the labels that were left out as airways."""
     if len(counts) > 2:
         with suppress(InputError):
@@ -331,7 +333,11 @@ def _lie_as_lobes_do(lobes: Array) -> bool:
         [c[2] for lobe, c in centres.items() if lobe.side is s] for s in (Side.LEFT, Side.RIGHT)
     )
     sided = min(left, default=np.inf) > max(right, default=-np.inf)
-    pairs = [(centres[a], centres[b], axes) for (a, b), axes in _PRECEDES.items() if {a, b} <= set(centres)]
+    pairs = [
+        (centres[a], centres[b], axes)
+        for (a, b), axes in _PRECEDES.items()
+        if {a, b} <= set(centres)
+    ]
     # A lobe is above or in front of the next, and not across the chest as the other lung is.
     stacked = all(
         any(((first - second) * (1, -1, 0))[axis] > 0 for axis in axes)
