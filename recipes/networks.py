@@ -33,6 +33,7 @@ from pneumoct.train.masks.slice_network import LESION_PRIOR_LOGIT, convolution_b
 class Length:
     schedules: dict[str, Schedule]
     backbone: str = "convnext_tiny.fb_in22k"
+    teacher_width: int = 32
     pretrained: bool = True
     # Of the data's scans and pictures, one in so many is used.
     every: int = 1
@@ -51,27 +52,32 @@ FULL = Length(
 )
 TRIAL = Length(
     {name: replace(full, steps=2, batch_size=4) for name, full in FULL.schedules.items()},
-    backbone="convnext_atto",
+    backbone="test_convnext",
+    teacher_width=4,
     pretrained=False,
-    every=20,
+    every=13,
 )
 
 
 class Teacher(nn.Module):
     """A U-Net on three stages of ConvNeXt, which sees the slices at twice their size."""
 
-    def __init__(self, backbone: str, source: Source) -> None:
+    def __init__(self, backbone: str, width: int, source: Source) -> None:
         super().__init__()
         self.encoder = source.features(backbone, (0, 1, 2))
         stem = self.encoder.stem_0
         stem.weight = nn.Parameter(functional.pad(stem.weight, (0, 0, 0, 0, 0, INPUTS - SLICES)))
         half, quarter, eighth = self.encoder.feature_info.channels()
-        self.detail = nn.Sequential(nn.PixelUnshuffle(2), self._level(4 * INPUTS, 32))
+        self.detail = nn.Sequential(nn.PixelUnshuffle(2), self._level(4 * INPUTS, width))
         self.levels = nn.ModuleList(
             self._level(*channels)
-            for channels in ((eighth, 128), (128 + quarter, 96), (96 + half + 32, 64))
+            for channels in (
+                (eighth, 4 * width),
+                (4 * width + quarter, 3 * width),
+                (4 * width + half, 2 * width),
+            )
         )
-        self.head = nn.Conv2d(64, 4 * OUTPUTS, 3, padding=1)
+        self.head = nn.Conv2d(2 * width, 4 * OUTPUTS, 3, padding=1)
         nn.init.constant_(self.head.bias[4:], LESION_PRIOR_LOGIT)
 
     @staticmethod
@@ -95,7 +101,9 @@ def train_teacher(manifest: Path, run: Run, length: Length, hold_out: int | None
     settings = SegmentationTraining(**asdict(run.schedule), hold_out=hold_out)
     data = SliceData(run, manifest, settings)
     trainer = data.trainer(
-        lambda fresh: Teacher(length.backbone, Source(fresh and length.pretrained))
+        lambda fresh: Teacher(
+            length.backbone, length.teacher_width, Source(fresh and length.pretrained)
+        )
     )
     data.train_afresh(trainer)
     return trainer

@@ -167,7 +167,7 @@ class Trainer:
     @torch.no_grad()
     def predict(self, inputs: Array) -> Array:
         self.network.eval()
-        return run_network(self.network, inputs, self.device).cpu().numpy()
+        return run_network(self.network, np.ascontiguousarray(inputs), self.device).cpu().numpy()
 
     @torch.no_grad()
     def held_out_loss(self, batch: tuple[Array, ...], loss: Callable[..., Tensor]) -> str:
