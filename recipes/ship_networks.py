@@ -167,7 +167,8 @@ def ship_folder(path: Path, work: Path) -> None:
 
 if __name__ == "__main__":
     data, work, networks = (Path(name).resolve() for name in sys.argv[1:])
-    write_manifests(data, work)
+    if not (work / "labelled.csv").exists():
+        write_manifests(data, work)
     if (state := networks / "slices.safetensors").exists():
         ship_slices(state, data, work)
     if (state := networks / "airways.safetensors").exists():

@@ -38,12 +38,12 @@ def test_any_turn_brings_the_back_down_and_keeps_volumes(seed):
     ids=["leaning", "on one side", "oblique", "unsure", "back to front"],
 )
 def test_only_a_sure_and_large_roll_is_turned(back, degrees):
-    assert Pose(np.array([1, 0, 0]), np.array([0, *back]), 300).turn_degrees == degrees
+    assert Pose(np.array([1, 0, 0]), np.array([0, *back]), False).turn_degrees == degrees
 
 
 @pytest.mark.parametrize(("back", "degrees"), [((0.8, 0.6), 0), ((0.5, -0.8), -90)])
 def test_short_scan_is_turned_by_quarters_only(back, degrees):
-    assert Pose(np.array([1, 0, 0]), np.array([0, *back]), 80).turn_degrees == degrees
+    assert Pose(np.array([1, 0, 0]), np.array([0, *back]), True).turn_degrees == degrees
 
 
 def test_removed_parts_are_read_as_users_write_them():

@@ -33,13 +33,14 @@ class QualityControl:
         self._clear_lung_hu = lung_weight.clear_hu if judged else -np.inf
         self._child = is_child(ct, signs)
         notes = plausibility.coverage_notes(ct.hu, found.lungs, signs)
+        by_user = found.masks["lungs"].made_by == "user"
+        if not by_user and not removed_side(found.removed):
+            notes += plausibility.missing_lung_notes(signs, found.lungs, found.lesions)
         whole = all(note.code != Code.LUNGS_INCOMPLETE for note in notes)
-        if found.masks["lungs"].made_by == "user":
+        if by_user:
             notes += outline_notes(ct, signs, whole=whole)
             notes += plausibility.misplaced_mask_notes(self._clear_lung_hu)
         else:
-            if not removed_side(found.removed):
-                notes += plausibility.missing_lung_notes(signs, found.lungs, found.lesions)
             if found.pleura.max():
                 # Air that is marked as pneumothorax is no lung that the network missed.
                 signs = _signs_with_pleura(ct, found)
@@ -49,7 +50,7 @@ class QualityControl:
             )
         if found.masks["lesions"].made_by == "network":
             notes += diffuse_density_notes(lung_weight)
-            if found.masks["lungs"].made_by == "network":
+            if not by_user:
                 notes += plausibility.central_opacity_notes(self._signs, found.lesions)
         if found.masks["pleura"].made_by == "network":
             notes += plausibility.free_air_notes(found.pleura)

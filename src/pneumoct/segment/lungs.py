@@ -114,9 +114,9 @@ def _fill_contours(lung: Array) -> None:
 def _within_cavity(filled: Array, fluid: Array, cavity: Array, hu: Array) -> Array:
     """Tissue needs the chest network's consent. Air need only be joined to the rest."""
     # Slice by slice, the arrays stay in the processor's cache.
-    for own, wet, inside, own_hu in zip(filled, fluid, cavity, hu, strict=True):
+    for own, wet, inside, plane_hu in zip(filled, fluid, cavity, hu, strict=True):
         limited = np.minimum(np.maximum(own, inside - _SURELY_INSIDE), inside - _SURELY_OUTSIDE)
-        np.copyto(own, limited, where=own_hu > _AIRLESS_FROM_HU)
+        np.copyto(own, limited, where=plane_hu > _AIRLESS_FROM_HU)
         np.maximum(own, np.minimum(wet, inside - _NO_FLUID_BELOW), out=own)
     found = filled > 0
     stray = found & ~main_pieces(found)

@@ -18,18 +18,21 @@ SURE_LENGTH = 0.45
 # The networks were taught patients who lean this far.
 _LEANING_DEGREES = 15
 _FACE_DOWN_DEGREES = 135
-# In shorter slabs of real chests, the angle was up to 42 degrees off.
-_ANY_ANGLE_FROM_MM = 150
+# In shorter slabs of real chests the angle was up to 42 degrees off, and in narrower crops 24.
+_SHORTEST_MM, _NARROWEST_MM = 150, 230
 _MARGIN_VOXELS = 3
 
 
 @dataclass(frozen=True, eq=False)
 class Pose:
-    """The directions of the head and the back, by (slice, row, column). Doubt shortens them."""
+    """The directions of the head and the back, by (slice, row, column). Doubt shortens them.
+
+    `is_partial` says that the scan shows too little of the chest to tell its angle.
+    """
 
     head: Array
     back: Array
-    length_mm: float
+    is_partial: bool
 
     @property
     def upside_down(self) -> bool:
@@ -54,8 +57,7 @@ class Pose:
             return 0.0
         quarters = 90.0 * round(self._roll_degrees / 90)
         near = abs(self._roll_degrees - quarters) < _LEANING_DEGREES
-        is_short = self.length_mm < _ANY_ANGLE_FROM_MM
-        return quarters if near or is_short else float(round(self._roll_degrees))
+        return quarters if near or self.is_partial else float(round(self._roll_degrees))
 
     @property
     def _roll_degrees(self) -> float:
@@ -80,4 +82,8 @@ def find_pose(
     mirrored = np.stack([image[:, ::up, ::back, ::left] for up, back, left in signs])
     found = np.concatenate(in_threads(network, np.split(mirrored, 2)))
     head, back = (found.reshape(-1, 2, 3) * signs[:, None]).mean(axis=0)
-    return Pose(head, back, len(hu) * VOXEL_MM * POSE_STRIDE)
+    is_short = len(hu) * VOXEL_MM * POSE_STRIDE < _SHORTEST_MM
+    # A body that fills so narrow an image has been cropped. A child has air around it.
+    is_narrow = np.multiply(grid.shape, grid.spacing_mm) < _NARROWEST_MM
+    is_cropped = (is_narrow & np.equal(grid.box_shape, grid.source.shape))[1:].any()
+    return Pose(head, back, is_short or bool(is_cropped))

@@ -19,7 +19,7 @@ WITHHOLDING = (
 # The lungs' area in the scan's first or last slice, as a share of their largest. At a half,
 # up to 10% of the volume is missing on the real scans at hand.
 CLIPPED_EDGE, INCOMPLETE_EDGE = 0.02, 0.5
-# The share of the lungs' outline that runs along the edge of the field of view.
+# The share of a lung's outline that runs along the edge of the field of view.
 CLIPPED_OUTLINE, INCOMPLETE_OUTLINE = 0.01, 0.15
 USUAL_ADULT_ML = (1500, 9000)
 POSSIBLE_ADULT_ML = (500, 14000)
@@ -35,6 +35,8 @@ USUAL_LOBE_SHARES = {
 MAXIMUM_MISSED_AIR = 0.2
 # After a pneumonectomy this much of the other lung comes to lie past the body's midline.
 ROOM_TAKEN_SHARE = 0.06
+# With less body than this beside one lung, as a share of the chest's width, the scan is cropped.
+ROOM_FOR_A_LUNG = 0.27
 # A lung that has shrunk to this share of the other holds no air.
 COLLAPSED_RATIO = 0.15
 # Denser than this, what was called clear lung is not.
@@ -65,7 +67,7 @@ def coverage_notes(hu: Array, lungs: Array, signs: Signs) -> list[Note]:
             )
     if (share := signs.exposed_share) > CLIPPED_OUTLINE:
         message = (
-            f"The field of view cuts the lungs along {share:.0%} of their outline "
+            f"The field of view cuts a lung along {share:.0%} of its outline "
             f"(the margin is {INCOMPLETE_OUTLINE:.0%})."
         )
         notes.append(
@@ -80,7 +82,7 @@ def shape_notes(lobes: dict[str, LobeOpacity], *, child: bool) -> list[Note]:
     sides = {s: sum(lobes[lobe.key].volume_ml for lobe in Lobe if lobe.side is s) for s in Side}
     total_ml, notes = sum(sides.values()), []
     if absent := [side.name.lower() for side in Side if not sides[side]]:
-        message = f"There is no {absent[0]} lung. The other is measured on its own lobes."
+        message = f"The scan shows no {absent[0]} lung. The other is measured on its own lobes."
         notes.append(Note(Code.ONE_LUNG, message))
     elif not _within(share := sides[Side.RIGHT] / total_ml, USUAL_RIGHT_SHARE):
         message = (
@@ -130,8 +132,11 @@ def missing_lung_notes(signs: Signs, lungs: Array, lesions: Array) -> list[Note]
     sample = np.s_[::2, ::4, ::4]
     opaque = {side: lesions[sample][lungs[sample] == side.value] > 0 for side in Side}
     smaller, larger = sorted(Side, key=lambda side: len(opaque[side]))
+    collapsed = len(opaque[smaller]) < COLLAPSED_RATIO * len(opaque[larger])
+    if collapsed and signs.room_beside_mm(larger) < ROOM_FOR_A_LUNG * signs.width_mm:
+        message = f"The {smaller.key} lung lies outside the scan. Shares describe the rest only."
+        return [Note(Code.LUNGS_INCOMPLETE, message)]
     if len(opaque[smaller]):
-        collapsed = len(opaque[smaller]) < COLLAPSED_RATIO * len(opaque[larger])
         explained = not collapsed or opaque[smaller].mean() > 0.5
     else:
         explained = signs.share_past_midline >= ROOM_TAKEN_SHARE

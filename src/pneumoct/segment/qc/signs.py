@@ -81,12 +81,19 @@ class Signs:
         leftwards = _share(np.arange(self.hu.shape[2]) > self.body_midline, self.lungs)
         return min(leftwards, 1 - leftwards)
 
+    def room_beside_mm(self, side: Side) -> float:
+        """How much body the scan shows beyond a lung's inner edge, where the other would lie."""
+        body = np.flatnonzero((self.hu > _WALL_FROM_HU).mean(axis=(0, 1)) > 0.1)
+        inward = 1 if side is Side.RIGHT else -1
+        inner_edge = np.percentile(inward * np.nonzero(self.sides == side)[2], 95)
+        return float(((inward * body).max(initial=inner_edge) - inner_edge) * self.spacing_mm[2])
+
     @property
     def exposed_share(self) -> float:
-        """The share of the lungs' outline that borders on no chest wall."""
+        """The share of a lung's outline that borders on no chest wall, in the worse lung."""
         outline = self.lungs & ~ndimage.binary_erosion(self.lungs, _IN_PLANE)
         exposed = ndimage.binary_dilation(self.outside, _IN_PLANE)[:, 1:-1, 1:-1]
-        return _share(exposed, outline)
+        return max(_share(exposed, outline & (self.sides == side)) for side in Side)
 
     @property
     def soft_wall_share(self) -> float:
