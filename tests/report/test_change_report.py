@@ -16,9 +16,10 @@ from follow_ups import masks_of, measured
 import pneumoct
 from pneumoct import CTVolume, Geometry
 from pneumoct.io.nifti import write_labels
-from pneumoct.report.change_viewer import _earlier_on, supine_grid
+from pneumoct.report.change_viewer import _earlier_on
 from pneumoct.results.corrections import locked
 from pneumoct.review.saving import save_masks
+from pneumoct.segment.upright import Upright
 from pneumoct.volume.anatomy import Side
 
 SECRETS = ("Zzyzx", "Quorra", "4471902", "19710203", "20200405", "20200417", "2020-04", "visit")
@@ -145,7 +146,10 @@ def test_the_earlier_pane_matches_a_patient_who_lay_on_one_side():
     )
     ct = CTVolume.from_array(hu, Geometry.from_spacing(hu.shape, first.ct.geometry.spacing_mm))
     turned = measured(ct, dict(zip(masks_of(first), labels, strict=True)), turn_degrees=90)
-    shown, _ = _earlier_on(pneumoct.measure_change(first, turned), supine_grid(turned))
+    shown, _ = _earlier_on(
+        pneumoct.measure_change(first, turned),
+        Upright(turned.ct.geometry, turned.segmentation.turn_degrees).in_scanner,
+    )
     lungs = first.segmentation.lungs > 0
     assert np.abs(shown - turned.segmentation.supine(ct)[0].hu)[lungs].mean() < 10
 

@@ -46,13 +46,14 @@ class StrictCommand(TyperCommand):
         values, _, _ = lenient.make_parser(ctx).parse_args(list(args))
         for option in single:
             if len(set(values.get(option.name or "", ()))) > 1:
-                raise BadParameter(f"{_flags(option)} is given twice, but takes one value.", ctx)
+                flags = "/".join((*option.opts, *option.secondary_opts))
+                raise BadParameter(f"{flags} is given twice, but takes one value.", ctx)
         return super().parse_args(ctx, args)
 
 
 def given_settings(kind: type[Kind], context: Context) -> Kind:
     """From the options that were typed, so that the library can refuse one without effect."""
-    given = {one.name: context.params[one.name] for one in _given(context, kind.model_fields)}
+    given = {name: context.params[name] for name in _given(context, kind.model_fields)}
     try:
         return kind(**given)
     except InputError as error:
@@ -61,20 +62,17 @@ def given_settings(kind: type[Kind], context: Context) -> Kind:
 
 def refuse_given(context: Context, names: Collection[str], circumstance: str) -> None:
     """For options that the library never sees, and so cannot refuse itself."""
-    if given := _given(context, names):
-        raise BadParameter(f"{_flags(given[0])} has no effect {circumstance}.")
+    for flags in _given(context, names).values():
+        raise BadParameter(f"{flags} has no effect {circumstance}.")
 
 
-def _given(context: Context, names: Collection[str]) -> list[Any]:
-    """The parameters of these names that the user typed."""
-    return [
-        one
+def _given(context: Context, names: Collection[str]) -> dict[str, str]:
+    """The flags of those parameters that the user typed, by their names."""
+    return {
+        one.name: "/".join((*one.opts, *one.secondary_opts))
         for one in context.command.params
-        if one.name in names
-        and (source := context.get_parameter_source(one.name or ""))
+        if one.name
+        and one.name in names
+        and (source := context.get_parameter_source(one.name))
         and source.name == "COMMANDLINE"
-    ]
-
-
-def _flags(parameter: Any) -> str:
-    return "/".join((*parameter.opts, *parameter.secondary_opts))
+    }

@@ -73,21 +73,15 @@ def common_voxel_mm(*scans: Analysis) -> float:
     return max(float(box_mm3 / _BOX_VOXELS) ** (1 / 3), finest_mm)
 
 
-def turned_axes(down_and_across: Array, degrees: float) -> Array:
-    """The directions of the patient's back and left, from those of a slice's rows and columns."""
-    cosine, sine = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
-    return np.array([[cosine, sine], [-sine, cosine]]) @ down_and_across
-
-
 def _upright_grid(scan: Analysis, voxel_mm: float) -> Geometry:
     """A grid around the lungs, whose axes run to the patient's head, back and left."""
     found = scan.segmentation
     # The pose was found against the scan's own axes, whichever way its header turns them.
     head, _, left = scan.ct.geometry.directions
     back = np.cross(head, left) / np.linalg.norm(np.cross(head, left))
-    axes = np.vstack(
-        [head, turned_axes(np.stack([back, np.cross(back, head)]), found.turn_degrees)]
-    )
+    turn = np.radians(found.turn_degrees)
+    rotation = np.array([[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]])
+    axes = np.vstack([head, rotation @ [back, np.cross(back, head)]])
     # Around the outline itself, since the corners of a turned box reach far into the air.
     points = []
     for index, (lungs, pleura) in enumerate(zip(found.lungs, found.pleura, strict=True)):

@@ -12,6 +12,7 @@ from pneumoct.followup.change_map import LOBE_BINS
 from pneumoct.followup.document import Difference, RegionChange
 from pneumoct.followup.registration.register import Correspondence
 from pneumoct.followup.verdict import MAP_NOISE_ML, judged
+from pneumoct.measure.severity import Opacity
 from pneumoct.measure.sides import pleural_volumes_ml
 from pneumoct.threads import in_threads
 from pneumoct.volume.anatomy import Lobe, Pleura, Side
@@ -55,7 +56,7 @@ def compare_regions(
     weights = in_threads(_opacity_mass_g, scans)
 
     def region(
-        lobes: Sequence[Lobe], measured: Sequence[Any], parts: Sequence[RegionChange] = ()
+        lobes: Sequence[Lobe], measured: Sequence[Opacity], parts: Sequence[RegionChange] = ()
     ) -> RegionChange:
         pair = [
             _figures(scan, region_of_scan, lobes, *grams, with_pleura=bool(parts))
@@ -83,7 +84,7 @@ def compare_regions(
 
 def _figures(
     scan: Analysis,
-    measured: Any,
+    measured: Opacity,
     lobes: Sequence[Lobe],
     opacity_g: Array,
     lobe_g: Array,

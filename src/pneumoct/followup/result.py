@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pneumoct.analysis.result import Analysis
 from pneumoct.errors import InputError
@@ -73,7 +74,7 @@ class Change:
         names = {fate.value: fate.name.capitalize() for fate in Fate}
         return replace(labels, names=names, made_by="network")
 
-    def earlier_positions(self, points_mm: Any) -> Array:
+    def earlier_positions(self, points_mm: ArrayLike) -> Array:
         """Where points in the later scan's lungs lay in the earlier scan, both in LPS mm."""
         if self.document.map_withheld:
             raise InputError(self.document.map_withheld)

@@ -6,8 +6,9 @@ from pneumoct.followup.result import Change
 from pneumoct.followup.summary import interval
 from pneumoct.report import change_tables as tables
 from pneumoct.report import diagram
-from pneumoct.report.change_viewer import FATE_PARTS, change_viewers, supine_voxel
-from pneumoct.report.pages import render
+from pneumoct.report.change_viewer import FATE_PARTS, change_viewers
+from pneumoct.report.pages import number, render
+from pneumoct.segment.upright import Upright
 
 VERDICT_FILLS = {
     "worse": "#f6a58f",
@@ -22,6 +23,7 @@ _LISTED_FOCI, _LEAST_LISTED_ML = 6, 1
 def change_page(change: Change, *, label: str | None = None, index: str | None = None) -> str:
     earlier, later = change_viewers(change)
     foci = change.tally.foci[:_LISTED_FOCI] if change.tally else []
+    upright = Upright(change.after.ct.geometry, change.after.segmentation.turn_degrees)
     return render(
         "change.html",
         change=change.document,
@@ -30,7 +32,6 @@ def change_page(change: Change, *, label: str | None = None, index: str | None =
         tables=tables,
         noise=verdict,
         interval=interval(change.days),
-        volume_percent=change.lungs.volume_ml.relative_percent,
         diagram=diagram,
         cells={key: _cell(lobe) for key, lobe in change.lobes.items()},
         fills=VERDICT_FILLS,
@@ -38,7 +39,7 @@ def change_page(change: Change, *, label: str | None = None, index: str | None =
         earlier=earlier,
         later=later,
         foci=[
-            (focus, supine_voxel(change.after, focus.voxel))
+            (focus, upright.place(focus.voxel))
             for focus in foci
             if focus.volume_ml >= _LEAST_LISTED_ML
         ],
@@ -48,17 +49,15 @@ def change_page(change: Change, *, label: str | None = None, index: str | None =
 def _cell(lobe: RegionChange) -> diagram.Cell:
     """The net volume of new opacity or, without a map, the change in the opaque share."""
     if lobe.opacity_percent.change is None:
-        figure = tables.shown(None)
+        figure = number(None)
     elif lobe.new_ml is None or lobe.resolved_ml is None:
-        figure = f"{tables.shown(lobe.opacity_percent.change, 1, signed=True)}%"
+        figure = f"{number(lobe.opacity_percent.change, 1, signed=True)}%"
     else:
-        figure = f"{tables.shown(lobe.new_ml - lobe.resolved_ml, signed=True)} ml"
+        figure = f"{number(lobe.new_ml - lobe.resolved_ml, 0, signed=True)} ml"
     absent = not lobe.volume_ml.after
     word = (
         "absent"
         if absent
         else {"unchanged": "same", "withheld": ""}.get(lobe.verdict, lobe.verdict)
     )
-    return diagram.Cell(
-        figure.replace("-", "\u2212"), word, VERDICT_FILLS[lobe.verdict], absent=absent
-    )
+    return diagram.Cell(figure, word, VERDICT_FILLS[lobe.verdict], absent=absent)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from pneumoct.analysis.tables import READING_ORDER
 from pneumoct.followup.document import ChangeDocument, Difference, RegionChange
+from pneumoct.report.pages import number
 
-_MISSING = "\u2013"
 _MAPPED = {
     "new_ml": "New ml",
     "resolved_ml": "Resolved ml",
@@ -41,9 +41,8 @@ class TextTable(NamedTuple):
 
 
 def shown(value: float | None, digits: int = 0, *, signed: bool = False) -> str:
-    if value is None:
-        return _MISSING
-    return f"{value:{'+' if signed and round(value, digits) else ''}z,.{digits}f}"
+    """With a plain minus sign, which every terminal has."""
+    return number(value, digits, signed=signed).replace("\u2212", "-")
 
 
 def from_to(figure: Difference, digits: int = 0) -> str:

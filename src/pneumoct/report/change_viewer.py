@@ -6,9 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from pneumoct.analysis import Analysis
 from pneumoct.followup.change_map import Fate
-from pneumoct.followup.chest import turned_axes
 from pneumoct.followup.result import Change
 from pneumoct.report.viewer import Layer, scan_layers, viewer_box, viewer_data
 from pneumoct.segment.upright import Upright
@@ -27,40 +25,22 @@ FATE_PARTS = {
 _STEP_PIXELS = 12
 
 
-def supine_grid(scan: Analysis) -> Geometry:
-    """Where the voxels of the scan, turned supine, lie in the scanner."""
-    source, degrees = scan.ct.geometry, scan.segmentation.turn_degrees
-    turned = Upright(source, degrees).geometry
-    within = turned_axes(source.directions[1:], degrees)
-    steps_mm = np.vstack([source.steps_mm[0], within * np.array(turned.spacing_mm[1:])[:, None]])
-    middle_mm = source.to_patient((np.array(source.shape) - 1) / 2)
-    origin_mm = middle_mm - (np.array(turned.shape) - 1) / 2 @ steps_mm
-    return Geometry.from_steps(turned.shape, steps_mm, origin_mm)
-
-
-def supine_voxel(scan: Analysis, voxel: tuple[int, ...]) -> list[int]:
-    grid = supine_grid(scan)
-    place_mm = scan.ct.geometry.to_patient(np.array(voxel))
-    return np.rint(grid.to_index(place_mm)).astype(int).tolist()
-
-
 def change_viewers(change: Change) -> tuple[dict[str, Any], dict[str, Any]]:
     """The data of the earlier pane and of the later one, on one grid."""
     scan = change.after
     ct, found = scan.segmentation.supine(scan.ct)
+    upright = Upright(scan.ct.geometry, scan.segmentation.turn_degrees)
     layers, start = scan_layers(found), None
     box = viewer_box(layers, ct.geometry.spacing_mm)
     if change.tally:
-        labels = Upright(scan.ct.geometry, scan.segmentation.turn_degrees).voxels(
-            change.tally.labels
-        )
+        labels = upright.voxels(change.tally.labels)
         parts = {fate.value: part for fate, part in FATE_PARTS.items()}
         layers = [Layer("change", "Map of change", labels, parts), *_hidden(layers)]
         if change.tally.foci:
-            start = supine_voxel(scan, change.tally.foci[0].voxel)
+            start = upright.place(change.tally.foci[0].voxel)
     later = viewer_data(ct.hu, ct.geometry.spacing_mm, layers, box=box, start=start)
     # The earlier scan is sampled at just the voxels that the later pane shows.
-    grid, shown = supine_grid(scan), later["scan"]
+    grid, shown = upright.in_scanner, later["scan"]
     steps_mm = grid.steps_mm * np.array(shown["steps"])[:, None]
     grid = Geometry.from_steps(later["shape"], steps_mm, grid.to_patient(np.array(shown["origin"])))
     hu, layers = _earlier_on(change, grid)

@@ -4,7 +4,6 @@ import base64
 import re
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import cv2
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -18,8 +17,11 @@ TEMPLATES = Path(__file__).with_name("templates")
 _JPEG_QUALITY = 82
 
 
-def number(value: float | None, digits: int = 1) -> str:
-    return "\u2013" if value is None else f"{value:z,.{digits}f}".replace("-", "\u2212")
+def number(value: float | None, digits: int = 1, *, signed: bool = False) -> str:
+    if value is None:
+        return "\u2013"
+    sign = "+" if signed and round(value, digits) else ""
+    return f"{value:{sign}z,.{digits}f}".replace("-", "\u2212")
 
 
 def _css_text(text: str) -> str:
@@ -27,7 +29,7 @@ def _css_text(text: str) -> str:
     return re.sub(r"[^\w.,:-]", lambda sign: f"\\{ord(sign[0]):06x} ", text)
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str, **values: object) -> str:
     return environment().get_template(template).render(notice=NOTICE, version=__version__, **values)
 
 
@@ -57,12 +59,12 @@ def _script_text(name: str) -> Markup:
     return Markup((TEMPLATES / name).read_text("utf-8"))
 
 
-def encoded(picture: Array, *, lossless: bool = False) -> bytes:
+def encoded(picture: Array, *, lossless: bool = False, quality: int = _JPEG_QUALITY) -> bytes:
     """A grey or RGB picture as a JPEG or PNG file."""
     blue_first = picture[..., ::-1] if picture.ndim == 3 else picture
     if lossless:
         return cv2.imencode(".png", blue_first)[1].tobytes()
-    return cv2.imencode(".jpg", blue_first, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
+    return cv2.imencode(".jpg", blue_first, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 
 def data_url(picture: Array, *, lossless: bool = False) -> str:

@@ -106,8 +106,8 @@ def _details(analysis: Analysis, volume: DisplayVolume) -> list[Any]:
             "Emphysema is the share below \u2212950 HU, and Perc15 the density below which 15% of "
             "the lung lies; both without noise and airways."
         ),
-        heading("Pleura and lung MIP" if volume.finding_images else "Lung MIP"),
-        parts.PictureGrid([*volume.finding_images.items(), *projections], 6.4 * cm),
+        heading("Pleura and lung MIP" if volume.pleura_images else "Lung MIP"),
+        parts.PictureGrid([*volume.pleura_images.items(), *projections], 6.4 * cm),
         heading("Aeration"),
         _aeration_table(document),
         *(_classification(document.classification) if document.classification else []),

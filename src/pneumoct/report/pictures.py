@@ -85,7 +85,7 @@ class DisplayVolume:
 
     @property
     def key_images(self) -> dict[str, Array]:
-        return self.lung_images | self.finding_images
+        return self.lung_images | self.pleura_images
 
     @cached_property
     def lung_images(self) -> dict[str, Array]:
@@ -97,8 +97,8 @@ class DisplayVolume:
         return images | {"Coronal": self.coronal(self.key_row)}
 
     @cached_property
-    def finding_images(self) -> dict[str, Array]:
-        """By caption: the largest section of each finding that has a key image of its own."""
+    def pleura_images(self) -> dict[str, Array]:
+        """By caption: the largest section of each part that has a key image of its own."""
         images = {}
         for name, labels in self.labels.items():
             for part in (part for part in STRUCTURES[name].parts if part.key_window):

@@ -7,7 +7,6 @@ import numpy as np
 from pneumoct.analysis import Analysis, tables
 from pneumoct.measure.aeration import BANDS_HU, RegionAeration
 from pneumoct.measure.histogram import CENTRES_HU
-from pneumoct.notes import Code
 from pneumoct.report import diagram
 from pneumoct.report.facts import corrected_masks, scan_facts
 from pneumoct.report.pages import compile_templates, render
@@ -34,7 +33,6 @@ def scan_page(analysis: Analysis, volume: DisplayVolume, *, index: str | None = 
         "scan.html",
         result=analysis.document,
         index=index,
-        simulated=[note.message for note in analysis.notes if note.code == Code.SIMULATED],
         corrected=corrected_masks(source),
         lobe_table=tables.lobe_table(analysis, wide=True),
         side_table=tables.side_table(analysis, wide=True),

@@ -9,6 +9,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from pneumoct.report.pages import encoded
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.threads import in_threads
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Side
@@ -149,7 +150,7 @@ def _sheets(planes: Array, window: Window, size: tuple[int, int]) -> dict[str, A
 
     def sheet(first: int) -> str:
         stacked = np.vstack([grey(plane) for plane in planes[first : first + _SLICES_PER_SHEET]])
-        return _text(cv2.imencode(".jpg", stacked, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1])
+        return _text(encoded(stacked, quality=_JPEG_QUALITY))
 
     sheets = in_threads(sheet, range(0, len(planes), _SLICES_PER_SHEET))
     return {"width": width, "height": height, "sheets": sheets}
@@ -165,5 +166,5 @@ def _runs(labels: Array) -> str:
     return _text(zlib.compress(runs.astype("<u4").tobytes(), 1))
 
 
-def _text(content: Any) -> str:
+def _text(content: bytes) -> str:
     return base64.b64encode(content).decode()

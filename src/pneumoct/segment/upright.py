@@ -32,6 +32,17 @@ class Upright:
         rows, columns = np.rint(extent_mm / pixel_mm)
         return Geometry.from_spacing((self.source.shape[0], rows, columns), (step_mm, *pixel_mm))
 
+    @property
+    def in_scanner(self) -> Geometry:
+        """Where the upright voxels lie among the source's."""
+        source, shape = self.source, self.geometry.shape
+        within = np.diag(self.geometry.spacing_mm[1:]) @ self._rotation.T @ source.directions[1:]
+        steps_mm = np.vstack([source.steps_mm[0], within])
+        middle_mm = source.to_patient((np.array(source.shape) - 1) / 2)
+        return Geometry.from_steps(
+            shape, steps_mm, middle_mm - (np.array(shape) - 1) / 2 @ steps_mm
+        )
+
     def scan(self, hu: Array) -> Array:
         return self._warped(hu, cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP, self.geometry, AIR_HU)
 

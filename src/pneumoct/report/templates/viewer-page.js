@@ -248,3 +248,11 @@ document.addEventListener("click", (event) => {
   element.scrollIntoView({ block: "center" });
   element.querySelector(".viewer-stage").focus({ preventScroll: true });
 });
+
+// The report of a scan has a button that copies its findings.
+const copy = document.getElementById("copy");
+copy?.addEventListener("click", () => {
+  getSelection().selectAllChildren(document.getElementById("sentences"));
+  // The newer clipboard interface is missing on pages that an intranet serves without TLS.
+  if (document.execCommand("copy")) copy.textContent = "Copied";
+});

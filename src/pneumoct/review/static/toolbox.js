@@ -4,9 +4,9 @@ import { Choice, all, byId, keyedButton, make, swatch } from "./dom.js";
 const HINTS = {
   crosshair: "Click or drag to move all three views. The wheel steps through the slices. Hold Space to see the scan bare.",
   brush: "",
-  eraser: "Wipes the opacities and pleural findings that are shown. To take away lung, brush with Not lung.",
-  remove: "Click an opacity, a pleural finding or a stray piece of lung. All that is joined to it goes, in every slice.",
-  change: "Click an opacity or a pleural finding. All that is joined to it changes, in every slice.",
+  eraser: "Wipes the opacities, fluid and free air that are shown. To take away lung, brush with Not lung.",
+  remove: "Click an opacity, fluid, free air or a stray piece of lung. All that is joined to it goes, in every slice.",
+  change: "Click an opacity, fluid or free air. All that is joined to it changes, in every slice.",
   fissure: "Click on the true fissure at about five places, far apart, in several sagittal slices. Each click refits all of it.",
 };
 const FISSURE_KEYS = ["Shift+H", "Shift+O", "Shift+L"];
