@@ -1,4 +1,4 @@
-"""`pneumoct batch` and `listen` against a warm loop over the library, and refreshing a big table.
+"""`pneumoct batch` and `listen` against a warm loop over the library.
 
 Usage: python benchmarks/batch_scaling.py DICOM_FOLDER [CASES]
 
@@ -19,15 +19,11 @@ import psutil
 from measuring import PNEUMOCT, machine
 
 from pneumoct import NodeSettings, analyze_scan, run_node
-from pneumoct.batch.contents import BatchDocument, read_contents
-from pneumoct.batch.records import INCOMING, CohortFolder
-from pneumoct.batch.reviewing import refresh_case
-from pneumoct.batch.summary import write_summary
+from pneumoct.batch.records import INCOMING
 from pneumoct.node.inbox import Inbox
 from pneumoct.threads import reuse_freed_memory
 
 LOOPED_CASES = 3
-TABLE_CASES = 1000
 
 
 def children_seconds() -> float:
@@ -84,21 +80,6 @@ def node_seconds(scan: Path, output: Path) -> float:
     return (ends[-1] - ends[0]) / LOOPED_CASES
 
 
-def refresh_seconds(batch: Path, output: Path) -> float:
-    """After one rating, in a cohort that holds one of the batch's results many times."""
-    small, large = CohortFolder(batch), CohortFolder(output)
-    case, columns = next(iter(read_contents(small).listed.items()))
-    names = [f"case-{n}" for n in range(TABLE_CASES)]
-    large.result(case).parent.mkdir(parents=True)
-    for name in names:
-        large.result(name).symlink_to(small.result(case))
-        large.write(name, small.read(case))
-    write_summary(BatchDocument(listed=dict.fromkeys(names, columns)), large, overwrite=False)
-    start = time.perf_counter()
-    refresh_case(output, names[0])
-    return time.perf_counter() - start
-
-
 if __name__ == "__main__":
     scan, cases = Path(sys.argv[1]).resolve(), int(sys.argv[2]) if sys.argv[2:] else 10
     reuse_freed_memory()
@@ -117,5 +98,3 @@ if __name__ == "__main__":
         print(f"warm loop with DICOM {loop:5.2f} s a case")
         node = node_seconds(scan, scratch / "node")
         print(f"listen               {node:5.2f} s a case: {node / loop:.2f} times that loop")
-        seconds = refresh_seconds(scratch / "batch", scratch / "large")
-        print(f"a rating reaches the table of {TABLE_CASES} cases in {seconds:.2f} s")

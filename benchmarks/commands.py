@@ -20,7 +20,7 @@ import numpy as np
 from measuring import PNEUMOCT, cost_of, machine
 
 import pneumoct
-from pneumoct.results.corrections import Verdict, write_verdict
+from pneumoct.results.reader_work import Verdict, write_verdict
 from pneumoct.threads import reuse_freed_memory
 from pneumoct.volume.resample import interpolated
 

@@ -5,9 +5,8 @@ from dicom_writer import slices_of
 from phantom import make_phantom, save_nifti
 
 from pneumoct import Geometry, read_result
-from pneumoct.results.corrections import keep_original
-from pneumoct.results.remeasure import remeasure, stored_masks
-from pneumoct.results.result_folder import publish_result
+from pneumoct.results.folder import ResultFolder
+from pneumoct.results.remeasure import stored_masks
 from pneumoct.results.scans import find_scan
 
 GEOMETRY = Geometry.from_spacing((36, 52, 64), (2.5, 1.5, 1.9))
@@ -62,7 +61,4 @@ def correct(output, case):
     stored = read_result(folder := output / "cases" / case)
     ct = find_scan(stored)
     masks = stored_masks(ct, stored)
-    result = remeasure(ct, stored, masks | {"lesions": 0 * masks["lesions"]})
-    keep_original(folder)
-    publish_result(result, folder, overwrite=False, pdf=False, dicom=False, index=None)
-    return result
+    return ResultFolder(folder).save(ct, masks | {"lesions": 0 * masks["lesions"]})

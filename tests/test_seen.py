@@ -9,6 +9,6 @@ def test_a_guessed_id_can_be_tested_only_with_the_trainers_secret(tmp_path, monk
     assert passed_on.among(ids) == ["MRN-1", "lctsc_101"]
     assert not passed_on.unchecked_patients(copies_sought=True)
 
-    monkeypatch.setattr("pneumoct.models.patient_secret.secrets_folder", lambda: tmp_path)
+    monkeypatch.setattr("pneumoct.io.secrets.secrets_folder", lambda: tmp_path)
     assert passed_on.among(ids) == ["lctsc_101"]
     assert f"{tuned.secrets[0]}.secret" in passed_on.unchecked_patients(copies_sought=True)[0]

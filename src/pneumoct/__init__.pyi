@@ -25,8 +25,8 @@ from .results.change_folder import compare_scans as compare_scans
 from .results.change_folder import measure_change as measure_change
 from .results.change_folder import write_change as write_change
 from .results.feature_file import write_features as write_features
-from .results.result_folder import write_result as write_result
-from .results.scan_workflow import analyze_scan as analyze_scan
+from .results.folder import analyze_scan as analyze_scan
+from .results.folder import write_result as write_result
 from .results.slice_folder import measure_slices as measure_slices
 from .results.stored import StoredResult as StoredResult
 from .results.stored import read_result as read_result

@@ -20,7 +20,8 @@ from pneumoct.batch.jobs import Job
 from pneumoct.batch.run import list_cases, run_batch
 from pneumoct.batch.settings import CaseSettings
 from pneumoct.io.cohort_columns import COLUMNS
-from pneumoct.results.scans import ScanPlace
+from pneumoct.io.secrets import Secret
+from pneumoct.results.scans import ScanLocation
 from pneumoct.segment.models import SHIPPED
 
 
@@ -55,7 +56,7 @@ def test_table_has_a_row_for_each_case_with_status_and_reason(finished):
     assert [row["status"] for row in rows] == ["ok"] * 20 + ["refused"] * 2
     assert [row["score"] for row in rows[:3]] == ["0", "3", "0"]
     assert "not a readable NIfTI" in rows[20]["reason"]
-    assert (rows[7]["input"], rows[7]["patient"], rows[7]["site"]) == ("7.nii", "007", "'=cmd()<i>")
+    assert (rows[7]["line"], rows[7]["patient"], rows[7]["site"]) == ("9", "007", "'=cmd()<i>")
     result = read_json(finished / "out/cases" / rows[1]["case"] / "result.json")
     stored = {
         "right_gas_ml": result["sides"]["right"]["gas_ml"],
@@ -167,7 +168,7 @@ def test_a_case_is_redone_only_if_its_input_or_settings_changed(run, tmp_path):
             for p in output.glob("cases/*/result.json")
             if before.get(p) != p.stat().st_mtime_ns
         }
-        return [row["input"] for row in read_rows(output / "cohort.csv") if row["case"] in changed]
+        return [row["line"] for row in read_rows(output / "cohort.csv") if row["case"] in changed]
 
     assert len(redone()) == 4
     manifest.write_text(manifest.read_text().replace("flu", "rsv"))
@@ -176,7 +177,7 @@ def test_a_case_is_redone_only_if_its_input_or_settings_changed(run, tmp_path):
     (tmp_path / "0.nii").touch()
     shutil.copy(tmp_path / "3.nii", tmp_path / "1.nii")
     (tmp_path / "2.nii").write_text("damaged")
-    assert redone(status=1) == ["1.nii"]
+    assert redone(status=1) == ["3"]
     assert len(list(output.glob("cases/*/result.json"))) == 4
     assert len(redone("--pdf", status=1)) == 3
 
@@ -308,9 +309,9 @@ def test_existing_cluster_that_loses_a_worker(first_cases, tmp_path):
 def test_case_is_redone_for_another_segmenter_or_precision(tmp_path, monkeypatch):
     (tmp_path / "ct.nii").touch()
     job, own = (
-        Job("case", ScanPlace(tmp_path / "ct.nii")),
+        Job("case", ScanLocation(tmp_path / "ct.nii")),
         CaseSettings(segmenter=SHIPPED / "segmentation"),
     )
-    keys = {job.quick_key(settings) for settings in (CaseSettings(), own)}
+    keys = {job.quick_key(settings, Secret(b"")) for settings in (CaseSettings(), own)}
     monkeypatch.setenv("PNEUMOCT_PRECISION", "float32")
-    assert len(keys | {job.quick_key(own)}) == 3
+    assert len(keys | {job.quick_key(own, Secret(b""))}) == 3

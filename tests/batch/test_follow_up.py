@@ -10,7 +10,7 @@ from cohorts import read_rows, write_rows
 from dicom_writer import save, slices_of
 
 from pneumoct import InputError, read_ct, run_batch
-from pneumoct.batch.reviewing import refresh_case, refresh_changes
+from pneumoct.batch.reviewing import ReviewedCohort
 from pneumoct.followup.document import read_change
 from pneumoct.subprocesses import IsolatedProcess, ProcessLostError
 
@@ -48,10 +48,11 @@ def test_a_trees_studies_are_compared_by_date_and_again_after_a_correction(chest
     assert read_rows(output / "changes.csv") == [row]
     shutil.copytree(tmp_path / "away", tree, dirs_exist_ok=True)
 
-    refresh_case(output, later["case"], correct(output, later["case"]))
+    correct(output, later["case"])
+    (cohort := ReviewedCohort(output)).refresh(later["case"])
     (pending,) = read_rows(output / "changes.csv")
     assert (pending["status"], pending["new_ml"]) == ("pending", "")
-    refresh_changes(output, later["case"])
+    cohort.compare_again(later["case"], {})
     (row,) = read_rows(output / "changes.csv")
     assert (row["status"], row["opacity_ml_after"]) == ("ok", "0.0")
 
@@ -104,5 +105,5 @@ def test_dates_must_be_clear_only_if_a_patient_comes_twice(tmp_path):
         return run_batch(write_rows(tmp_path / "manifest.csv", rows), tmp_path / "out")
 
     assert listed("P", "Q", "unknown", "unknown").counts == {"refused": 4}
-    with pytest.raises(InputError, match=r"line 2: .* day or with the month"):
+    with pytest.raises(InputError, match=r"line 2: .* could be 2021-01-02 or 2021-02-01"):
         listed("P", "P")

@@ -13,7 +13,7 @@ from pneumoct.batch.jobs import Job
 from pneumoct.batch.records import CohortFolder
 from pneumoct.batch.settings import CaseSettings
 from pneumoct.batch.workers import run_isolated
-from pneumoct.results.scans import ScanPlace
+from pneumoct.results.scans import ScanLocation
 from pneumoct.subprocesses import IsolatedProcess, ProcessLostError
 
 
@@ -60,7 +60,9 @@ def test_an_import_error_in_the_worker_is_named(process, tmp_path, monkeypatch):
     (scan := tmp_path / "Zzyzx Quorra.nii").touch()
     (tmp_path / "numpy.py").write_text("raise ImportError('a broken install')")
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
-    task = partial(run_case, Job("case", ScanPlace(scan)), CaseSettings(), CohortFolder(tmp_path))
+    task = partial(
+        run_case, Job("case", ScanLocation(scan)), CaseSettings(), CohortFolder(tmp_path)
+    )
     lost = run_isolated(process, task, CaseSettings())
     assert lost.reason.endswith("ImportError: a broken install")
 
@@ -73,6 +75,6 @@ def test_an_unforeseen_error_shows_its_words_on_request_only(tmp_path, monkeypat
     monkeypatch.setattr("pneumoct.results.scans.read_ct", read_ct)
     for keep_paths in (False, True):
         settings = CaseSettings(keep_paths=keep_paths)
-        record = run_case(Job("case", ScanPlace(scan)), settings, CohortFolder(tmp_path / "out"))
+        record = run_case(Job("case", ScanLocation(scan)), settings, CohortFolder(tmp_path / "out"))
         assert record.reason.startswith("ValueError")
         assert ("Zzyzx" in record.reason) == keep_paths

@@ -168,7 +168,7 @@ def test_a_new_doubt_about_the_same_scan_replaces_its_score(tmp_path, monkeypatc
         result = analyze(ct, **options)
         return result.revised(severity=replace(result.severity, score=None, withheld="A doubt."))
 
-    monkeypatch.setattr("pneumoct.batch.case.analyze", later_release)
+    monkeypatch.setattr("pneumoct.results.folder.analyze", later_release)
     monkeypatch.setattr("pneumoct.batch.settings.__version__", "later")
     (again,) = run_batch(manifest, folder.path).rows
     assert (row["score"], again["status"], again["score"]) == (0, "ok", None), again["reason"]

@@ -4,15 +4,16 @@ import shutil
 from pathlib import Path
 
 import pytest
-from batches import correct, stored_bytes, write_cohort
+from batches import GEOMETRY, correct, stored_bytes, write_cohort
 from cohorts import read_json, read_rows, write_rows
+from phantom import make_phantom, save_nifti
+from reviews import IN_LESION, Tab, removal
 
-from pneumoct import CaseSettings, read_result, run_batch
+from pneumoct import CaseSettings, read_result, review_results, run_batch
 from pneumoct.batch.records import CohortFolder
-from pneumoct.batch.reviewing import batch_of, case_places, refresh_case, work_list
-from pneumoct.errors import OutputError
+from pneumoct.batch.reviewing import ReviewedCohort
 from pneumoct.io.output import OutputFolder
-from pneumoct.results.corrections import Verdict, write_verdict
+from pneumoct.results.reader_work import Verdict, write_verdict
 
 STORED = Path(__file__).parents[1] / "stored"
 REMARK = "=Vessels, <b>not</b> opacity"
@@ -33,15 +34,17 @@ def cohort(tmp_path):
 def test_a_save_refreshes_its_row_without_the_input_and_beside_a_run(cohort):
     manifest, output = cohort
     well, ill = read_rows(output / "cohort.csv")
-    assert batch_of(output / "cases/ill") == (output, "ill")
-    assert batch_of(manifest.parent) is None
-    assert case_places(manifest, output)["ill"].path == manifest.parent / "1.nii"
-    thumbnail, result = (output / "records/ill.jpg").read_bytes(), correct(output, "ill")
-    shutil.rmtree(manifest.parent)
-    with CohortFolder(output).locked():
-        refresh_case(output, "ill", result)
-        write_verdict(output / "cases/ill", Verdict(rating=5, remark=REMARK))
-        refresh_case(output, "ill")
+    thumbnail = (output / "records/ill.jpg").read_bytes()
+    with (
+        CohortFolder(output).locked(),
+        review_results(output / "cases/ill", scan=manifest) as server,
+    ):
+        tab = Tab(server.address)
+        shutil.rmtree(manifest.parent)
+        tab.edit(removal(IN_LESION))
+        tab.act("save")
+        tab.rate(5)
+        tab.act("remark", before="", remark=REMARK)
     unchanged, row = read_rows(output / "cohort.csv")
     assert unchanged == well
     assert (ill["score"], row["score"], row["corrected"]) == ("3", "0", "lesions")
@@ -56,20 +59,20 @@ def test_a_save_refreshes_its_row_without_the_input_and_beside_a_run(cohort):
 def test_a_save_that_was_never_announced_shows_all_the_same(cohort):
     manifest, output = cohort
     correct(output, "ill")
-    assert [row["score"] for row in work_list(output)] == [0, 0]
+    assert [row["score"] for row in ReviewedCohort(output).work_list()] == [0, 0]
     assert [row["score"] for row in run_batch(manifest, output).rows] == [0, 0]
 
 
 def test_a_table_that_was_edited_by_hand_is_not_replaced(cohort):
     (table := cohort[1] / "cohort.csv").write_text("mine")
-    with pytest.raises(OutputError, match="edited"):
-        refresh_case(cohort[1], "ill")
+    (reviewed := ReviewedCohort(cohort[1])).refresh("ill")
+    assert "edited" in reviewed.problem
     assert table.read_text() == "mine"
 
 
 def test_no_rerun_loses_a_readers_work(cohort, monkeypatch):
     manifest, output = cohort
-    refresh_case(output, "ill", correct(output, "ill"))
+    correct(output, "ill")
     for case in ("well", "ill"):
         write_verdict(output / "cases" / case, Verdict(rating=4, remark="Seen"))
 
@@ -90,12 +93,12 @@ def test_no_rerun_loses_a_readers_work(cohort, monkeypatch):
     for scan, content in zip(scans, reversed(contents), strict=True):
         scan.write_bytes(content)
     well, ill = rerun()
-    assert (well["status"], ill["status"]) == ("ok", "kept")
-    assert "corrected the earlier scan" in ill["reason"]
+    assert (well["status"], ill["status"]) == ("kept", "kept")
+    assert all("work on another scan" in row["reason"] for row in (well, ill))
 
     scans[1].write_bytes(contents[1])
-    shutil.copy(manifest.parent / "lesions0.nii", manifest.parent / "lesions1.nii")
-    assert "corrected the earlier masks" in rerun()[1]["reason"]
+    save_nifti(manifest.parent / "lesions1.nii", make_phantom().lobes // 5, GEOMETRY)
+    assert "never replaced by others" in rerun()[1]["reason"]
     assert stored_bytes(output / "cases/ill") == saved
 
 
@@ -107,10 +110,10 @@ def test_a_released_folder_is_refreshed_with_all_its_columns(tmp_path, release):
     OutputFolder(output, "batch.json", ()).publish(
         read_json(output / "batch.json"), lambda to: write_rows(to / "cohort.csv", [old])
     )
-    assert [row["case"] for row in work_list(output)] == [old["case"]]
+    assert [row["case"] for row in ReviewedCohort(output).work_list()] == [old["case"]]
     write_verdict(output / "cases" / old["case"], Verdict(rating=2))
     for _ in range(2):
-        refresh_case(output, old["case"])
+        ReviewedCohort(output).refresh(old["case"])
         (row,) = read_rows(output / "cohort.csv")
         assert (row["review_rating"], row["manifest_corrected"]) == ("2", "by me")
         same = old.keys() - {"corrected", "format_version"}

@@ -22,7 +22,7 @@ from pneumoct.batch.listing import tree_cases
 from pneumoct.batch.records import CohortFolder
 from pneumoct.batch.run import list_cases, run_batch
 from pneumoct.batch.settings import CaseSettings
-from pneumoct.results.scans import ScanPlace
+from pneumoct.results.scans import ScanLocation
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
@@ -118,7 +118,7 @@ def test_no_damage_to_a_file_brings_its_name_out(phantom, tmp_path, suffix):
             rest = generator.choice([b"", b"\xff" * 4 + content[place + 4 :]])
             path.write_bytes(generator.choice([content[:place] + rest] * 3 + [content]))
         record = run_case(
-            Job("case", ScanPlace(file)), CaseSettings(), CohortFolder(tmp_path / "out")
+            Job("case", ScanLocation(file)), CaseSettings(), CohortFolder(tmp_path / "out")
         )
         assert record.reason
         assert not re.search("Zzyzx|Quorra", record.reason), record.reason
@@ -151,7 +151,7 @@ def test_the_records_confirm_no_path_to_anyone_else(tmp_path, monkeypatch):
         return CohortFolder(tmp_path / output).read(row["case"])
 
     own, again = record("own"), record("again")
-    monkeypatch.setattr("pneumoct.batch.private._secret", lambda: b"another user's")
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "another user"))
     guessed = record("guessed")
     assert own == again
     assert guessed.identity.place != own.identity.place

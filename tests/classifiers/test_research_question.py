@@ -204,7 +204,7 @@ def test_ids_are_recognised_only_by_the_user_who_trained(stay, run, tmp_path, mo
     rows[0]["patient"] = "SECRET-0-1"
     command = ("evaluate", model, write_rows(tmp_path / "new.csv", rows), "-o", tmp_path / "test")
     assert "trained on 1 of these patients" in run(*command, status=1).err
-    monkeypatch.setattr("pneumoct.models.patient_secret.secrets_folder", lambda: tmp_path / "none")
+    monkeypatch.setattr("pneumoct.io.secrets.secrets_folder", lambda: tmp_path / "none")
     assert not seen.among(["secret-0-1"])
     assert "cannot be recognised by their ids" in run(*command).out
     write_rows(command[2], batch_rows())

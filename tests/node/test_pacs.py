@@ -105,7 +105,7 @@ def test_a_result_outlasts_later_series_and_each_object_is_sent_once(chest, tmp_
 
 
 def test_objects_that_are_turned_down_are_given_up_and_free_the_inbox(chest, tmp_path, monkeypatch):
-    monkeypatch.setattr("pneumoct.node.node.PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("pneumoct.node.run.PATIENCE_SECONDS", 0)
     with (
         pacs(lambda modality, _: {"SR": 0xA900, "DOC": 0xA700}[modality]) as (address, offered),
         node(tmp_path, send_to=address, keep_hours=0) as (port, log),

@@ -17,8 +17,7 @@ import pneumoct
 from pneumoct import CTVolume, Geometry
 from pneumoct.io.nifti import write_labels
 from pneumoct.report.change_viewer import _earlier_on
-from pneumoct.results.corrections import locked
-from pneumoct.review.saving import save_masks
+from pneumoct.results.folder import ResultFolder
 from pneumoct.segment.upright import Upright
 from pneumoct.volume.anatomy import Side
 
@@ -98,8 +97,7 @@ def test_a_correction_counts_as_drawn_and_leaves_the_rest_to_the_density(tmp_pat
     masks["lesions"] = np.maximum(masks["lesions"], right)
     pneumoct.write_result(measured(ct, masks), tmp_path)
     masks["lesions"] = np.maximum(masks["lesions"], left)
-    with locked(tmp_path):
-        save_masks(ct, pneumoct.read_result(tmp_path), masks, model=None, overwrite=False)
+    ResultFolder(tmp_path).save(ct, masks)
     change = pneumoct.measure_change(first, tmp_path, after_scan=ct)
     assert change.sides["right"].new_ml == 0
     assert change.sides["left"].new_ml == pytest.approx(15, rel=0.1)

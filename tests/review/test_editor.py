@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from reviews import IN_CLEAR_LEFT_LUNG, IN_LESION, Tab, on_screen, saved_masks
 
 from pneumoct import read_result
-from pneumoct.results.corrections import Verdict, read_verdict
+from pneumoct.results.reader_work import Verdict, read_verdict
 from pneumoct.review.server import review_results
 
 AXIAL, CORONAL, SAGITTAL = (f"#views > :nth-child({n})" for n in (1, 2, 3))

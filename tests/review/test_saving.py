@@ -30,9 +30,10 @@ import pneumoct
 from pneumoct import InputError, read_result
 from pneumoct.classify.answer import Classification
 from pneumoct.classify.feature_model import FeatureModel
+from pneumoct.classify.kinds import open_classifier
 from pneumoct.errors import OutputError
 from pneumoct.io.nifti import write_labels
-from pneumoct.results.corrections import Verdict, is_corrected, read_verdict
+from pneumoct.results.reader_work import Verdict, read_verdict
 from pneumoct.results.remeasure import remeasure, stored_masks
 from pneumoct.results.scans import find_scan
 from pneumoct.review.server import review_results
@@ -41,6 +42,10 @@ from pneumoct.subprocesses import IsolatedProcess
 from pneumoct.train.masks.cases import read_cases
 
 STORED = Path(__file__).parents[1] / "stored"
+
+
+def is_corrected(folder):
+    return bool(read_result(folder).document.provenance.edits)
 
 
 def corrected(folder, *edits, **options):
@@ -123,17 +128,17 @@ def test_a_mask_from_another_editor_outlasts_a_rerun_once_it_is_saved(server, ou
     assert "edited in another program" in (out / "report.html").read_text("utf-8")
 
 
-def test_a_draft_opens_with_an_undo_of_nothing_and_beside_a_stray_copy(out, phantom):
+def test_a_draft_opens_with_an_undo_of_nothing_and_beside_a_stray_copy(out):
     with review_results(out) as server:
         tab = Tab(server.address)
         tab.edit(dab(IN_CLEAR_LEFT_LUNG))
         tab.edit(removal(IN_LESION))
-        none = phantom.masks | {"lesions": phantom.mask(0 * phantom.hu)}
-        pneumoct.analyze_scan(find_scan(read_result(out)), out, **none)
-        Tab(server.address).act("undo")
+        tab.act("save")
+        tab.act("undo")
     step = next(out.glob("review/draft/*/000001.npz"))
     shutil.copy(step, step.with_name("000009 (copy).npz"))
-    assert corrected(out, dab(IN_LEFT_WALL, "effusion"))["lesions"][IN_CLEAR_LEFT_LUNG] == 1
+    lesions = corrected(out, dab(IN_LEFT_WALL, "effusion"))["lesions"]
+    assert lesions[IN_CLEAR_LEFT_LUNG] == lesions[IN_LESION] == 1
 
 
 def test_a_folder_that_cannot_be_written_is_shown_and_says_why_an_edit_fails(out):
@@ -236,7 +241,7 @@ def test_a_save_asks_the_classifier_again_and_without_it_gives_no_answer(
         probability=0,
         label="flu",
         abstained=None,
-        model_sha256="0" * 64,
+        model_sha256=open_classifier(model).folder.sha256,
         positive="covid",
         negative="flu",
         threshold=0.5,
@@ -339,31 +344,33 @@ def test_analysing_again_keeps_the_corrections_and_the_rating(phantom, tmp_path)
 
 
 def test_a_run_that_a_save_overtakes_gives_way(out, phantom, monkeypatch):
-    page = pneumoct.results.result_folder.scan_page
+    page = pneumoct.results.folder.scan_page
 
     def overtaken(*arguments, **options):
         monkeypatch.undo()
         corrected(out)
         return page(*arguments, **options)
 
-    monkeypatch.setattr("pneumoct.results.result_folder.scan_page", overtaken)
+    monkeypatch.setattr("pneumoct.results.folder.scan_page", overtaken)
     with pytest.raises(OutputError):
         pneumoct.analyze_scan(phantom.ct, out, **phantom.masks)
     assert not saved_masks(out)["lesions"].any()
 
 
-def test_new_masks_outdate_a_rating_and_take_up_the_unsaved_strokes(server, tab, out, phantom):
-    tab.rate(5)
-    tab.edit(dab(IN_CLEAR_LEFT_LUNG))
+def test_a_new_run_leaves_unsaved_strokes_their_masks_and_their_scan(server, tab, out, phantom):
+    tab.rate(2)
+    assert tab.edit(dab(IN_CLEAR_LEFT_LUNG))["verdict"]["outdated"]
     assert "Save them first" in tab.rate(4, 422)
-    pneumoct.analyze_scan(
-        phantom.ct, out, **phantom.masks | {"lesions": phantom.mask(0 * phantom.hu)}
-    )
+    drawn = tab.masks()
+    with pytest.raises(InputError, match="never replaced by others"):
+        pneumoct.analyze_scan(phantom.ct, out, removed="right_middle")
+    with pytest.raises(InputError, match="another scan"):
+        pneumoct.analyze_scan(make_phantom(1).ct, out, overwrite=True, **phantom.masks)
+    pneumoct.analyze_scan(phantom.ct, out, label="Again")
     tab.act("save", 409)
-    lesions = (tab := Tab(server.address)).masks()["lesions"]
-    assert (lesions[IN_LESION], lesions[IN_CLEAR_LEFT_LUNG]) == (0, 1)
+    assert_same_masks((tab := Tab(server.address)).masks(), drawn)
     tab.act("save")
-    assert read_verdict(out) == Verdict(rating=5, outdated=True)
+    assert read_verdict(out) == Verdict(rating=2, outdated=True)
 
 
 def test_a_mask_from_another_editor_is_taken_up_but_an_edited_report_is_kept(out, phantom):

@@ -11,8 +11,7 @@ from pneumoct.measure.overlap import dice
 from pneumoct.measure.severity import measure_opacity, total_severity
 from pneumoct.review.codes import packed, unpacked
 from pneumoct.review.history import History
-from pneumoct.review.live import live_figures
-from pneumoct.review.messages import side_letters
+from pneumoct.review.messages import live_figures, side_letters
 from pneumoct.review.selections import box_of_members, connected_piece, under_stroke
 from pneumoct.review.tools import PAINTS, Tool
 from pneumoct.segment.lobes.fissure_clicks import FISSURES, refit_fissure

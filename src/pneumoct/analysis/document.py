@@ -130,7 +130,9 @@ class Inputs(Document):
     read_options: ReadOptions = ReadOptions()
     covariates: dict[str, CovariateValue] = Field(default={}, description="For the classifier.")
     model: str | None = Field(
-        default=None, description="The classifier's folder, relative to the result's."
+        default=None,
+        pattern=r"^[^/\\]",
+        description="The classifier's folder, relative to the result's.",
     )
 
 

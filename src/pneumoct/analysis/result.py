@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from pneumoct.analysis.document import LobeFigures, ResultDocument, StoredNote
@@ -147,6 +148,7 @@ class Analysis(Result):
     segmentation: Segmentation
     aeration: Aeration
     radiomics: Features | None = None
+    classifier_folder: Path | None = None
 
     @property
     def masks(self) -> dict[str, LabelMap]:

@@ -6,6 +6,7 @@ import hashlib
 import math
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -228,6 +229,7 @@ def classify(
         aeration=result.aeration,
         features=features,
     )
+    result = replace(result, classifier_folder=classifier.folder.path.resolve())
     return result.revised(classification=answer).with_provenance(inputs=_inputs(ct, covariates))
 
 

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from pneumoct.analysis import Analysis, analyze
-from pneumoct.analysis.result import stored_notes
-from pneumoct.batch.archives import refuse_unread_archive
+from pneumoct.analysis.result import Analysis
+from pneumoct.batch.discovery import is_unread_archive
 from pneumoct.batch.jobs import Job, key_of
 from pneumoct.batch.records import MISSING, CaseRecord, CohortFolder, ResultKeys, Status
 from pneumoct.batch.row import Row, row_of
@@ -23,15 +22,12 @@ from pneumoct.io.output import file_sha256, publish_file
 from pneumoct.notes import Code, Note
 from pneumoct.report.pages import encoded
 from pneumoct.report.pictures import thumbnail
-from pneumoct.results.corrections import is_corrected
-from pneumoct.results.remeasure import kept_corrections
-from pneumoct.results.result_folder import write_result
-from pneumoct.results.scans import is_same_scan, remember_scan
+from pneumoct.results.folder import ReaderWorkError, ResultFolder
+from pneumoct.results.reader_work import Protected, protected
+from pneumoct.results.scans import remember_scan
 from pneumoct.results.stored import read_result
 from pneumoct.volume.feature_regions import EACH_LABEL
 from pneumoct.volume.images import CTVolume
-
-INDEX_LINK = "../../index.html"
 
 _CHANGED = "Its input has changed."
 _INTERRUPTED = Note(
@@ -55,13 +51,13 @@ def run_case(
                 digests = {file: file_sha256(file) for file in job.files()}
             if earlier.keys.files not in ("", key_of(*digests.values())):
                 remark = _CHANGED
-            record = _brought_up_to_date(earlier, job, settings, folder, digests)
+            record = _updated(earlier, job, settings, folder, digests)
             return record.after(Status.OK, quick_key=quick_key)
         except Exception as error:  # whatever goes wrong, it must cost this case alone
             outcome = Status.REFUSED if isinstance(error, InputError) else Status.FAILED
             reason = described(error, folder)
-            # A file may become readable, and a reader may restore the first masks.
-            if digests is None or is_corrected(folder.result(job.case)):
+            # A file may become readable, and a reader may take their work back.
+            if digests is None or isinstance(error, ReaderWorkError):
                 quick_key = ""
             return folder.read(job.case).after(outcome, f"{remark} {reason}", quick_key)
 
@@ -70,7 +66,7 @@ def write_thumbnail(result: Analysis, folder: CohortFolder, case: str) -> None:
     publish_file(folder.thumbnail(case), encoded(thumbnail(result)), overwrite=True)
 
 
-def _brought_up_to_date(
+def _updated(
     earlier: CaseRecord,
     job: Job,
     settings: CaseSettings,
@@ -81,14 +77,18 @@ def _brought_up_to_date(
     # A result of a whole transfer is not redone for a later one that was broken off.
     unbroken_key = replace(job, interrupted=False).settings_key(settings)
     same_settings = earlier.keys.settings in (settings_key, unbroken_key)
-    stored, place = folder.result(job.case), replace(job.scan, model=settings.model)
+    stored = folder.result(job.case)
     if same_settings and earlier.keys.files == files_key:
         # The files may have moved.
-        remember_scan(read_result(stored), place)
+        remember_scan(read_result(stored), job.scan)
         return earlier
 
-    refuse_unread_archive(job.scan.path)
-    ct = job.scan.read()
+    if is_unread_archive(job.scan.path):
+        raise InputError(
+            f"{shown(job.scan.path.name)} is an archive of a kind that pneumoct does not read. "
+            "Unpack it, or pack each study as a .zip."
+        )
+    ct = job.scan.read(replace(settings.read_options, age_years=job.age_years, sex=job.sex))
     chosen = {ct.dicom.path / name for name, _, _ in ct.dicom.frames} if ct.dicom else set()
     # The slices of an archive are no files of their own.
     series = chosen & digests.keys() or job.scan_files()
@@ -98,88 +98,57 @@ def _brought_up_to_date(
         series=key_of(sorted(digests[file] for file in series)),
         masks=key_of([digests[file] for file in job.mask_files()]),
         regions=key_of([digests[file] for file in job.region_files()]),
+        corrections=protected(stored) is Protected.SCAN_AND_MASKS,
     )
     if same_settings and _measured(earlier.keys) == _measured(keys):
         # Other series have come or gone, but the one to measure is the same.
-        remember_scan(read_result(stored), place)
+        remember_scan(read_result(stored), job.scan)
         keys = earlier.keys.model_copy(update={"files": files_key})
         return earlier.model_copy(update={"keys": keys})
 
-    if job.interrupted:
-        ct = replace(ct, notes=(_INTERRUPTED, *ct.notes))
-    if result := _under_corrections(ct, job, stored, settings, keys, earlier.keys):
-        keys = keys.model_copy(update={"corrections": True})
-    else:
-        result = _analysed(ct, job, settings)
+    output = ResultFolder(
+        stored, settings.overwrite, settings.pdf, settings.dicom, job.case, folder.index_link
+    )
+    result = _analysed(ct, job, settings, output, same_masks=earlier.keys.masks == keys.masks)
     if earlier.row:
         # A series that is half copied or half sent can still be measured.
         if _shows_less(result, earlier, stored) and _is_other_scan(result, keys, earlier, stored):
             raise InputError(result.severity.withheld or "It now shows less of the lungs.")
         # After a kill from here on, the record must not vouch for whichever result is there.
         folder.write(job.case, earlier.model_copy(update={"keys": ResultKeys(), "quick_key": ""}))
-    remember_scan(result, place)
-    notes = write_result(
-        result,
-        stored,
-        overwrite=settings.overwrite,
-        pdf=settings.pdf,
-        dicom=settings.dicom,
-        label=job.case,
-        index=INDEX_LINK if folder.has_index else None,
-    )
+    remember_scan(result, job.scan)
+    result = output.write(result)
     write_thumbnail(result, folder, job.case)
-    row = row_of(result.revised(notes=stored_notes(notes)))
-    return CaseRecord(row=row, keys=keys, identity=earlier.identity)
+    return CaseRecord(row=row_of(result), keys=keys, identity=earlier.identity)
 
 
 def _measured(keys: ResultKeys) -> tuple[str, ...]:
     return keys.series, keys.masks, keys.regions
 
 
-def _analysed(ct: CTVolume, job: Job, settings: CaseSettings) -> Analysis:
+def _analysed(
+    ct: CTVolume, job: Job, settings: CaseSettings, output: ResultFolder, *, same_masks: bool
+) -> Analysis:
+    if job.interrupted:
+        ct = replace(ct, notes=(_INTERRUPTED, *ct.notes))
     blanks = {kind: ct.to_input_grid(np.zeros(ct.hu.shape, np.uint8)) for kind in job.blank_masks}
     masks: dict[str, Any] = {**job.masks, **blanks}
-    segmenter = settings.loaded_segmenter()
-    return analyze(ct, segmenter=segmenter, removed=job.removed, **masks, **_uses(job, settings))
-
-
-def _uses(job: Job, settings: CaseSettings) -> dict[str, Any]:
-    """The keywords that say what is done with the masks, whoever made them."""
     radiomics = settings.extraction
     if radiomics and job.region_mask is None:
         # An empty cell in the manifest costs the case those features alone.
         regions = [name for name in radiomics.regions if name != EACH_LABEL]
         radiomics = replace(radiomics, regions=regions) if regions else None
-    model = settings.loaded_model()
-    return {
-        "radiomics": radiomics or False,
-        "region_mask": job.region_mask,
-        "model": model and model.given(job.scan.covariates),
-    }
-
-
-def _under_corrections(
-    ct: CTVolume,
-    job: Job,
-    stored: Path,
-    settings: CaseSettings,
-    keys: ResultKeys,
-    earlier: ResultKeys,
-) -> Analysis | None:
-    """A reader's masks under the new settings, or None if the case has not been corrected."""
-    if not is_corrected(stored):
-        return None
-    if not is_same_scan(read_result(stored), ct):
-        raise InputError(
-            "A reader has corrected the earlier scan. To measure this one instead, move "
-            f"cases/{stored.name} out of the folder."
-        )
-    if earlier.masks not in ("", keys.masks):
-        raise InputError(
-            "A reader has corrected the earlier masks. To use the manifest's instead, restore the "
-            "first masks in `pneumoct review`."
-        )
-    return kept_corrections(ct, stored, **_uses(job, settings))
+    return output.analyze(
+        ct,
+        segmenter=settings.loaded_segmenter(),
+        radiomics=radiomics or False,
+        region_mask=job.region_mask,
+        model=settings.loaded_model(),
+        covariates=job.covariates,
+        removed=job.removed,
+        unchanged=job.masks if same_masks else (),
+        **masks,
+    )
 
 
 @contextmanager

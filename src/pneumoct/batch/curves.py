@@ -50,7 +50,7 @@ def changes_page(cases: list[Row], changes: list[Row]) -> str:
     pairs: dict[object, list[Row]] = defaultdict(list)
     for row in changes:
         pairs[row["patient"]].append(row)
-    courses = [_course(str(one), [*studies[one].values()], own) for one, own in pairs.items()]
+    courses = [_course(str(one), [*studies[one].values()], pairs[one]) for one in pairs]
     return render("cohort_changes.html", courses=courses)
 
 
@@ -76,7 +76,7 @@ def _course(patient: str, studies: list[dict[str, Any]], changes: list[Row]) -> 
             if pair["status"] in ("ok", "pending")
             and {pair["before"], pair["after"]} <= drawn.keys()
         ]
-        return Curve(title, digits, top, sorted(points.values(), key=lambda own: own.x), lines)
+        return Curve(title, digits, top, sorted(points.values(), key=lambda point: point.x), lines)
 
     highest_percent = max(row["opacity_percent"] or 0 for row in studies)
     top_percent = _PERCENT_STEP * max(1, math.ceil(highest_percent / _PERCENT_STEP))

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from pneumoct.batch.archives import COMPRESSED, is_unread_archive
 from pneumoct.errors import InputError
 from pneumoct.io.dicom.files import FileSet, open_files, walk_folders
 from pneumoct.io.dicom.headers import Frame, survey
@@ -20,6 +19,18 @@ from pneumoct.io.volume_files import is_volume_file
 
 # If these many files, spread over a folder, are of one study, the rest are not read yet.
 _SAMPLED_FILES = 6
+# These pack a single file.
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".lz", ".lz4", ".lzma", ".z")
+_BUNDLED = (
+    *(".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst", ".cpio", ".zip", ".zipx", ".7z"),
+    *(".rar", ".arj", ".lzh", ".cab", ".iso", ".dmg"),
+)
+# Compressed or not, these are no scan of their own.
+_COMPANIONS = {".csv", ".tsv", ".txt", ".json", ".xml", ".log", ".raw"}
+# How gzip, bzip2, xz, Zstandard, 7z and RAR files begin.
+_SIGNATURES = (b"\x1f\x8b\x08", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!")
+_TAR_SIGNATURE, _TAR_OFFSET = b"ustar", 257
+_ZIP_SIGNATURE = b"PK\x03\x04"
 
 
 @dataclass
@@ -90,7 +101,7 @@ def _kind(path: Path) -> str:
     if name.endswith(".zip") or is_volume_file(path):
         return "whole"
     if is_unread_archive(path):
-        return "compressed" if name.endswith(tuple(f".dcm{s}" for s in COMPRESSED)) else "whole"
+        return "compressed" if name.endswith(tuple(f".dcm{s}" for s in _COMPRESSED)) else "whole"
     return "slice"
 
 
@@ -133,3 +144,25 @@ def _by_study(frames: list[Frame]) -> dict[tuple[tuple[str, ...], str], list[Fra
     """A UID that an anonymiser made anew for each file marks no study."""
     useless = len(frames) > 2 and len({frame.study_uid for frame in frames}) == len(frames)
     return grouped(frames, lambda frame: (frame.patient, "" if useless else frame.study_uid))
+
+
+def is_unread_archive(path: Path) -> bool:
+    """Each becomes a refused case, so that no scan goes missing unseen."""
+    before_last, last = ["", "", *(suffix.lower() for suffix in path.suffixes)][-2:]
+    if last in (".zip", ".dcm") or is_volume_file(path) or path.is_dir():
+        return False
+    if (before_last if last in _COMPRESSED else last) in _COMPANIONS:
+        return False
+    # The last but one counts too, for parts and downloads such as scans.7z.001 and scans.zip.part.
+    if {before_last, last} & {*_COMPRESSED, *_BUNDLED}:
+        return True
+    try:
+        with path.open("rb") as file:
+            start = file.read(512)
+    except OSError:
+        return False
+    # Workbooks and documents are zips too, and their suffixes say so.
+    bare_zip = start.startswith(_ZIP_SIGNATURE) and not any(c.isalpha() for c in last)
+    return (
+        bare_zip or start.startswith(_SIGNATURES) or start.startswith(_TAR_SIGNATURE, _TAR_OFFSET)
+    )

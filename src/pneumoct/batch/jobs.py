@@ -6,12 +6,13 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pneumoct.batch.private import private_digest
 from pneumoct.batch.settings import CaseSettings
+from pneumoct.classify.covariates import Value
 from pneumoct.io.dicom.files import FileSet
 from pneumoct.io.output import text_sha256
 from pneumoct.io.reading import files_of
-from pneumoct.results.scans import ScanPlace
+from pneumoct.io.secrets import Secret
+from pneumoct.results.scans import ScanLocation
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,14 @@ class Job:
     lobes that a surgeon has removed. `interrupted` is set if a node's transfer was broken off."""
 
     case: str
-    scan: ScanPlace
+    scan: ScanLocation
     masks: dict[str, Path] = field(default_factory=dict)
     blank_masks: tuple[str, ...] = ()
     region_mask: Path | None = None
     removed: tuple[str, ...] = ()
+    age_years: float | None = None
+    sex: str | None = None
+    covariates: dict[str, Value] = field(default_factory=dict)
     interrupted: bool = False
 
     @property
@@ -47,16 +51,15 @@ class Job:
         return [*self.scan_files(), *self.mask_files(), *self.region_files()]
 
     def settings_key(self, settings: CaseSettings) -> str:
-        scan = self.scan
-        own = scan.series, scan.age_years, scan.sex, [*self.masks], self.blank_masks, self.removed
-        return key_of(settings.effects(), own, scan.covariates, self.interrupted)
+        stated = self.scan.series, self.age_years, self.sex, self.covariates, self.removed
+        return key_of(settings.effects(), stated, [*self.masks], self.blank_masks, self.interrupted)
 
-    def quick_key(self, settings: CaseSettings) -> str:
-        """Changes with the settings and with the files' times, sizes and places."""
+    def quick_key(self, settings: CaseSettings, secret: Secret) -> str:
+        """Changes with the settings and with the files' times, sizes and paths."""
         states = [
             (str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in self.files()
         ]
-        return private_digest(self.settings_key(settings), settings.keep_paths, states)
+        return secret.keyed(json.dumps([self.settings_key(settings), settings.keep_paths, states]))
 
 
 def key_of(*parts: object) -> str:

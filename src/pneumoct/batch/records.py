@@ -1,29 +1,36 @@
-"""A cohort's folder: a result folder and a record for each case."""
+"""A cohort's folder: a result folder and a record for each case, and the list of its cases."""
 
 from __future__ import annotations
 
 import csv
 import json
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field
 
 from pneumoct.batch.row import Row, updated_row
+from pneumoct.batch.timeline import Pair
 from pneumoct.errors import InputError, OutputError
-from pneumoct.io.output import file_sha256, json_text, publish_file, text_sha256
+from pneumoct.io.cohort_columns import COLUMNS, carried_name
+from pneumoct.io.output import OutputFolder, file_sha256, json_text, publish_file, text_sha256
 from pneumoct.io.result_files import RESULT
 from pneumoct.io.stored_json import refuse_later_format
 from pneumoct.models.document import Document
-from pneumoct.results.stored import read_result
+from pneumoct.results.reader_work import Protected, protected
+from pneumoct.results.stored import finish_saving, read_result
+from pneumoct.version import __version__
 
 FORMAT_VERSION = 2
-TABLE = "cohort.csv"
+RECORD, TABLE, INDEX = "batch.json", "cohort.csv", "index.html"
+CHANGES_TABLE, CHANGES_PAGE = "changes.csv", "changes.html"
 INCOMING = "incoming"
 MISSING = "Its input is missing."
 
@@ -101,6 +108,21 @@ class CaseRecord(Document):
         return self.model_copy(update=attempt)
 
 
+class BatchDocument(Document):
+    """batch.json: all that the table needs besides the records, so that it needs no input.
+
+    `cases` counts each status. `listed` has the table's cases, in order, each with the columns
+    that come from the manifest or the search. The file also gets the digests of the outputs.
+    """
+
+    format: Literal["pneumoct-batch"] = "pneumoct-batch"
+    format_version: int = FORMAT_VERSION
+    version: str = __version__
+    cases: dict[Status, int] = Field(default_factory=dict)
+    listed: dict[str, Row] = Field(default_factory=dict)
+    pairs: list[Pair] = Field(default_factory=list)
+
+
 class _Format1Record(BaseModel):
     status: Status
     row: Row
@@ -111,9 +133,9 @@ class CohortFolder:
     path: Path
 
     @property
-    def has_index(self) -> bool:
-        """A batch has an overview, or will have one at its end. A node has none."""
-        return not (self.path / INCOMING).is_dir()
+    def index_link(self) -> str | None:
+        """From a case's report to the overview, which a batch has at its end and a node never."""
+        return None if (self.path / INCOMING).is_dir() else f"../../{INDEX}"
 
     def result(self, case: str) -> Path:
         return self.path / "cases" / case
@@ -127,6 +149,32 @@ class CohortFolder:
 
     def cases(self) -> list[str]:
         return sorted(path.stem for path in self.path.glob("records/*.json"))
+
+    def cases_besides(self, listed: Collection[str]) -> list[str]:
+        """On macOS and Windows, the record of `a1` may be the very file of the listed `A1`."""
+        spellings = {_folded(case): self._record(case) for case in listed}
+        return [
+            case
+            for case in self.cases()
+            if case not in listed
+            and not (
+                (alike := spellings.get(_folded(case)))
+                and alike.exists()
+                and alike.samefile(self._record(case))
+            )
+        ]
+
+    def contents(self) -> BatchDocument | None:
+        """None for a node, and for a batch that has never run to its end."""
+        with suppress(OSError, ValueError, KeyError, csv.Error):
+            if not (self.path / RECORD).exists():
+                # The table is being written, or that was cut short by a kill.
+                with self.writing():
+                    OutputFolder(self.path, RECORD, ()).finish_interrupted()
+            stored = BatchDocument.model_validate_json((self.path / RECORD).read_bytes())
+            refuse_later_format(self.path, stored.format_version, FORMAT_VERSION, OutputError)
+            return stored if stored.listed else self._listed_in_table(stored.format_version)
+        return None
 
     def identities(self) -> dict[str, CaseIdentity]:
         return {case: self._stored(case).identity for case in self.cases()}
@@ -176,30 +224,54 @@ class CohortFolder:
 
     def _true_to_result(self, case: str, record: CaseRecord) -> CaseRecord:
         """The record with the figures of the result as it is now. A reader may have saved since."""
+        finish_saving(result := self.result(case))
+        if record.keys.corrections and protected(result) is not Protected.SCAN_AND_MASKS:
+            # The masks that a reader has let go of may be of other settings.
+            record = record.model_copy(update={"keys": ResultKeys(), "quick_key": ""})
         try:
-            digest = file_sha256(self.result(case) / RESULT)
+            digest = file_sha256(result / RESULT)
         except OSError:
             gone = CaseRecord(reason="Its result has gone.", identity=record.identity)
             return gone if record.row else record
         if digest == record.result_sha256:
             return record
         try:
-            row = updated_row(record.row, read_result(self.result(case)))
+            row = updated_row(record.row, read_result(result))
         except InputError:
             return record
-        changes: dict[str, object] = {"row": row, "result_sha256": digest}
-        if record.keys.corrections and not row["corrected"]:
-            # The masks that were restored may be of other settings.
-            changes |= {"keys": ResultKeys(), "quick_key": ""}
-        return record.model_copy(update=changes)
+        return record.model_copy(update={"row": row, "result_sha256": digest})
 
     def _from_format_1(self, case: str, stored: _Format1Record) -> CaseRecord:
         """Its reason is dropped, since it may hold a path. Without keys, the case is redone."""
         identity = CaseIdentity(patient=self._patients_in_table.get(case, ""))
         return CaseRecord(outcome=stored.status, row=stored.row, identity=identity)
 
+    def _listed_in_table(self, format_version: int) -> BatchDocument:
+        """Up to version 0.3, the table alone held the cases' columns."""
+        with (self.path / TABLE).open(encoding="utf-8", newline="") as file:
+            rows = list(table := csv.DictReader(file))
+            columns = list(table.fieldnames or ())
+        cases = set(self.cases())
+        features = {name for case in cases for name in self.read(case).row} - set(COLUMNS)
+        last = columns[columns.index("format_version") + 1 :]
+        carried = ["scanner", "kernel", *(name for name in last if name not in features)]
+        listed: dict[str, Row] = {}
+        for row in rows:
+            # A name that looks like a formula was written with an apostrophe.
+            case = row["case"] if row["case"] in cases else row["case"].removeprefix("'")
+            listed[case] = {carried_name(name): row[name] for name in carried}
+            # Format 1 showed the paths that it found by search.
+            shown = row["input"] if row["line"] or format_version > 1 else ""
+            line = int(row["line"]) if row["line"] else None
+            listed[case] |= {"input": shown, "line": line, "patient": row["patient"]}
+        return BatchDocument(listed=listed)
+
     @cached_property
     def _patients_in_table(self) -> dict[str, str]:
         with suppress(OSError, KeyError), (self.path / TABLE).open(encoding="utf-8") as file:
             return {row["case"]: row["patient"] for row in csv.DictReader(file) if not row["line"]}
         return {}
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFD", name).casefold()

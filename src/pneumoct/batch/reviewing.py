@@ -1,87 +1,93 @@
-"""What `review` needs of a batch's or a node's folder. All of it is safe while either runs."""
+"""A batch's or a node's folder while it is reviewed. All of this is safe while either runs."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Lock
 
 from filelock import FileLock
 
-from pneumoct.analysis import Analysis
-from pneumoct.batch.case import INDEX_LINK, write_thumbnail
-from pneumoct.batch.contents import read_contents, settled_contents
 from pneumoct.batch.follow_up import compare_pairs
-from pneumoct.batch.records import MISSING, CohortFolder
-from pneumoct.batch.row import Row, row_of
-from pneumoct.batch.run import listed_cases
+from pneumoct.batch.records import MISSING, RECORD, CohortFolder, Status
+from pneumoct.batch.row import Row
 from pneumoct.batch.settings import CaseSettings
-from pneumoct.batch.summary import doubtful_first, fixed_columns, table_row, write_summary
-from pneumoct.results.scans import ScanPlace
+from pneumoct.batch.summary import Summary, doubtful_first, fixed_columns, table_row
+from pneumoct.errors import PneumoctError
+from pneumoct.results.scans import ScanLocation
+from pneumoct.results.stored import REVIEW, file_stamps
 
 
-def batch_of(result_folder: Path) -> tuple[Path, str] | None:
-    """The batch's or node's folder and the case's name, if this result is one of its cases."""
-    result = result_folder.resolve()
-    folder = CohortFolder(result.parent.parent)
-    is_case = folder.result(result.name) == result and (folder.path / "records").is_dir()
-    return (folder.path, result.name) if is_case else None
+class ReviewedCohort:
+    """Keeps the tables in step with the cases. `problem` says why they are behind, if they are."""
 
+    def __init__(self, path: Path) -> None:
+        self.folder, self._in_use = CohortFolder(path), Lock()
+        self.problem: str | None = None
+        self._summary: Summary | None = None
+        self._stamp: str | None = None
 
-def index_link(batch_folder: Path) -> str | None:
-    """The `index` of a case's report. A node has none."""
-    return INDEX_LINK if CohortFolder(batch_folder).has_index else None
+    def work_list(self) -> list[Row]:
+        """The table's fixed columns for each case that has a result, the doubtful ones first.
 
+        Tables that a kill or another program has left behind the cases are mended.
+        """
+        with self._in_use:
+            summary = self._read()
+            rows = summary.rows if summary else []
+            if summary and any(self.folder.path.glob(f"cases/*/{REVIEW}")):
+                with self._noting_problems():
+                    if not summary.is_written():
+                        self._write()
+        # A run that is under way has listed none of its new cases yet.
+        for case in self.folder.cases_besides(summary.contents.listed if summary else ()):
+            # One that was taken out of the manifest has left the cohort.
+            if (record := self.folder.read(case)).reason != MISSING:
+                rows.append(fixed_columns(table_row(self.folder, case, record, {})))
+        return doubtful_first([row for row in rows if row["status"] in (Status.OK, Status.KEPT)])
 
-def work_list(batch_folder: Path) -> list[Row]:
-    """The table's fixed columns for each case that has a result, the doubtful ones first."""
-    folder = CohortFolder(batch_folder)
-    listed = contents.listed if (contents := read_contents(folder)) else {}
-    rows = []
-    for case in dict.fromkeys((*listed, *folder.cases())):
-        record = folder.read(case)
-        # A case that was taken out of the manifest has left the cohort.
-        if record.row and (case in listed or record.reason != MISSING):
-            rows.append(fixed_columns(table_row(folder, case, record, listed.get(case, {}))))
-    return doubtful_first(rows)
+    def refresh(self, case: str) -> None:
+        """Bring the case's record and its rows of the tables in step with its result folder."""
+        with self._in_use, self._noting_problems(), self.folder.writing():
+            self.folder.write(case, self.folder.read(case))
+            changed = self._summary is not None and self._summary.refresh(case)
+            if changed or self.problem or not self._is_current():
+                self._write()
 
+    def compare_again(self, case: str, locations: Mapping[str, ScanLocation]) -> None:
+        """Compare a corrected case anew with its patient's studies before and after it.
 
-def case_places(source: str | os.PathLike[str], batch_folder: Path) -> dict[str, ScanPlace]:
-    """Where each case's scan lies in the batch's input, a folder tree or a manifest."""
-    cases = listed_cases(Path(source), CohortFolder(batch_folder.resolve()), show_paths=True)
-    return {case.job.case: case.job.scan for case in cases}
+        That takes seconds, in a process apart. Until then, changes.csv calls these pairs pending.
+        A scan that is not in `locations` is looked for where it lay.
+        """
+        pairs = self._summary.contents.pairs if self._summary else []
+        if pairs := [pair for pair in pairs if case in (pair.before, pair.after)]:
+            # In turn, or the comparison of an earlier save could end last and replace this one.
+            comparing = FileLock(self.folder.path / ".pneumoct-comparing")
+            with suppress(PneumoctError, OSError), comparing:
+                compare_pairs(pairs, locations, CaseSettings(), self.folder, workers=1)
+            self.refresh(case)
 
+    def _read(self) -> Summary | None:
+        # Taken first, so that a table that is written during the reading is noticed afterwards.
+        self._stamp = file_stamps([self.folder.path / RECORD])
+        contents = self.folder.contents()
+        self._summary = Summary(self.folder, contents) if contents else None
+        return self._summary
 
-def refresh_case(batch_folder: Path, case: str, analysis: Analysis | None = None) -> None:
-    """Bring the case's record, the table and the overview in step with its result folder.
+    def _is_current(self) -> bool:
+        """Whether no run and no other editor has written the tables since they were read."""
+        return self._stamp == file_stamps([self.folder.path / RECORD])
 
-    Give the `analysis` if new masks were saved. An `OutputError` means that the table was edited
-    by hand or cannot be written. The record is refreshed even then.
-    """
-    folder = CohortFolder(batch_folder.resolve())
-    if analysis:
-        write_thumbnail(analysis, folder, case)
-    with folder.writing():
-        record = folder.read(case)
-        if analysis:
-            # The record is checked against the result again, in case that has changed since.
-            row = row_of(analysis) | {n: v for n in ("age", "sex") if (v := record.row.get(n))}
-            folder.write(case, record.model_copy(update={"row": row, "result_sha256": ""}))
-        if contents := settled_contents(folder):
-            write_summary(contents, folder, overwrite=False)
+    def _write(self) -> None:
+        with self.folder.writing():
+            if summary := self._summary if self._is_current() else self._read():
+                summary.write(overwrite=False)
+                self._stamp = file_stamps([self.folder.path / RECORD])
 
-
-def refresh_changes(
-    batch_folder: Path, case: str, places: Mapping[str, ScanPlace] | None = None
-) -> None:
-    """Compare a corrected case anew with its patient's studies before and after it.
-
-    That takes seconds, in a process apart. Until then, changes.csv calls these pairs pending.
-    A scan that is not in `places` is looked for where it lay.
-    """
-    folder = CohortFolder(batch_folder.resolve())
-    contents = settled_contents(folder)
-    pairs = [one for one in contents.pairs if case in (one.before, one.after)] if contents else []
-    if pairs:
-        # In turn, or the comparison of an earlier save could end last and replace this one.
-        with FileLock(folder.path / ".pneumoct-comparing"):
-            compare_pairs(pairs, places or {}, CaseSettings(), folder, workers=1)
-        refresh_case(batch_folder, case)
+    @contextmanager
+    def _noting_problems(self) -> Iterator[None]:
+        try:
+            yield
+            self.problem = None
+        except (PneumoctError, OSError) as error:
+            self.problem = f"The case is saved, but the cohort's tables are behind. {error}"

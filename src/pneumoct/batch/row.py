@@ -12,6 +12,7 @@ from pneumoct.io.cohort_columns import ANSWER
 from pneumoct.results.stored import StoredResult
 
 Row = dict[str, bool | int | float | str | None]
+_VERSION = "pneumoct_version"
 
 
 def row_of(result: Analysis) -> Row:
@@ -25,7 +26,14 @@ def row_of(result: Analysis) -> Row:
 def updated_row(row: Row, result: StoredResult) -> Row:
     """The row with the figures that its result holds now. What only the scan can tell stays."""
     patient = {name: row[name] for name in ("age", "sex") if name in row}
-    return row | _without_nan(result.radiomics or {}) | patient | _figures_of(result.document)
+    version = {_VERSION: result.document.provenance.version} if _VERSION in row else {}
+    return (
+        row
+        | _without_nan(result.radiomics or {})
+        | version
+        | patient
+        | _figures_of(result.document)
+    )
 
 
 def _figures_of(result: ResultDocument) -> Row:

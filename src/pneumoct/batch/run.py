@@ -7,25 +7,23 @@ from functools import partial
 from pathlib import Path
 
 from pneumoct.batch.case import run_case
-from pneumoct.batch.contents import BatchDocument, settled_contents
 from pneumoct.batch.discovery import find_studies
 from pneumoct.batch.follow_up import compare_pairs, with_follow_up
 from pneumoct.batch.jobs import Job
 from pneumoct.batch.listing import ListedCase, tree_cases
-from pneumoct.batch.manifest import REGION_MASK, manifest_cases, with_covariates, with_times
-from pneumoct.batch.old_notes import strike_file_names
-from pneumoct.batch.records import MISSING, CaseRecord, CohortFolder, Status
+from pneumoct.batch.manifest import REGION_MASK, Manifest
+from pneumoct.batch.records import MISSING, BatchDocument, CaseRecord, CohortFolder, Status
 from pneumoct.batch.row import Row
 from pneumoct.batch.settings import CaseSettings
-from pneumoct.batch.summary import BatchResult, summary_folder, write_summary
+from pneumoct.batch.summary import BatchResult, Summary, summary_folder
 from pneumoct.batch.workers import LostTask, run_tasks
-from pneumoct.classify.classifier import Classifier
 from pneumoct.errors import InputError
 from pneumoct.io.naming import paths_withheld
-from pneumoct.io.table import read_table
+from pneumoct.io.secrets import Secret
 from pneumoct.notes import Code
 from pneumoct.progress import Progress, silent
-from pneumoct.results.corrections import finish_saving, is_reviewed
+from pneumoct.results.migration import strike_file_names
+from pneumoct.results.reader_work import Protected, protected
 from pneumoct.volume.feature_regions import EACH_LABEL, WHOLE_LUNGS
 
 
@@ -72,42 +70,36 @@ def run_batch(
     folder = CohortFolder(Path(output).resolve())
     settings.check_models(has_manifest=not Path(source).is_dir())
     summary_folder(folder, overwrite=settings.overwrite).check()
-    found = listed_cases(
-        Path(source),
-        folder,
-        show_paths=settings.keep_paths,
-        timed=changes,
-        model=settings.loaded_model(),
-    )
+    found, private_columns = listed_cases(Path(source), folder, settings, timed=changes)
     settings, cases = _fitted(settings, found)
     with folder.locked():
-        for case in folder.cases():
-            finish_saving(folder.result(case))
+        earlier = (folder.contents() or BatchDocument()).listed
         _run_cases(cases, settings, folder, workers, scheduler, progress)
         listed: dict[str, Row] = {
             name: case.columns | ({"input": case.place} if settings.keep_paths else {})
             for name, case in cases.items()
         }
-        missing = _mark_missing(folder, [case for case in folder.cases() if case not in cases])
+        missing = _mark_missing(folder, folder.cases_besides(cases))
         # A manifest says which cases belong to the cohort. A tree only shows which are at hand.
         listed |= missing if Path(source).is_dir() else {}
         contents = BatchDocument(listed=listed)
         if changes:
-            earlier = (settled_contents(folder) or BatchDocument()).listed
             contents = with_follow_up(listed, cases, folder, earlier, same_patient=same_patient)
-            places = {name: case.job.scan for name, case in cases.items()}
+            locations = {name: case.job.scan for name, case in cases.items()}
             compare_pairs(
                 contents.pairs,
-                places,
+                locations,
                 settings,
                 folder,
                 workers=workers,
                 scheduler=scheduler,
                 progress=progress,
             )
-        result = write_summary(contents, folder, overwrite=settings.overwrite)
-    left_out = [case for case in missing if case not in listed and is_reviewed(folder.result(case))]
-    return replace(result, left_out=left_out)
+        with folder.writing():
+            result = Summary(folder, contents).write(overwrite=settings.overwrite)
+    dropped = (case for case in missing if case not in listed)
+    left_out = [case for case in dropped if protected(folder.result(case)) != Protected.NOTHING]
+    return replace(result, left_out=left_out, private_columns=private_columns)
 
 
 def list_cases(source: str | os.PathLike[str], output: str | os.PathLike[str]) -> dict[str, Path]:
@@ -122,31 +114,30 @@ def list_cases(source: str | os.PathLike[str], output: str | os.PathLike[str]) -
     >>> [path.name for path in list_cases("named", "cohort").values()]
     ['Jane Doe.nii']
     """
-    cases = listed_cases(Path(source), CohortFolder(Path(output).resolve()), show_paths=True)
-    return {case.job.case: case.job.location for case in cases}
+    return {case: job.location for case, job in listed_jobs(Path(source), Path(output)).items()}
+
+
+def listed_jobs(source: Path, output: Path) -> dict[str, Job]:
+    cases, _ = listed_cases(source, CohortFolder(output.resolve()), CaseSettings(keep_paths=True))
+    return {case.job.case: case.job for case in cases}
 
 
 def listed_cases(
-    source: Path,
-    folder: CohortFolder,
-    *,
-    show_paths: bool,
-    timed: bool = False,
-    model: Classifier | None = None,
-) -> list[ListedCase]:
-    """`timed` also reads a manifest's dates and order, and `model` its covariates."""
+    source: Path, folder: CohortFolder, settings: CaseSettings, *, timed: bool = False
+) -> tuple[list[ListedCase], list[str]]:
+    """With a manifest's columns that are not copied. `timed` also reads its dates and order."""
     if not source.exists():
         raise InputError(f"{source} does not exist.")
     if not source.is_dir():
-        table = read_table(source, ("path",))
-        cases = manifest_cases(table, folder)
-        cases = with_covariates(cases, table, model) if model else cases
-        return with_times(cases, table) if timed else cases
-    with nullcontext() if show_paths else paths_withheld():
+        manifest = Manifest(source, settings)
+        return manifest.cases(folder, timed=timed), manifest.private_columns
+    if settings.keep_columns:
+        raise InputError("`keep_columns` has no effect without a manifest.")
+    with nullcontext() if settings.keep_paths else paths_withheld():
         studies = find_studies(source.resolve(), skip=folder.path)
     if not studies and not any(folder.read(case).row for case in folder.cases()):
         raise InputError(f"{source} holds no DICOM study, zip, or NIfTI, NRRD or MetaImage file.")
-    return tree_cases(source.resolve(), studies, folder)
+    return tree_cases(source.resolve(), studies, folder), []
 
 
 def _fitted(
@@ -174,11 +165,11 @@ def _run_cases(
     scheduler: str | None,
     progress: Progress,
 ) -> None:
-    tasks = {}
+    tasks, secret = {}, Secret.for_paths()
     for name, case in cases.items():
         record, quick_key = folder.read(name), ""
         with suppress(OSError, InputError):
-            quick_key = case.job.quick_key(settings)
+            quick_key = case.job.quick_key(settings, secret)
         if record.outcome == Status.FAILED or not quick_key or record.quick_key != quick_key:
             # A folder of its own, without what this one has cached.
             tasks[name] = partial(run_case, case.job, settings, replace(folder), quick_key)

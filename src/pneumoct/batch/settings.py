@@ -1,5 +1,6 @@
 """What is asked of a batch."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ from pneumoct.classify.classifier import Classifier
 from pneumoct.classify.kinds import open_classifier
 from pneumoct.errors import InputError
 from pneumoct.io.output import file_sha256
+from pneumoct.io.reading import check_read_options
 from pneumoct.models.cards import MASK_CARDS
 from pneumoct.models.document import WorkflowSettings
 from pneumoct.models.folder import CARD, ModelFolder
@@ -17,6 +19,7 @@ from pneumoct.radiomics.settings import Settings
 from pneumoct.segment.models import digest_of_run, shipped_digests
 from pneumoct.segment.segmenter import Segmenter
 from pneumoct.version import __version__
+from pneumoct.volume.images import ReadOptions
 
 # A cluster's workers have another working folder.
 FullPath = Annotated[Path, AfterValidator(lambda path: path.absolute())]
@@ -31,11 +34,13 @@ class CaseSettings(WorkflowSettings):
             parameter file, regions or both.
         model: The folder of a classifier to apply.
         segmenter: The folder of a network to segment with, in place of the shipped one.
+        orientation, hu_offset, window: As for `read_ct`. They hold for every scan.
         pdf: Also write the report as a PDF.
         dicom: Also write a SEG, an SR and a PDF for the PACS. These name the patient.
         timeout: A case that takes more seconds than this fails.
         overwrite: Replace files that are not an untouched earlier output.
         keep_paths: Let the inputs' paths into the table, the overview and the reasons.
+        keep_columns: A manifest's columns to copy, although they hold dates, names or paths.
 
     >>> CaseSettings(radiomics=True).timeout
     900
@@ -44,11 +49,22 @@ class CaseSettings(WorkflowSettings):
     radiomics: RadiomicsChoice = False
     model: FullPath | None = None
     segmenter: FullPath | None = None
+    orientation: str | None = None
+    hu_offset: float | None = None
+    window: tuple[float, float] | None = None
     pdf: bool = False
     dicom: bool = False
     timeout: PositiveFloat = 900
     overwrite: bool = False
     keep_paths: bool = False
+    keep_columns: Sequence[str] = ()
+
+    def model_post_init(self, context: object) -> None:
+        check_read_options(self.read_options)
+
+    @property
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(self.orientation, self.hu_offset, self.window)
 
     @property
     def extraction(self) -> Settings | None:
@@ -83,6 +99,7 @@ class CaseSettings(WorkflowSettings):
         return [
             __version__,
             shipped_digests(),
+            vars(self.read_options),
             (self.extraction and self.extraction.to_dict(), self.pdf, self.dicom),
             self.model and file_sha256(self.model / CARD),
             self.segmenter and digest_of_run(ModelFolder.open(self.segmenter, *MASK_CARDS)),

@@ -1,25 +1,35 @@
 """The tables and pages of a cohort, made from what the folder holds."""
 
-import pickle
-import tempfile
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pneumoct.batch.contents import RECORD, BatchDocument
+from markupsafe import Markup
+
 from pneumoct.batch.curves import changes_page
-from pneumoct.batch.pairs import CHANGE_COLUMNS, pair_row
-from pneumoct.batch.records import FORMAT_VERSION, TABLE, CaseRecord, CohortFolder, Status
+from pneumoct.batch.follow_up import CHANGE_COLUMNS, pair_row
+from pneumoct.batch.records import (
+    CHANGES_PAGE,
+    CHANGES_TABLE,
+    FORMAT_VERSION,
+    INDEX,
+    RECORD,
+    TABLE,
+    BatchDocument,
+    CaseRecord,
+    CohortFolder,
+    Status,
+)
 from pneumoct.batch.row import Row
+from pneumoct.batch.timeline import Pair
 from pneumoct.errors import InputError
 from pneumoct.io.cohort_columns import COLUMNS
 from pneumoct.io.output import OutputFolder
-from pneumoct.io.table_writer import csv_text, write_csv
+from pneumoct.io.table_writer import csv_line, csv_text
 from pneumoct.notes import Code
 from pneumoct.report.pages import render
-from pneumoct.results.corrections import RATINGS, Verdict, read_verdict
-
-INDEX, CHANGES_TABLE, CHANGES_PAGE = "index.html", "changes.csv", "changes.html"
+from pneumoct.results.reader_work import APPROVING_RATINGS, RATINGS, Verdict, read_verdict
 
 # These hold for a whole protocol, and cast no doubt on one case.
 _PROTOCOL_NOTES = {Code.CONTRAST, Code.THICK_SLICES, Code.LOSSY_COMPRESSION, Code.DICOM_UNLINKED}
@@ -35,6 +45,7 @@ class BatchResult:
         rows: The table's fixed columns for each case, which `pandas.DataFrame` takes.
         changes: The rows of changes.csv, for each study that follows another of its patient.
         left_out: The cases with a reader's work that the manifest no longer lists.
+        private_columns: The manifest's columns of dates, names and paths, which were not copied.
 
     >>> BatchResult(Path("cohort.csv"), Path("index.html"), [{"status": "ok"}]).counts
     {'ok': 1}
@@ -45,6 +56,7 @@ class BatchResult:
     rows: list[Row]
     changes: list[Row] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    private_columns: list[str] = field(default_factory=list)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -60,48 +72,98 @@ def summary_folder(folder: CohortFolder, *, overwrite: bool, changes: bool = Fal
     return OutputFolder(folder.path, RECORD, names, overwrite)
 
 
-def write_summary(contents: BatchDocument, folder: CohortFolder, *, overwrite: bool) -> BatchResult:
-    columns = dict.fromkeys((*COLUMNS, *next(iter(contents.listed.values()))))
-    short: list[Row] = []
-    revisions = {}
-    # With radiomics the rows are long, so they wait on disk until all columns are known.
-    with folder.writing(), tempfile.TemporaryFile() as waiting:
-        for case, listed in contents.listed.items():
-            record = folder.read(case)
-            pickle.dump(row := table_row(folder, case, record, listed), waiting)
-            columns |= dict.fromkeys(row)
-            short.append(fixed_columns(row))
-            revisions[case] = record.result_sha256[:8]
-        changes = [
-            pair_row(pair, contents.listed[pair.after]["patient"], folder)
-            for pair in contents.pairs
-        ]
-        result = BatchResult(folder.path / TABLE, folder.path / INDEX, short, changes)
+@dataclass(frozen=True)
+class _Entry:
+    """One case as it is written: its first `width` cells of cohort.csv, and its overview's row."""
 
-        def write(staging: Path) -> None:
-            waiting.seek(0)
-            with (staging / TABLE).open("w", encoding="utf-8", newline="") as file:
-                write_csv(file, (pickle.load(waiting) for _ in short), list(columns))
-            page = render(
-                "cohort.html",
-                rows=doubtful_first(short),
-                revisions=revisions,
-                followed=len({row["patient"] for row in changes}),
-                ratings=RATINGS,
-                counts=result.counts,
-                scores=Counter(row["score"] for row in short if row["score"] is not None),
-            )
-            (staging / INDEX).write_text(page, "utf-8")
-            if changes:
-                (staging / CHANGES_TABLE).write_bytes(csv_text(changes, CHANGE_COLUMNS).encode())
-                (staging / CHANGES_PAGE).write_text(changes_page(short, changes), "utf-8")
+    fixed: Row
+    line: str
+    width: int
+    revision: str
+    html: dict[bool, str] = field(default_factory=dict, compare=False)
 
-        document = BatchDocument(listed=contents.listed, pairs=contents.pairs).model_dump(
-            mode="json"
+
+class Summary:
+    """Each case's text is kept, so that a change to one is written without reading the others."""
+
+    def __init__(self, folder: CohortFolder, contents: BatchDocument) -> None:
+        self.folder, self.contents = folder, contents
+        self._columns = dict.fromkeys((*COLUMNS, *next(iter(contents.listed.values()))))
+        self._entries = {case: self._entry(case) for case in contents.listed}
+        self._changes = {pair: self._change(pair) for pair in contents.pairs}
+
+    @property
+    def rows(self) -> list[Row]:
+        return [entry.fixed for entry in self._entries.values()]
+
+    def refresh(self, case: str) -> bool:
+        """Read one case again. Returns whether anything has changed."""
+        if case not in self._entries:
+            return False
+        entry = self._entry(case)
+        changes = {p: self._change(p) for p in self._changes if case in (p.before, p.after)}
+        if entry == self._entries[case] and all(self._changes[p] == changes[p] for p in changes):
+            return False
+        self._entries[case] = entry
+        self._changes |= changes
+        return True
+
+    def is_written(self) -> bool:
+        """The pages are written together with the tables, so those tell."""
+        with suppress(OSError):
+            tables = self._tables().items()
+            return all((self.folder.path / name).read_bytes() == text for name, text in tables)
+        return False
+
+    def write(self, *, overwrite: bool) -> BatchResult:
+        """The caller holds `CohortFolder.writing`."""
+        path, rows, changes = self.folder.path, self.rows, list(self._changes.values())
+        result = BatchResult(path / TABLE, path / INDEX, rows, changes)
+        pages = {INDEX: self._overview(result)}
+        pages |= {CHANGES_PAGE: changes_page(rows, changes)} if changes else {}
+        document = BatchDocument(pairs=self.contents.pairs).model_dump(mode="json")
+        document |= {"cases": result.counts, "listed": self.contents.listed}
+        output = summary_folder(self.folder, overwrite=overwrite, changes=bool(changes))
+        output.publish_texts(document, {**self._tables(), **pages})
+        return result
+
+    def _entry(self, case: str) -> _Entry:
+        record = self.folder.read(case)
+        row = table_row(self.folder, case, record, self.contents.listed[case])
+        self._columns |= dict.fromkeys(row)
+        line = csv_line(row.get(name) for name in self._columns)
+        return _Entry(fixed_columns(row), line, len(self._columns), record.result_sha256[:8])
+
+    def _change(self, pair: Pair) -> Row:
+        return pair_row(pair, self.contents.listed[pair.after]["patient"], self.folder)
+
+    def _tables(self) -> dict[str, bytes]:
+        width = len(self._columns)
+        lines = (f"{one.line}{',' * (width - one.width)}\n" for one in self._entries.values())
+        tables = {TABLE: "".join((csv_line(self._columns), "\n", *lines))}
+        if self._changes:
+            tables[CHANGES_TABLE] = csv_text(list(self._changes.values()), CHANGE_COLUMNS)
+        return {name: text.encode() for name, text in tables.items()}
+
+    def _overview(self, result: BatchResult) -> str:
+        rows = result.rows
+        answered = any(row["predicted"] is not None or row["abstained"] for row in rows)
+        entries = [self._entries[str(row["case"])] for row in doubtful_first(rows)]
+        for entry in entries:
+            if answered not in entry.html:
+                values = {"row": entry.fixed, "revision": entry.revision, "answered": answered}
+                entry.html[answered] = render("cohort-row.html", ratings=RATINGS, **values)
+        return render(
+            "cohort.html",
+            cases=len(rows),
+            table_rows=Markup("\n".join(entry.html[answered] for entry in entries)),
+            answered=answered,
+            followed=len({row["patient"] for row in result.changes}),
+            counts=result.counts,
+            scores=Counter(row["score"] for row in rows if row["score"] is not None),
+            rated=sum(bool(row["review_rating"]) for row in rows),
+            corrected=sum(bool(row["corrected"]) for row in rows),
         )
-        document["cases"] = result.counts
-        summary_folder(folder, overwrite=overwrite, changes=bool(changes)).publish(document, write)
-    return result
 
 
 def table_row(folder: CohortFolder, case: str, record: CaseRecord, listed: Row) -> Row:
@@ -134,7 +196,9 @@ def doubtful_first(rows: list[Row]) -> list[Row]:
 
 
 def _doubt(row: Row) -> tuple[bool, bool, int, int]:
-    warnings = set(str(row["warnings"] or "").split())
+    """A reader who has approved the masks has looked at what the warnings point to."""
+    approved = row["review_rating"] in APPROVING_RATINGS and not row["review_outdated"]
+    warnings = set(str(row["warnings"] or "").split()) if not approved else set()
     return (
         row["status"] != Status.OK,
         row["score"] is None,

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, time, timedelta
 from itertools import pairwise
 
-from pneumoct.batch.pairs import Pair
 from pneumoct.batch.row import Row
+from pneumoct.models.document import Document
 
 _NO_TIME = (
     "It is not known when this study was made. List the scans in a manifest with the columns "
@@ -16,6 +16,16 @@ _SAME_TIME = (
     "Both have the same date and time, or order, so this is no later study. If it is one, say so "
     "in a manifest's column 'order'."
 )
+
+
+class Pair(Document):
+    """Two cases. `obstacle` says why they are not compared, if they are not."""
+
+    before: str = ""
+    after: str
+    days: int | None = None
+    same_patient: bool = False
+    obstacle: str = ""
 
 
 @dataclass(frozen=True)
@@ -30,8 +40,8 @@ class StudyTime:
 def timeline(studies: Mapping[str, StudyTime]) -> tuple[dict[str, Row], list[Pair]]:
     """One patient's columns `study_number` and `days_from_first` by case, and the pairs."""
     moments = _moments(studies)
-    orders = {case: own.order for case, own in studies.items() if own.order is not None}
-    ranks = orders if len(orders) > 1 else {c: _seconds(own) for c, own in moments.items()}
+    orders = {case: study.order for case, study in studies.items() if study.order is not None}
+    ranks = orders if len(orders) > 1 else {c: _seconds(at) for c, at in moments.items()}
     placed = sorted(ranks, key=lambda case: ranks[case])
     days = _days_from_first(placed, moments)
 
@@ -61,12 +71,12 @@ def _days_from_first(placed: list[str], moments: Mapping[str, datetime]) -> dict
 
 def _moments(studies: Mapping[str, StudyTime]) -> dict[str, datetime]:
     """While a study's files are away, the studies keep the places that the last run gave them."""
-    known = {case: own.moment for case, own in studies.items() if own.moment}
+    known = {case: study.moment for case, study in studies.items() if study.moment}
     offsets = {
         case: timedelta(days=days, seconds=number)
-        for case, own in studies.items()
-        if isinstance(days := own.earlier.get("days_from_first"), int)
-        and isinstance(number := own.earlier.get("study_number"), int)
+        for case, study in studies.items()
+        if isinstance(days := study.earlier.get("days_from_first"), int)
+        and isinstance(number := study.earlier.get("study_number"), int)
     }
     if offsets.keys() <= known.keys():
         return known

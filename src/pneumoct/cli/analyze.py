@@ -91,7 +91,7 @@ def analyze(
     if not review:
         refuse_given(context, ("no_browser",), "without --review")
     settings = features.analysis_radiomics(context)
-    from pneumoct.results.scan_workflow import analyze_scan
+    from pneumoct.results.folder import analyze_scan
 
     result = analyze_scan(
         scan,

@@ -27,6 +27,9 @@ def batch(
     regions: options.Regions = None,
     model: options.Classifier = None,
     segmenter: options.Segmenter = None,
+    orientation: options.Orientation = None,
+    hu_offset: options.HuOffset = None,
+    window: options.Window = None,
     pdf: options.Pdf = False,
     dicom: options.Dicom = False,
     changes: Annotated[
@@ -53,12 +56,20 @@ def batch(
         bool,
         Option("--keep-paths", help="Show paths in the output, if they name no patient."),
     ] = False,
+    keep_columns: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN",
+            help="Copy this column of the manifest, although it holds dates, names or paths. May "
+            "be repeated.",
+        ),
+    ] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Analyse a cohort, to cohort.csv and index.html. Run it again to resume."""
+    from pneumoct.batch.records import CHANGES_PAGE
     from pneumoct.batch.run import list_cases, run_batch
     from pneumoct.batch.settings import CaseSettings
-    from pneumoct.batch.summary import CHANGES_PAGE
 
     if list_only:
         unused = context.params.keys() - {"source", "output", "list_only"}
@@ -73,11 +84,15 @@ def batch(
         radiomics=analysis_radiomics(context),
         model=model,
         segmenter=segmenter,
+        orientation=orientation,
+        hu_offset=hu_offset,
+        window=window,
         pdf=pdf,
         dicom=dicom,
         timeout=timeout,
         overwrite=overwrite,
         keep_paths=keep_paths,
+        keep_columns=keep_columns or (),
     )
     with progress("Cases") as advance:
         result = run_batch(
@@ -92,7 +107,8 @@ def batch(
         )
     bad = [row for row in result.rows if row["status"] != "ok"]
     for row in bad[:_LISTED_FAILURES]:
-        place = f" ({row['input']})" if row["input"] else ""
+        place = f" (line {row['line']})" if row["line"] else ""
+        place = f" ({row['input']})" if row["input"] else place
         say(
             f"{row['case']}{place} {row['status']}: {with_flags(str(row['reason']))}",
             style="yellow",
@@ -100,6 +116,12 @@ def batch(
     uncompared = [row for row in result.changes if row["status"] != "ok"]
     for row in uncompared[:_LISTED_FAILURES]:
         say(f"{row['after']} was not compared: {with_flags(str(row['reason']))}", style="yellow")
+    if result.private_columns:
+        columns = ", ".join(result.private_columns)
+        say(
+            f"Not copied, since they hold dates, names or paths: {columns}. "
+            "To copy one, name it with --keep-columns."
+        )
     if result.left_out:
         say(
             f"The manifest no longer lists {len(result.left_out)} case(s) that a reader has worked "

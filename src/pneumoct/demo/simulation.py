@@ -60,10 +60,10 @@ def paint_opacities(ct: CTVolume, lobes: Array, shares: Shares = PAINTED) -> tup
     liking = clouds(11) + 0.2 * clouds(3) + 1.5 * rows[:, None] + 3 * columns**2
     fill = np.zeros(inside.shape, np.float32)
     for lobe, (share, dense_share) in shares.items():
-        own = inside == lobe
-        edge, core = np.quantile(liking[own], (1 - share, 1 - share * dense_share))
-        fill[own & (liking > edge)] = _GROUND_GLASS_FILL
-        fill[own & (liking > core)] = 0.92
+        in_lobe = inside == lobe
+        edge, core = np.quantile(liking[in_lobe], (1 - share, 1 - share * dense_share))
+        fill[in_lobe & (liking > edge)] = _GROUND_GLASS_FILL
+        fill[in_lobe & (liking > core)] = 0.92
     lesions = np.zeros(lobes.shape, np.uint8)
     lesions[box] = fill > 0
     # Carried a voxel past the lobes, so that no dark rim is left along the pleura.

@@ -5,12 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pneumoct.analysis import Analysis, analyze
-from pneumoct.demo.sample_scans import sample_folder, write_sample_scans
-from pneumoct.demo.simulation import SAMPLE_LOBES, painted_sample
-from pneumoct.io.result_files import result_folder
+from pneumoct.demo.simulation import PAINTED, SAMPLE_LOBES, painted_sample
+from pneumoct.io.nifti import write_volume
+from pneumoct.io.output import OutputFolder
+from pneumoct.io.table_writer import csv_text
 from pneumoct.progress import Progress, silent
-from pneumoct.results.remeasure import kept_corrections
-from pneumoct.results.result_folder import write_result
+from pneumoct.results.folder import ResultFolder
+from pneumoct.volume.anatomy import Lobe
+
+_MANIFEST, _RECORD = "manifest.csv", "samples.json"
+# A week later the right upper lobe has partly cleared, and the left lower one is worse.
+_LATER = PAINTED | {Lobe.RIGHT_UPPER: (0.07, 0.0), Lobe.LEFT_LOWER: (0.6, 0.3)}
+_VISITS = {"simulated-1": ("2020-03-02", PAINTED), "simulated-2": ("2020-03-09", _LATER)}
 
 
 @dataclass(frozen=True)
@@ -42,16 +48,26 @@ def run_demo(
     >>> run_demo("out").measured.severity.maximum
     25
     """
-    result_folder(output, overwrite=overwrite).check()
-    samples = scans and sample_folder(Path(scans), overwrite=overwrite)
+    (folder := ResultFolder(Path(output), overwrite)).check()
+    names = (_MANIFEST, *(f"{case}.nii.gz" for case in _VISITS))
+    samples = OutputFolder(Path(scans), _RECORD, names, overwrite) if scans else None
     if samples:
         samples.check()
     progress(0, 1, "Painting simulated opacities into the sample chest, and analysing it")
     ct, lesions = painted_sample()
     painted = analyze(ct, lungs=SAMPLE_LOBES, lesions=ct.to_input_grid(lesions))
-    demo = Demo(painted, kept_corrections(ct, Path(output)) or analyze(ct))
-    write_result(demo.measured, output, overwrite=overwrite)
+    demo = Demo(painted, folder.write(folder.analyze(ct)))
     if samples:
-        write_sample_scans(samples)
+        samples.publish({"format": "pneumoct-samples", "format_version": 1}, _write_visits)
     progress(1, 1)
     return demo
+
+
+def _write_visits(folder: Path) -> None:
+    """Two simulated visits of one patient, as files to try the other commands on."""
+    rows = []
+    for case, (date, shares) in _VISITS.items():
+        ct, _ = painted_sample(shares)
+        write_volume(folder / f"{case}.nii.gz", ct.hu, ct.geometry)
+        rows.append({"case": case, "patient": "demo", "path": f"{case}.nii.gz", "date": date})
+    (folder / _MANIFEST).write_text(csv_text(rows), "utf-8")

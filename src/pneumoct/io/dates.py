@@ -42,6 +42,11 @@ def read_dates(table: Table, column: str) -> list[datetime | None]:
     return dates
 
 
+def is_date(text: str) -> bool:
+    """Whether it is a whole date in any order."""
+    return bool(_readings(text))
+
+
 def _readings(text: str) -> dict[_Order, datetime]:
     """The text's date, for each order in which the short dates of its column may be written."""
     match = _AS_IN_DICOM.fullmatch(text) or _THREE_NUMBERS.fullmatch(text)

@@ -192,11 +192,7 @@ def input_grid(stored: StoredVolume, orientation: str | None) -> InputGrid:
                 "where its three axes point with `orientation`, for example LPS."
             )
         return InputGrid(header, header)
-    directions = np.array([_DIRECTIONS.get(letter, (0, 0, 0)) for letter in orientation.upper()])
-    if len(directions) != 3 or not np.abs(directions).sum(axis=0).all():
-        raise InputError(
-            f"The orientation {orientation!r} needs one letter each of L or R, P or A, and S or I."
-        )
+    directions = _stated_directions(orientation)
     # Turning the whole grid keeps its tilt, and so its voxel volume.
     claimed = np.array([_DIRECTIONS[letter] for letter in header.axis_codes])
     true = Geometry.from_steps(
@@ -205,6 +201,22 @@ def input_grid(stored: StoredVolume, orientation: str | None) -> InputGrid:
     if stored.unoriented:
         return InputGrid(true, true)
     return InputGrid(header, true, confirmed=orientation.upper() == header.axis_codes)
+
+
+def check_read_options(options: ReadOptions) -> None:
+    """Refuse what is wrong for any scan, before many are read."""
+    _stated_intensity(options.hu_offset, options.window)
+    if options.orientation is not None:
+        _stated_directions(options.orientation)
+
+
+def _stated_directions(orientation: str) -> Array:
+    directions = np.array([_DIRECTIONS.get(letter, (0, 0, 0)) for letter in orientation.upper()])
+    if len(directions) != 3 or not np.abs(directions).sum(axis=0).all():
+        raise InputError(
+            f"The orientation {orientation!r} needs one letter each of L or R, P or A, and S or I."
+        )
+    return directions
 
 
 def _stated_intensity(

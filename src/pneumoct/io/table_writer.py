@@ -5,26 +5,23 @@ import io
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TextIO
+from typing import Any
 
 # A spreadsheet runs a cell that begins with one of these as a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
 
-def write_csv(file: TextIO, rows: Iterable[Mapping[str, Any]], columns: Sequence[str]) -> None:
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+def csv_line(cells: Iterable[object]) -> str:
+    """One row, without its line's end."""
+    csv.writer(file := io.StringIO(), lineterminator="\n").writerow(map(_cell, cells))
+    return file.getvalue()[:-1]
 
 
 def csv_text(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] | None = None) -> str:
-    write_csv(
-        file := io.StringIO(),
-        rows,
-        columns or list(dict.fromkeys(name for row in rows for name in row)),
-    )
-    return file.getvalue()
+    columns = columns or list(dict.fromkeys(name for row in rows for name in row))
+    lines = (columns, *(map(row.get, columns) for row in rows))
+    return "".join(f"{csv_line(cells)}\n" for cells in lines)
 
 
 def _cell(value: Any) -> Any:

@@ -9,8 +9,8 @@ from secrets import token_hex
 import numpy as np
 from pydantic import Field
 
+from pneumoct.io.secrets import Secret, secrets_folder
 from pneumoct.models.document import Document
-from pneumoct.models.patient_secret import PatientSecret, secrets_folder
 from pneumoct.volume.geometry import Array
 
 # Slow on purpose: ids are short, and a fast hash could be reversed by trying them all.
@@ -47,7 +47,7 @@ class Seen(Document):
     ) -> Seen:
         secrets = self.secrets
         if not public:
-            secret = PatientSecret.of_user()
+            secret = Secret.for_patients()
             patients, secrets = map(secret.keyed, patients), (*secrets, secret.name)
         hidden = {_hidden(name, self.salt) for name in set(patients)}
         return Seen(
@@ -58,7 +58,7 @@ class Seen(Document):
         )
 
     def among(self, patients: Iterable[str]) -> list[str]:
-        known, at_hand = set(self.patients), [*filter(None, map(PatientSecret.named, self.secrets))]
+        known, at_hand = set(self.patients), [*filter(None, map(Secret.named, self.secrets))]
 
         def is_known(name: str) -> bool:
             forms = (*(secret.keyed(name) for secret in at_hand), name)
@@ -68,7 +68,7 @@ class Seen(Document):
 
     def unchecked_patients(self, *, copies_sought: bool) -> list[str]:
         """A remark, if `among` cannot recognise the training patients on this computer."""
-        lacking = [f"{name}.secret" for name in self.secrets if not PatientSecret.named(name)]
+        lacking = [f"{name}.secret" for name in self.secrets if not Secret.named(name)]
         if not lacking:
             return []
         sought = " Copies of their scans or features were looked for." if copies_sought else ""

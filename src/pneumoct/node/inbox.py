@@ -126,13 +126,14 @@ class Inbox:
             if study.time_of("received") == as_of:
                 study.set(mark)
 
-    def expire(self, study: ReceivedStudy, keep_seconds: float) -> bool:
+    def delete(self, study: ReceivedStudy) -> bool:
+        """Unless an image has come in since it was finished."""
         with self._lock:
-            finished = study.time_of("finished")
-            if finished is None or time.time() - finished < keep_seconds:
+            if not study.time_of("finished"):
                 return False
-            self._used_bytes -= _size(study.path)
-            shutil.rmtree(study.path.rename(study.path.with_suffix(".deleted")))
+            deleted = study.path.rename(self.path / f"{uuid.uuid4().hex}.deleted")
+            self._used_bytes -= _size(deleted)
+            shutil.rmtree(deleted)
             return True
 
     def _is_arriving(self, study: ReceivedStudy) -> bool:

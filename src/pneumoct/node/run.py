@@ -1,21 +1,42 @@
-"""A DICOM node, from start to stop."""
+"""A DICOM node from start to stop, and its work between arrivals: analyse, send on, and let go."""
 
+import math
 import os
 import threading
+import time
+from collections import Counter
+from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from pneumoct.batch.records import INCOMING, CohortFolder
-from pneumoct.node.inbox import Inbox
-from pneumoct.node.node import Node
+from pneumoct.batch.case import run_case
+from pneumoct.batch.jobs import Job
+from pneumoct.batch.records import INCOMING, CohortFolder, Status
+from pneumoct.batch.workers import LostTask, run_isolated
+from pneumoct.errors import OutputError
+from pneumoct.io.output import file_sha256
+from pneumoct.io.result_files import DICOM_OBJECTS
+from pneumoct.node.inbox import Inbox, ReceivedStudy
 from pneumoct.node.receiver import Caller, NodeAddress, start_receiver
-from pneumoct.node.sender import Destination
+from pneumoct.node.sender import Destination, Hindrance
 from pneumoct.node.settings import NodeSettings
 from pneumoct.progress import Progress, silent
+from pneumoct.results.reader_work import Protected, protected
+from pneumoct.results.scans import ScanLocation
 from pneumoct.subprocesses import IsolatedProcess
 from pneumoct.threads import thread_count
 
 _POLL_SECONDS = 0.5
+LONGEST_RETRY_SECONDS = 300
+# Then the study waits, images and all, for a restart or a new image.
+ANALYSIS_ATTEMPTS = 3
+# An object that a working destination has put off for this long is given up.
+PATIENCE_SECONDS = 24 * 3600
+
+# A study as of its latest image.
+Arrival = tuple[ReceivedStudy, float | None]
 
 
 def run_node(
@@ -67,3 +88,114 @@ def run_node(
             log("Stopping")
         finally:
             server.ae.shutdown()
+
+
+@dataclass
+class Node:
+    """A study is `analysed`, then `finished` once its results are sent, and later deleted."""
+
+    folder: CohortFolder
+    inbox: Inbox
+    settings: NodeSettings
+    destination: Destination | None
+    process: IsolatedProcess
+    log: Callable[[str], None]
+    _setbacks: Counter[Arrival] = field(default_factory=Counter)
+    _not_before: dict[Arrival, float] = field(default_factory=dict)
+
+    def tend(self) -> None:
+        """Take each study one step further, if it is ready for one."""
+        for study in self.inbox.studies():
+            received = study.time_of("received")
+            if time.monotonic() < self._not_before.get((study, received), 0):
+                continue
+            if finished := study.time_of("finished"):
+                if time.time() - finished >= 3600 * self.settings.keep_hours:
+                    self._let_go(study, received)
+            elif self.inbox.is_complete(study, self.settings.quiet_seconds):
+                step, mark = (
+                    (self._deliver, "finished")
+                    if study.time_of("analysed")
+                    else (self._analyse, "analysed")
+                )
+                try:
+                    problem = step(study)
+                except OutputError as error:
+                    problem = str(error)
+                if problem:
+                    self._postpone((study, received), problem, patiently=mark == "finished")
+                else:
+                    self.inbox.mark(study, mark, as_of=received)
+                    self._setbacks.pop((study, received), None)
+                    self._not_before.pop((study, received), None)
+
+    def _let_go(self, study: ReceivedStudy, received: float | None) -> None:
+        """Without its images, a reader's work could neither be finished nor trained on."""
+        case, arrival = study.case, (study, received)
+        if protected(self.folder.result(case)) is Protected.NOTHING:
+            # Windows moves no folder in which another program, such as the editor, has a file open.
+            with suppress(OSError):
+                if self.inbox.delete(study):
+                    self.log(f"{case}: its received images were deleted.")
+                return
+        elif arrival not in self._not_before:
+            self.log(f"{case}: its received images are kept, since a reader has worked on it.")
+        self._not_before[arrival] = time.monotonic() + LONGEST_RETRY_SECONDS
+
+    def _analyse(self, study: ReceivedStudy) -> str | None:
+        # File by file, so that the scan is found again as it is now, whatever arrives later.
+        scan = ScanLocation(study.images, sorted(file.name for file in study.images.iterdir()))
+        job = Job(study.case, scan, interrupted=bool(study.time_of("open")))
+        settings = self.settings.for_cases()
+        record = run_isolated(self.process, partial(run_case, job, settings, self.folder), settings)
+        if isinstance(record, LostTask):
+            record = self.folder.read(job.case).after(Status.FAILED, record.reason)
+        self.folder.write(job.case, record)
+        if record.outcome == Status.FAILED:
+            return record.explanation
+        score = record.row.get("score")
+        outcome = record.explanation or (
+            "score withheld" if score is None else f"score {score} / {record.row['score_maximum']}"
+        )
+        self.log(f"{job.case}: {record.status}, {outcome}")
+        return None
+
+    def _deliver(self, study: ReceivedStudy) -> str | None:
+        """Send each object that is neither sent nor given up. Returns why some must wait."""
+        record = self.folder.read(study.case)
+        if self.destination is None or record.status == Status.REFUSED:
+            return None
+        if not record.row:
+            study.clear("analysed")
+            return "Its result went before it was sent."
+        problem = None
+        for name in DICOM_OBJECTS:
+            file = self.folder.result(study.case) / name
+            digest = file_sha256(file)[:32] if file.exists() else name
+            if study.time_of(settled := f"settled-{digest}"):
+                continue
+            setback = self.destination.send(file, self.settings.title)
+            if setback is None:
+                study.set(settled)
+                self.log(f"{study.case}: {name} sent to {self.destination.title}.")
+                continue
+            if setback.hindrance == Hindrance.UNREACHABLE:
+                return f"Not sent: {setback.cause}."
+            if (since := study.time_of(put_off := f"put-off-{digest}")) is None:
+                study.set(put_off)
+            overdue = since is not None and time.time() - since > PATIENCE_SECONDS
+            if setback.hindrance == Hindrance.FOR_GOOD or overdue:
+                study.set(settled)
+                self.log(f"{study.case}: gave up sending {name}: {setback.cause}.")
+            else:
+                problem = f"Not sent: {name}: {setback.cause}."
+        return problem
+
+    def _postpone(self, arrival: Arrival, problem: str, *, patiently: bool) -> None:
+        self._setbacks[arrival] += 1
+        setbacks = self._setbacks[arrival]
+        wait = min(2 ** min(setbacks - 1, 10), LONGEST_RETRY_SECONDS)
+        again = patiently or setbacks < ANALYSIS_ATTEMPTS
+        self._not_before[arrival] = time.monotonic() + (wait if again else math.inf)
+        plan = f"Trying again in {wait} s." if again else "Its images are kept until a restart."
+        self.log(f"{arrival[0].case}: {problem} {plan}")

@@ -58,13 +58,13 @@ class Destination:
             raise InputError(f"A destination is TITLE@HOST:PORT, not '{text}'.")
         return cls(checked_title(parts[1]), parts[2], int(parts[3]), tls)
 
-    def send(self, file: Path, own_title: str) -> Setback | None:
+    def send(self, file: Path, calling_title: str) -> Setback | None:
         """None if the object was stored.
 
         Each has an association of its own, so that one that makes the destination abort does not
         hold up the others.
         """
-        entity = AE(own_title)
+        entity = AE(calling_title)
         entity.connection_timeout = _CONNECT_SECONDS
         try:
             dataset = pydicom.dcmread(file)

@@ -3,7 +3,7 @@
 import ssl
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
@@ -23,9 +23,11 @@ class NodeSettings(WorkflowSettings):
         allow: The callers to accept, each as TITLE, TITLE@ADDRESS or TITLE@NETWORK/BITS.
         send_to: Where each result's SEG, SR and PDF go, as TITLE@HOST:PORT.
         quiet_seconds: A study is complete when nothing of it has come for this long.
-        keep_hours: Received images are deleted this long after their results are sent.
+        keep_hours: Received images are deleted this long after their results are sent, unless a
+            reader has worked on the case.
         disk_gb: Images are refused while the received ones fill this much.
-        radiomics: As in `CaseSettings`, like `model`, `segmenter` and `timeout`.
+        radiomics: As in `CaseSettings`, like `model`, `segmenter`, `orientation`, `hu_offset`,
+            `window` and `timeout`.
         certificate: This node's certificate (PEM). With it, callers must use TLS.
         key: Its private key.
         authority: Callers and the destination must show a certificate signed by this.
@@ -46,13 +48,16 @@ class NodeSettings(WorkflowSettings):
     radiomics: RadiomicsChoice = False
     model: Path | None = None
     segmenter: Path | None = None
+    orientation: str | None = None
+    hu_offset: float | None = None
+    window: tuple[float, float] | None = None
     timeout: PositiveFloat = 900
     certificate: Path | None = None
     key: Path | None = None
     authority: Path | None = None
     send_tls: bool | None = None
 
-    def model_post_init(self, context: Any) -> None:
+    def model_post_init(self, context: object) -> None:
         if EACH_LABEL in self.for_cases().regions:
             raise InputError(
                 f"The region {EACH_LABEL} needs a mask for each scan, which a node lacks."
@@ -64,14 +69,8 @@ class NodeSettings(WorkflowSettings):
             self.refuse_given(*unused, because="there is no `certificate`")
 
     def for_cases(self) -> CaseSettings:
-        return CaseSettings(
-            radiomics=self.radiomics,
-            model=self.model,
-            segmenter=self.segmenter,
-            pdf=True,
-            dicom=True,
-            timeout=self.timeout,
-        )
+        shared = {name: value for name, value in self if name in CaseSettings.model_fields}
+        return CaseSettings(**shared, pdf=True, dicom=True)
 
     def incoming_tls(self) -> ssl.SSLContext | None:
         return self._tls(ssl.Purpose.CLIENT_AUTH) if self.certificate else None

@@ -27,7 +27,7 @@ from pneumoct.io.result_files import REPORT, RESULT
 from pneumoct.notes import Code, Note
 from pneumoct.progress import Progress, silent
 from pneumoct.report.change_page import change_page
-from pneumoct.results.corrections import original_result
+from pneumoct.results.reader_work import original_result
 from pneumoct.results.remeasure import remeasure
 from pneumoct.results.scans import as_scan_of, find_scan
 from pneumoct.results.stored import StoredResult, read_result

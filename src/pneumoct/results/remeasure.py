@@ -1,25 +1,42 @@
 """Measuring a stored result again, with the masks as a reader left them. No network runs."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pneumoct.analysis.document import Edit
+from pneumoct.analysis.document import Edit, Inputs
 from pneumoct.analysis.result import Analysis
 from pneumoct.analysis.steps import classify, measure, segment
-from pneumoct.errors import InputError
+from pneumoct.classify.answer import Classification
+from pneumoct.classify.classifier import Classifier
+from pneumoct.classify.feature_model import FeatureModel
+from pneumoct.classify.kinds import open_classifier
+from pneumoct.errors import InputError, PneumoctError
+from pneumoct.io.demographics import parse_sex
 from pneumoct.notes import Code, Note
 from pneumoct.radiomics.settings import Settings
-from pneumoct.results.corrections import is_corrected, original_result
-from pneumoct.results.scans import as_scan_of
-from pneumoct.results.stored import StoredResult, read_result
+from pneumoct.radiomics.stored import StoredSettings
+from pneumoct.results.migration import inputs_in_version_0_4, key_in_version_0_4
+from pneumoct.results.reader_work import original_result
+from pneumoct.results.scans import hints
+from pneumoct.results.stored import StoredResult
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.volume.geometry import Array
-from pneumoct.volume.images import CTVolume, LabelMap, Maker
+from pneumoct.volume.images import CTVolume, LabelMap, Maker, ReadOptions
 from pneumoct.volume.structures import LOBES, STRUCTURES
+
+_NO_CLASSIFIER = "the masks were corrected, and the classifier was not at hand to apply again"
+_NO_INPUTS = (
+    "the masks were corrected, and the earlier version that made this result did not record the "
+    "patient's values. Run the first command again, which keeps the corrections"
+)
+# Two machines round a network's output differently by less.
+_SAME_ANSWER = 1e-5
 
 
 def stored_masks(ct: CTVolume, stored: StoredResult) -> dict[str, Array]:
@@ -48,12 +65,12 @@ def remeasure(
     masks = masks or stored_masks(ct, stored)
     original = original_result(stored)
     first = _first_segmentation(ct, original)
-    edits = _earlier_edits(original)
+    edits = recorded_edits(original)
     for name, mask in first.masks.items():
         if edit := _edit(mask, masks[name], edits.get(name), outline_counts=name != LOBES.name):
             edits[name] = edit
     found = replace(
-        first, masks={name: replace(own, labels=masks[name]) for name, own in first.masks.items()}
+        first, masks={name: replace(mask, labels=masks[name]) for name, mask in first.masks.items()}
     )
     result = measure(
         ct, _noting(found, edits), radiomics=radiomics, region_mask=region_mask, earlier=stored
@@ -61,46 +78,108 @@ def remeasure(
     return _with_edits(result, edits) if edits else _with_score_ranges(result, original)
 
 
-def kept_corrections(
-    ct: CTVolume,
-    folder: Path,
-    *,
-    radiomics: Settings | bool = False,
-    model: Any = None,
-    region_mask: Any = None,
-    covariates: Mapping[str, Any] | None = None,
-) -> Analysis | None:
-    """If a reader has corrected the result in `folder`, their masks under these settings."""
-    if not is_corrected(folder):
-        return None
-    stored = read_result(folder)
-    try:
-        ct = as_scan_of(stored, ct)
-    except InputError as error:
-        raise InputError(
-            "The result that is there holds a reader's corrections of another scan, and is kept. "
-            "Give another folder."
-        ) from error
-    result = remeasure(ct, stored, radiomics=radiomics, region_mask=region_mask)
-    return classify(result, model, covariates=covariates) if model else result
+def remeasure_as_before(
+    ct: CTVolume, stored: StoredResult, masks: Mapping[str, Array] | None, model: Path | None
+) -> Analysis:
+    """As `remeasure`, with the features, the classifier and the inputs that the result had."""
+    settings, answer = stored.document.provenance.settings.radiomics, stored.classification
+    radiomics = StoredSettings.model_validate(settings).settings if settings else False
+    if answer is None:
+        return remeasure(ct, stored, masks, radiomics=radiomics)
+    original, classifier = original_result(stored), _find_classifier(stored, answer, model)
+    inputs = stored.document.provenance.inputs
+    if classifier and not inputs:
+        inputs = _recovered_inputs(ct, dict.fromkeys((stored, original)), classifier)
+    ct = _as_stated(ct, inputs.read_options) if inputs else ct
+    result = remeasure(ct, stored, masks, radiomics=radiomics).with_provenance(inputs=inputs)
+    if classifier and inputs:
+        return classify(result, classifier, covariates=inputs.covariates)
+    if masks is None and not stored.edited:
+        return result.revised(classification=answer)
+    if not result.document.provenance.edits and _question(original) == _question(stored):
+        return result.revised(classification=original.classification)
+    no_answer = dict.fromkeys(("probability", "probabilities", "label", "value")) | {
+        "members": [],
+        "slices": [],
+        "abstained": _NO_INPUTS if classifier else _NO_CLASSIFIER,
+    }
+    return result.revised(classification=answer.model_copy(update=no_answer))
+
+
+def _question(stored: StoredResult) -> tuple[str | None, Inputs | None]:
+    answer = stored.classification
+    return answer.model_sha256 if answer else None, stored.document.provenance.inputs
+
+
+def _find_classifier(
+    stored: StoredResult, answer: Classification, given: Path | None
+) -> Classifier | None:
+    """The very one that gave the answer, wherever it may lie."""
+    inputs = stored.document.provenance.inputs
+    paths = [given, stored.folder.resolve() / inputs.model if inputs and inputs.model else None]
+    paths += [hint["path"] for hint in hints(answer.model_sha256)]
+    paths += [hint.get("model") for hint in hints(key_in_version_0_4(original_result(stored)))]
+    paths += [hint.get("model") for hint in hints(key_in_version_0_4(stored))]
+    for path in filter(None, paths):
+        with suppress(PneumoctError):
+            if (classifier := open_classifier(path)).folder.sha256 == answer.model_sha256:
+                return classifier
+    return None
+
+
+def _recovered_inputs(
+    ct: CTVolume, results: Iterable[StoredResult], classifier: Classifier
+) -> Inputs | None:
+    """Version 0.4 kept the inputs of all runs on a scan together. Those that give a result's
+    answer again, under its masks, are its own."""
+    if not isinstance(classifier, FeatureModel):
+        return Inputs(read_options=ct.read_options)
+    for result in results:
+        if (answer := result.classification) is None or answer.abstained:
+            continue
+        remembered = hints(key_in_version_0_4(result))
+        runs = [inputs_in_version_0_4(hint, ct.read_options) for hint in remembered]
+        for inputs in (*runs, Inputs(read_options=ct.read_options)):
+            with suppress(InputError):
+                stated = remeasure(_as_stated(ct, inputs.read_options), result)
+                again = classify(stated, classifier, covariates=inputs.covariates).classification
+                if again and _same_answer(again, answer):
+                    return inputs
+    return None
+
+
+def _same_answer(first: Classification, second: Classification) -> bool:
+    return all(
+        math.isclose(one, other, rel_tol=_SAME_ANSWER, abs_tol=_SAME_ANSWER)
+        if isinstance(one, float) and isinstance(other, float)
+        else one == other
+        for one, other in zip(first.to_row().values(), second.to_row().values(), strict=False)
+    )
+
+
+def _as_stated(ct: CTVolume, options: ReadOptions) -> CTVolume:
+    facts, age_years = ct.acquisition, options.age_years
+    facts = replace(
+        facts,
+        age_years=facts.age_years if age_years is None else age_years,
+        sex=parse_sex(options.sex) if options.sex else facts.sex,
+    )
+    return replace(ct, acquisition=facts, read_options=options)
 
 
 def _first_segmentation(ct: CTVolume, original: StoredResult) -> Segmentation:
     """With the notes on how its masks were made, as they were written then."""
     found = segment(ct, earlier=original)
-    codes = {Code.LOBES_COMPLETED, Code.LESIONS_OUTSIDE_LUNGS, *(own.code for own in found.notes)}
+    codes = {Code.LOBES_COMPLETED, Code.LESIONS_OUTSIDE_LUNGS, *(note.code for note in found.notes)}
     then = [note for note in original.notes if note.code in codes]
-    since = [note for note in found.notes if note.code not in {own.code for own in then}]
+    since = [note for note in found.notes if note.code not in {first.code for first in then}]
     return replace(found, notes=(*then, *since))
 
 
-def _earlier_edits(original: StoredResult) -> dict[str, Edit]:
-    """A reader's work that the oldest masks at hand already hold, and that no run may replace.
-
-    Another program leaves no first mask behind, so its edits have no volumes.
-    """
-    source = original.document.provenance
-    elsewhere = {name: _no_edit(source.masks[name]) for name in sorted(original.edited)}
+def recorded_edits(stored: StoredResult) -> dict[str, Edit]:
+    """The corrections that a result's masks hold. Those by another program have no volumes."""
+    source = stored.document.provenance
+    elsewhere = {name: _no_edit(source.masks[name]) for name in sorted(stored.edited)}
     return elsewhere | source.edits
 
 
@@ -160,11 +239,8 @@ def _with_edits(result: Analysis, edits: dict[str, Edit]) -> Analysis:
         name: replace(mask, made_by="user") if name in edits else mask
         for name, mask in result.segmentation.masks.items()
     }
-    provenance = result.document.provenance.model_copy(
-        update={"edits": edits, "masks": {name: mask.made_by for name, mask in masks.items()}}
-    )
     result = replace(result, segmentation=replace(result.segmentation, masks=masks))
-    return result.revised(provenance=provenance)
+    return result.with_provenance(edits=edits, masks={name: masks[name].made_by for name in masks})
 
 
 def _with_score_ranges(result: Analysis, original: StoredResult) -> Analysis:

@@ -1,14 +1,16 @@
-"""Reading a result back from its folder."""
+"""Opening a result folder, and holding it still."""
 
 from __future__ import annotations
 
 import csv
 import os
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+
+from filelock import FileLock
 
 from pneumoct.analysis.document import (
     FORMAT,
@@ -17,16 +19,20 @@ from pneumoct.analysis.document import (
     ResultDocument,
 )
 from pneumoct.analysis.result import Result
-from pneumoct.io.output import file_sha256
+from pneumoct.errors import OutputError
+from pneumoct.io.output import OutputFolder, file_sha256
 from pneumoct.io.reading import read_mask
 from pneumoct.io.result_files import FEATURES, REPORT, RESULT
 from pneumoct.io.stored_json import stored_json
 from pneumoct.radiomics.row import ABOUT_COLUMNS, Features
-from pneumoct.results.migration import from_format_1
+from pneumoct.results.migration import from_format_1, read_options_from_notes
 from pneumoct.threads import in_threads
 from pneumoct.volume.geometry import read_only
-from pneumoct.volume.images import LabelMap
+from pneumoct.volume.images import LabelMap, ReadOptions
 from pneumoct.volume.structures import STRUCTURES
+
+REVIEW = "review"
+MASK_FILES = tuple(structure.file_name for structure in STRUCTURES.values())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,6 +69,12 @@ class StoredResult(Result):
         )
 
     @property
+    def read_options(self) -> ReadOptions:
+        """What the user stated about the scan, such as its `hu_offset`."""
+        inputs = self.document.provenance.inputs
+        return inputs.read_options if inputs else read_options_from_notes(self)
+
+    @property
     def radiomics(self) -> Features | None:
         settings = self.document.provenance.settings.radiomics
         if settings is None or not (self.folder / FEATURES).is_file():
@@ -90,7 +102,7 @@ class StoredResult(Result):
         return masks
 
     def _mask_paths(self) -> dict[str, Path]:
-        paths = {name: self.folder / own.file_name for name, own in STRUCTURES.items()}
+        paths = {name: self.folder / structure.file_name for name, structure in STRUCTURES.items()}
         return {n: p for n, p in paths.items() if p.name in self.document.files and p.is_file()}
 
 
@@ -106,13 +118,49 @@ def read_result(folder: str | os.PathLike[str]) -> StoredResult:
     >>> pneumoct.read_result("out").lobes == fresh.lobes
     True
     """
-    path = Path(folder) if Path(folder).is_file() else Path(folder) / RESULT
+    path = (
+        Path(folder)
+        if Path(folder).is_file() or Path(folder).name == RESULT
+        else Path(folder) / RESULT
+    )
+    finish_saving(path.parent)
     with stored_json(path, FORMAT, FORMAT_VERSION, "the result of a scan") as stored:
         current = from_format_1(stored) if stored["format_version"] == 1 else stored
         return StoredResult(ResultDocument.model_validate(current), path.parent.absolute())
 
 
-def _cell(text: str) -> Any:
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other threads and processes from changing the result. One thread may nest this."""
+    with ExitStack() as held:
+        try:
+            (folder / REVIEW).mkdir(exist_ok=True)
+            held.enter_context(FileLock(folder.resolve() / REVIEW / "lock", is_singleton=True))
+        except OSError as error:
+            raise OutputError(
+                f"{folder} cannot be changed: {error.strerror}. Work on a copy of it."
+            ) from error
+        yield
+
+
+def finish_saving(folder: Path) -> None:
+    """Wait for a save that is exchanging the files, or complete one that was killed at that."""
+    if not (folder / RESULT).exists() and (folder / REVIEW).is_dir():
+        with locked(folder):
+            OutputFolder(folder, RESULT, ()).finish_interrupted()
+
+
+def file_stamps(paths: Iterable[Path]) -> str:
+    """Changes whenever one of the files does. Some file systems keep times to a second or two."""
+    stamps = []
+    for path in paths:
+        with suppress(FileNotFoundError):
+            stat = path.stat()
+            stamps.append((path.name, stat.st_ino, stat.st_size, stat.st_mtime_ns))
+    return str(stamps)
+
+
+def _cell(text: str) -> float | str | None:
     with suppress(ValueError, TypeError):
         return float(text)
     return text or None

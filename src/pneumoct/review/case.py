@@ -5,7 +5,7 @@ its tab has seen. If another tab, server or batch has changed the folder since, 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import RLock
 
@@ -15,20 +15,23 @@ from pneumoct.analysis import Analysis
 from pneumoct.errors import InputError, PneumoctError
 from pneumoct.io.output import text_sha256
 from pneumoct.io.result_files import RESULT
-from pneumoct.results import corrections
-from pneumoct.results.corrections import Verdict
+from pneumoct.results.draft import Draft, Move, VoxelChange
+from pneumoct.results.folder import ResultFolder
+from pneumoct.results.reader_work import Verdict, original_result, read_verdict, write_verdict
 from pneumoct.results.remeasure import stored_masks
 from pneumoct.results.scans import is_same_scan
-from pneumoct.results.stored import StoredResult, read_result
+from pneumoct.results.stored import (
+    MASK_FILES,
+    StoredResult,
+    file_stamps,
+    finish_saving,
+    locked,
+    read_result,
+)
 from pneumoct.review.codes import packed, unpacked
-from pneumoct.review.draft import Draft
-from pneumoct.review.history import History, Move, VoxelChange
-from pneumoct.review.saving import save_masks
+from pneumoct.review.history import History
 from pneumoct.review.tools import Tool
 from pneumoct.volume.images import CTVolume
-from pneumoct.volume.structures import STRUCTURES
-
-_RESULT_FILES = (RESULT, *(structure.file_name for structure in STRUCTURES.values()))
 
 
 class ChangedElsewhereError(PneumoctError):
@@ -43,6 +46,10 @@ class OpenCase:
     def __init__(self, folder: Path, find_scan: Callable[[StoredResult], CTVolume]) -> None:
         self.folder, self._find_scan, self._in_use = folder, find_scan, RLock()
         self._load(None)
+        if self._draft.files() and not self.history.unsaved:
+            # A save was killed before it had cleared the draft, as any action does at its end.
+            with suppress(PneumoctError):
+                self.discard(self.version)
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -56,7 +63,7 @@ class OpenCase:
         """One slice's HU as 16-bit integers, and then its codes."""
         if axis not in range(3) or index not in range(self.ct.hu.shape[axis]):
             raise InputError("There is no such slice.")
-        hu, codes = (np.moveaxis(own, axis, 0)[index] for own in (self.ct.hu, self.history.codes))
+        hu, codes = (np.moveaxis(part, axis, 0)[index] for part in (self.ct.hu, self.history.codes))
         whole = hu if hu.dtype == np.int16 else np.rint(hu).clip(-(2**15), 2**15 - 1)
         return whole.astype("<i2").tobytes() + codes.tobytes()
 
@@ -82,49 +89,48 @@ class OpenCase:
     def restore(self, version: str) -> None:
         """Go back to the masks before any correction, as an edit that can be undone."""
         with self._changing(version):
-            original = corrections.original_result(read_result(self.folder))
+            original = original_result(read_result(self.folder))
             first = packed(stored_masks(self.ct, original))
             self._apply(VoxelChange.between(self.history.codes, first), "edit")
 
-    def save(self, version: str, *, model: Path | None, overwrite: bool) -> Analysis:
+    def save(self, version: str, output: ResultFolder, model: Path | None) -> Analysis:
         with self._changing(version):
-            masks = unpacked(self.history.codes)
-            result = save_masks(
-                self.ct, read_result(self.folder), masks, model=model, overwrite=overwrite
-            )
-            self._draft.clear()
+            masks = unpacked(self.history.codes) if self.history.unsaved else None
+            result = output.save(self.ct, masks, model=model)
             self.history.mark_saved()
             self.stored, self.edited_outside = read_result(self.folder), False
             return result
 
     def rate(self, version: str, before: int | None, rating: int | None) -> None:
         with self._changing(version):
-            verdict = corrections.read_verdict(self.folder)
+            verdict = read_verdict(self.folder)
             if verdict.rating != before:
                 raise ChangedElsewhereError("The case was rated in another tab meanwhile.")
             if self.history.unsaved or self.edited_outside:
                 raise InputError("A rating is of the saved masks. Save them first.")
-            corrections.write_verdict(self.folder, Verdict(rating=rating, remark=verdict.remark))
+            write_verdict(self.folder, Verdict(rating=rating, remark=verdict.remark))
 
     def remark(self, before: str, remark: str) -> None:
-        with corrections.locked(self.folder):
-            verdict = corrections.read_verdict(self.folder)
+        with locked(self.folder):
+            verdict = read_verdict(self.folder)
             if verdict.remark not in (before, remark):
                 raise ChangedElsewhereError(
                     f"Another tab has saved this remark meanwhile: “{verdict.remark}”. Yours is "
                     "not saved. Type on to replace that one."
                 )
-            corrections.write_verdict(self.folder, verdict.model_copy(update={"remark": remark}))
+            write_verdict(self.folder, verdict.model_copy(update={"remark": remark}))
 
     @contextmanager
     def _changing(self, version: str) -> Iterator[None]:
-        with self._in_use, corrections.locked(self.folder), self.current():
+        with self._in_use, locked(self.folder), self.current():
             if version != self.version:
                 raise ChangedElsewhereError(
                     "The case was changed elsewhere, so your last action was not carried out. "
                     "You now see the case as it is."
                 )
             yield
+            if not self.history.unsaved:
+                self._draft.clear()
             self.version = self._version_on_disk()
 
     def _apply(self, change: VoxelChange, move: Move) -> None:
@@ -135,17 +141,15 @@ class OpenCase:
             raise InputError("That would leave no lung to measure.")
         self._draft.append(change, move)
         self.history.apply(change, move)
-        if not self.history.unsaved:
-            self._draft.clear()
 
     def _load(self, ct: CTVolume | None) -> None:
-        corrections.finish_saving(self.folder)
+        finish_saving(self.folder)
         # Taken first, so that a change during the reading is noticed afterwards.
         stamps, stored = self._result_stamps(), read_result(self.folder)
-        if ct is None or not is_same_scan(stored, ct):
+        if ct is None or ct.read_options != stored.read_options or not is_same_scan(stored, ct):
             ct = self._find_scan(stored)
         draft = Draft(self.folder, ct.hu)
-        version = text_sha256(stamps + _stamps(draft.files()[-1:]))
+        version = text_sha256(stamps + file_stamps(draft.files()[-1:]))
         history = History(packed(stored_masks(ct, stored)))
         for change, move in draft.steps():
             history.apply(change, move)
@@ -155,13 +159,7 @@ class OpenCase:
         self.stored = StoredResult(stored.document, stored.folder)
 
     def _result_stamps(self) -> str:
-        return _stamps([self.folder / name for name in _RESULT_FILES])
+        return file_stamps(self.folder / name for name in (RESULT, *MASK_FILES))
 
     def _version_on_disk(self) -> str:
-        return text_sha256(self._result_stamps() + _stamps(self._draft.files()[-1:]))
-
-
-def _stamps(paths: list[Path]) -> str:
-    """Changes whenever one of the files does."""
-    stats = ((path.name, path.stat()) for path in paths if path.exists())
-    return str([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats])
+        return text_sha256(self._result_stamps() + file_stamps(self._draft.files()[-1:]))

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pneumoct.results.draft import CODE_COUNT
 from pneumoct.segment.user_masks.numbering import relabelled
 from pneumoct.volume.anatomy import SIDE_OF_LOBE
 from pneumoct.volume.geometry import Array
-
-COUNT = 128
 
 
 class BitField(NamedTuple):
@@ -41,17 +40,17 @@ def packed(masks: Mapping[str, Array]) -> Array:
 
 
 def unpacked(codes: Array) -> dict[str, Array]:
-    masks = {name: relabelled(codes, own.of(np.arange(COUNT))) for name, own in FIELDS.items()}
+    masks = {name: relabelled(codes, FIELDS[name].of(np.arange(CODE_COUNT))) for name in FIELDS}
     return {"lungs": relabelled(masks["lobes"], SIDE_OF_LOBE)} | masks
 
 
 def counted(codes: Array) -> Array:
     """How many voxels have each code but 0."""
-    counts = np.zeros(COUNT, np.int64)
+    counts = np.zeros(CODE_COUNT, np.int64)
     for part in codes if codes.ndim == 3 else [codes]:
-        counts += np.bincount(part[part > 0], minlength=COUNT)
+        counts += np.bincount(part[part > 0], minlength=CODE_COUNT)
     return counts
 
 
 def lung_voxels(counts: Array) -> int:
-    return int(counts[LOBE.of(np.arange(COUNT)) > 0].sum())
+    return int(counts[LOBE.of(np.arange(CODE_COUNT)) > 0].sum())

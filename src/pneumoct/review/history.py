@@ -1,31 +1,10 @@
 """The masks as they are being edited, with undo and redo."""
 
-from dataclasses import dataclass
-from typing import Literal
-
 import numpy as np
 
+from pneumoct.results.draft import Move, VoxelChange
 from pneumoct.review.codes import LOBE, counted, lung_voxels
 from pneumoct.volume.geometry import Array
-
-Move = Literal["edit", "undo", "redo"]
-
-
-@dataclass(frozen=True, eq=False)
-class VoxelChange:
-    """New codes for some voxels, by their flat indices."""
-
-    indices: Array
-    codes: Array
-
-    @classmethod
-    def between(cls, before: Array, after: Array) -> "VoxelChange":
-        indices = np.flatnonzero(before != after)
-        return cls(indices, after.take(indices))
-
-    def where_it_alters(self, codes: Array) -> "VoxelChange":
-        alters = codes.take(self.indices) != self.codes
-        return VoxelChange(self.indices[alters].astype(np.uint32), self.codes[alters])
 
 
 class History:

@@ -6,20 +6,24 @@ from typing import Any
 import numpy as np
 
 from pneumoct.analysis import NOTICE
+from pneumoct.analysis.tables import READING_ORDER
 from pneumoct.errors import InputError
+from pneumoct.measure.severity import POINTS_PER_LOBE, lobe_points
 from pneumoct.report.viewer import SUPINE_LETTERS, Layer, busiest_voxel, viewer_box
-from pneumoct.results import corrections
+from pneumoct.results import reader_work
+from pneumoct.results.draft import CODE_COUNT, has_draft
 from pneumoct.review.case import OpenCase
-from pneumoct.review.codes import FIELDS, LESION, LOBE
-from pneumoct.review.draft import has_draft
-from pneumoct.review.live import live_figures
+from pneumoct.review.codes import FIELDS, LESION, LOBE, PLEURA
 from pneumoct.review.tools import LARGEST_RADIUS_MM, PAINTS
 from pneumoct.review.workspace import Workspace
 from pneumoct.segment.lobes.fissure_clicks import FISSURES
+from pneumoct.volume.anatomy import Lesion, Pleura
+from pneumoct.volume.geometry import Array
 from pneumoct.volume.structures import LOBES, STRUCTURES, WINDOWS
 
 _LISTED = ("case", "score", "score_maximum", "opacity_percent", "warnings", "corrected")
 _SAMPLE_STRIDE = 4
+_CODES = np.arange(CODE_COUNT)
 
 
 def setup_message() -> dict[str, Any]:
@@ -31,9 +35,9 @@ def setup_message() -> dict[str, Any]:
         "paints": {name: vars(paint) for name, paint in PAINTS.items()},
         "fissures": {name: fissure.title for name, fissure in FISSURES.items()},
         "largest_radius_mm": LARGEST_RADIUS_MM,
-        "ratings": corrections.RATINGS,
-        "approved_from": corrections.APPROVED_FROM_RATING,
-        "longest_remark": corrections.LONGEST_REMARK,
+        "ratings": reader_work.RATINGS,
+        "approved_from": min(reader_work.APPROVING_RATINGS),
+        "longest_remark": reader_work.LONGEST_REMARK,
     }
 
 
@@ -42,10 +46,10 @@ def list_message(workspace: Workspace) -> dict[str, Any]:
     for row in workspace.rows():
         folder = workspace.result_folder(str(row["case"]))
         try:
-            verdict = corrections.read_verdict(folder)
+            verdict = reader_work.read_verdict(folder)
         except (InputError, OSError):
             # The case says why when it is opened, and the others can still be worked on.
-            verdict = corrections.Verdict()
+            verdict = reader_work.Verdict()
         cases.append(
             {column: row.get(column) for column in _LISTED}
             | {"verdict": verdict.model_dump(), "draft": has_draft(folder)}
@@ -85,7 +89,40 @@ def state_message(case: OpenCase) -> dict[str, Any]:
         "unsaved": bool(history.unsaved) or case.edited_outside,
         "undoable": len(history.undoable),
         "redoable": len(history.redoable),
-        "verdict": corrections.read_verdict(case.folder).model_dump(),
+        "verdict": reader_work.read_verdict(case.folder).model_dump(),
+    }
+
+
+def live_figures(counts: Array, voxel_ml: float, *, withheld: bool) -> dict[str, Any]:
+    """The score and the table that follow each edit. They need only the count of each code."""
+
+    def figures(region: Array) -> dict[str, Any]:
+        total = int(counts[region].sum())
+        kinds = {kind: int(counts[region & (LESION.of(_CODES) == kind)].sum()) for kind in Lesion}
+        voxels = {"opacity": sum(kinds.values())} | {k.name.lower(): n for k, n in kinds.items()}
+        shares = {
+            f"{name}_percent": 100 * n / total if total else None for name, n in voxels.items()
+        }
+        return {"volume_ml": total * voxel_ml} | shares
+
+    lobes: list[dict[str, Any]] = []
+    for lobe in READING_ORDER:
+        lobe_figures = figures(LOBE.of(_CODES) == lobe)
+        points = (
+            lobe_points(lobe_figures["opacity_percent"])
+            if lobe_figures["volume_ml"] and not withheld
+            else None
+        )
+        lobes.append({"label": lobe, "title": lobe.title_text, "score": points} | lobe_figures)
+    score = None if withheld else sum(lobe["score"] or 0 for lobe in lobes)
+    return {
+        "maximum": POINTS_PER_LOBE * sum(lobe["volume_ml"] > 0 for lobe in lobes),
+        "lobes": lobes,
+        "lungs": {"title": "Both lungs", "score": score} | figures(LOBE.of(_CODES) > 0),
+        "pleura_ml": {
+            kind.name.lower(): int(counts[PLEURA.of(_CODES) == kind].sum()) * voxel_ml
+            for kind in Pleura
+        },
     }
 
 

@@ -3,7 +3,7 @@
 import mimetypes
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import ValidationError
 from starlette.applications import Starlette
@@ -15,13 +15,14 @@ from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from pneumoct.batch.reviewing import batch_of, refresh_case, refresh_changes
+from pneumoct.batch.case import write_thumbnail
 from pneumoct.errors import PneumoctError
 from pneumoct.io.result_files import REPORT
 from pneumoct.io.stored_json import first_problem
 from pneumoct.models.document import Document
 from pneumoct.report.pages import TEMPLATES
-from pneumoct.results.corrections import Rating, Remark
+from pneumoct.results.folder import ResultFolder
+from pneumoct.results.reader_work import Rating, Remark
 from pneumoct.review.case import ChangedElsewhereError, OpenCase
 from pneumoct.review.messages import list_message, scene_message, setup_message, state_message
 from pneumoct.review.tools import Tool
@@ -69,20 +70,25 @@ class Editor:
     ) -> None:
         self.workspace, self._model, self._overwrite = workspace, model, overwrite
         self._explain = explain
-        self._table_problem: str | None = None
 
     def application(self, token: str) -> Starlette:
         # Windows' registry may call scripts plain text, which browsers refuse as modules.
         mimetypes.add_type("text/javascript", ".js")
         actions = {
-            "edit": self._action(_EditRequest, lambda case, own: case.edit(own.version, own.edit)),
-            "undo": self._action(_Seen, lambda case, own: case.undo(own.version)),
-            "redo": self._action(_Seen, lambda case, own: case.redo(own.version)),
-            "discard": self._action(_Seen, lambda case, own: case.discard(own.version)),
-            "restore": self._action(_Seen, lambda case, own: case.restore(own.version)),
+            "edit": self._action(
+                _EditRequest, lambda case, body: case.edit(body.version, body.edit)
+            ),
+            "undo": self._action(_Seen, lambda case, body: case.undo(body.version)),
+            "redo": self._action(_Seen, lambda case, body: case.redo(body.version)),
+            "discard": self._action(_Seen, lambda case, body: case.discard(body.version)),
+            "restore": self._action(_Seen, lambda case, body: case.restore(body.version)),
             "save": self._action(_Seen, self._save),
-            "rating": self._action(_RatingRequest, self._rate),
-            "remark": self._action(_RemarkRequest, self._remark),
+            "rating": self._action(
+                _RatingRequest, lambda case, body: case.rate(body.version, body.before, body.rating)
+            ),
+            "remark": self._action(
+                _RemarkRequest, lambda case, body: case.remark(body.before, body.remark)
+            ),
         }
         routes = [
             Route("/setup", lambda _: JSONResponse(setup_message())),
@@ -91,7 +97,7 @@ class Editor:
             Route("/cases/{case}/state", lambda request: self._state(self._case(request))),
             Route("/cases/{case}/planes/{axis:int}/{index:int}", self._plane),
             Route(f"/cases/{{case}}/{REPORT}", self._report),
-            *(Route(f"/cases/{{case}}/{n}", own, methods=["POST"]) for n, own in actions.items()),
+            *(Route(f"/cases/{{case}}/{n}", act, methods=["POST"]) for n, act in actions.items()),
             *(_file_route(path) for path in TEMPLATES.glob("viewer-view.*")),
             Mount("/", StaticFiles(directory=_STATIC, html=True)),
         ]
@@ -117,8 +123,9 @@ class Editor:
         return JSONResponse(message, background=ahead)
 
     def _state(self, case: OpenCase, afterwards: BackgroundTask | None = None) -> Response:
+        problem = self.workspace.cohort and self.workspace.cohort.problem
         with case.current():
-            message = state_message(case) | {"problem": self._table_problem}
+            message = state_message(case) | {"problem": problem and self._explain(problem)}
         return JSONResponse(message, background=afterwards)
 
     def _plane(self, request: Request) -> Response:
@@ -140,7 +147,11 @@ class Editor:
 
         def answer(request: Request, body: Body) -> Response:
             case = self._case(request)
-            return self._state(case, act(case, body))
+            afterwards = act(case, body)
+            if cohort := self.workspace.cohort:
+                # Not only a rating or a remark: an edit makes a rating outdated.
+                afterwards = afterwards or BackgroundTask(cohort.refresh, case.folder.name)
+            return self._state(case, afterwards)
 
         async def endpoint(request: Request) -> Response:
             body = kind.model_validate_json(await request.body())
@@ -148,31 +159,17 @@ class Editor:
 
         return endpoint
 
-    def _save(self, case: OpenCase, body: _Seen) -> BackgroundTask:
-        result = case.save(body.version, model=self._model, overwrite=self._overwrite)
-        self._refresh_batch(case, refresh_case, result)
-        return BackgroundTask(self._refresh_batch, case, refresh_changes, self.workspace.places)
+    def _save(self, case: OpenCase, body: _Seen) -> BackgroundTask | None:
+        if not (cohort := self.workspace.cohort):
+            case.save(body.version, ResultFolder(case.folder, self._overwrite), self._model)
+            return None
+        name, index = case.folder.name, cohort.folder.index_link
+        output = ResultFolder(case.folder, self._overwrite, label=name, index=index)
+        write_thumbnail(case.save(body.version, output, self._model), cohort.folder, name)
+        cohort.refresh(name)
+        return BackgroundTask(cohort.compare_again, name, self.workspace.locations)
 
-    def _rate(self, case: OpenCase, body: _RatingRequest) -> BackgroundTask:
-        case.rate(body.version, body.before, body.rating)
-        return BackgroundTask(self._refresh_batch, case, refresh_case)
-
-    def _remark(self, case: OpenCase, body: _RemarkRequest) -> BackgroundTask:
-        case.remark(body.before, body.remark)
-        return BackgroundTask(self._refresh_batch, case, refresh_case)
-
-    def _refresh_batch(self, case: OpenCase, refresh: Callable[..., None], *more: Any) -> None:
-        if not (batch := batch_of(case.folder)):
-            return
-        try:
-            refresh(*batch, *more)
-            if refresh is refresh_case:
-                self._table_problem = None
-        except (PneumoctError, OSError) as error:
-            problem = f"The case is saved, but the cohort's tables are behind. {error}"
-            self._table_problem = self._explain(problem)
-
-    def _refusal(self, request: Request, error: Any) -> Response:
+    def _refusal(self, request: Request, error: Exception) -> Response:
         text = first_problem(error) if isinstance(error, ValidationError) else str(error)
         status = 409 if isinstance(error, ChangedElsewhereError) else 422
         return JSONResponse({"error": self._explain(text)}, status)

@@ -23,8 +23,8 @@ class Selection:
         slices, rows, columns = (np.arange(side.start, side.stop) for side in self.box)
         in_slice = rows[:, None] * shape[2] + columns
         parts = (
-            in_slice[own] + index * shape[1] * shape[2]
-            for index, own in zip(slices, self.inside, strict=True)
+            in_slice[inside] + index * shape[1] * shape[2]
+            for index, inside in zip(slices, self.inside, strict=True)
         )
         return np.concatenate([np.empty(0, int), *parts])
 
@@ -51,8 +51,8 @@ def under_stroke(
         offsets = (np.moveaxis(np.mgrid[near], 0, -1) - start) * spacing[in_plane]
         step = (end - start) * spacing[in_plane]
         along = np.clip(offsets @ step / max(step @ step, 1e-9), 0, 1)
-        own = ((offsets - along[..., None] * step) ** 2).sum(axis=-1)
-        np.minimum(squared_mm[near], own, out=squared_mm[near])
+        to_segment = ((offsets - along[..., None] * step) ** 2).sum(axis=-1)
+        np.minimum(squared_mm[near], to_segment, out=squared_mm[near])
     # However small the brush, it takes the voxel that it points at.
     pointed = np.rint(path).astype(int)
     squared_mm[tuple(pointed[((pointed >= 0) & (pointed < squared_mm.shape)).all(axis=1)].T)] = 0
@@ -74,8 +74,8 @@ def connected_piece(codes: Array, voxel: tuple[int, ...], members: Array) -> Arr
     width, area = columns + 1, (columns + 1) * (rows + 1)
     padded, table, found = np.zeros((rows + 1, width), np.uint8), _table(members), []
     for index, plane in enumerate(codes):
-        if cv2.countNonZero(own := cv2.LUT(plane, table)):
-            padded[:rows, :columns] = own
+        if cv2.countNonZero(member := cv2.LUT(plane, table)):
+            padded[:rows, :columns] = member
             found.append(np.flatnonzero(np.diff(padded.ravel() > 0, prepend=False)) + index * area)
     starts, stops = np.concatenate(found).reshape(-1, 2).T
 
@@ -89,7 +89,7 @@ def connected_piece(codes: Array, voxel: tuple[int, ...], members: Array) -> Arr
     pieces = connected_components(graph, directed=False)[1]
 
     clicked = np.searchsorted(starts, np.dot(voxel, (area, width, 1)), "right") - 1
-    starts, stops = (own[pieces == pieces[clicked]] for own in (starts, stops))
+    starts, stops = (ends[pieces == pieces[clicked]] for ends in (starts, stops))
     places = (starts // area, starts % area // width, starts % width)
     return _ranges(np.ravel_multi_index(places, codes.shape), stops - starts)
 

@@ -15,7 +15,7 @@ import uvicorn
 from pneumoct.classify.kinds import open_classifier
 from pneumoct.errors import InputError
 from pneumoct.progress import Progress, silent
-from pneumoct.review.draft import has_draft
+from pneumoct.results.draft import has_draft
 from pneumoct.review.guard import LOOPBACK, Guard
 from pneumoct.review.routes import Editor
 from pneumoct.review.workspace import Workspace

@@ -9,8 +9,8 @@ from scipy import ndimage
 
 from pneumoct.errors import InputError
 from pneumoct.models.document import Document
-from pneumoct.review.codes import COUNT, FIELDS, LESION, LOBE, PLEURA
-from pneumoct.review.history import VoxelChange
+from pneumoct.results.draft import CODE_COUNT, VoxelChange
+from pneumoct.review.codes import FIELDS, LESION, LOBE, PLEURA
 from pneumoct.review.selections import (
     Selection,
     box_around,
@@ -27,7 +27,7 @@ from pneumoct.volume.images import CTVolume
 LARGEST_RADIUS_MM = 40
 _NEIGHBOURHOOD_MM = 20.0
 _NEAREST_CELLS = 300_000
-_ALL_CODES = np.arange(COUNT, dtype=np.uint8)
+_ALL_CODES = np.arange(CODE_COUNT, dtype=np.uint8)
 _SIDE_OF_CODE = SIDE_OF_LOBE.take(LOBE.of(_ALL_CODES), mode="clip")
 
 
@@ -44,8 +44,8 @@ class Paint:
 
     def over(self, codes: Array) -> Array:
         for name, label in self.labels.items():
-            own = FIELDS[name]
-            codes = codes & (255 - own.code(own.mask)) | own.code(label)
+            bits = FIELDS[name]
+            codes = codes & (255 - bits.code(bits.mask)) | bits.code(label)
         return codes
 
 

@@ -8,7 +8,7 @@ from pneumoct.io.nifti import write_labels, write_volume
 from pneumoct.io.output import OutputFolder
 from pneumoct.io.table_writer import csv_text
 from pneumoct.progress import Progress, silent
-from pneumoct.results import corrections
+from pneumoct.results.reader_work import read_verdict
 from pneumoct.results.remeasure import stored_masks
 from pneumoct.results.stored import read_result
 from pneumoct.review.workspace import Workspace
@@ -51,16 +51,16 @@ def export_approved(
     patients = {
         name: row.get("patient") or name
         for row in workspace.rows()
-        if corrections.read_verdict(workspace.result_folder(name := str(row["case"]))).approved
+        if read_verdict(workspace.result_folder(name := str(row["case"]))).approved
     }
     if not patients:
         raise InputError(
-            f"No case in {folder} is approved. Rate some {corrections.APPROVED_FROM_RATING} or "
-            "better in `pneumoct review`."
+            f"No case in {folder} is approved as its masks now are. Rate some 4 or 5 in "
+            "`pneumoct review`."
         )
     files = {
         name: {"path": f"{name}.ct.nii.gz"}
-        | {key: f"{name}.{own.file_name}" for key, own in STRUCTURES.items()}
+        | {key: f"{name}.{STRUCTURES[key].file_name}" for key in STRUCTURES}
         for name in patients
     }
 
@@ -79,7 +79,7 @@ def export_approved(
             progress(len(rows), len(patients), name)
         (staging / MANIFEST).write_text(csv_text(rows), "utf-8")
 
-    names = [MANIFEST, *(file for own in files.values() for file in own.values())]
+    names = [MANIFEST, *(file for of_case in files.values() for file in of_case.values())]
     record = {"format": "pneumoct-approved", "format_version": 1, "cases": len(patients)}
     OutputFolder(Path(output), RECORD, names, overwrite).publish(record, write)
     return Path(output) / MANIFEST
@@ -88,12 +88,12 @@ def export_approved(
 def _copy_case(workspace: Workspace, name: str, paths: dict[str, Path]) -> bool:
     """Returns whether a reader has corrected it. It is copied with the patient supine."""
     stored = read_result(workspace.result_folder(name))
-    if stored.edited:
-        raise InputError("Its masks were changed after it was rated. Save and rate it again.")
-    ct = workspace.scan_of(name, stored)
+    ct = workspace.scan_of(stored)
     upright = Upright(ct.geometry, stored.document.provenance.turn_degrees)
     write_volume(paths["path"], upright.scan(ct.hu), upright.geometry)
     for key, labels in stored_masks(ct, stored).items():
         mask = LabelMap(upright.voxels(labels), upright.geometry, names=STRUCTURES[key].names)
         write_labels(paths[key], mask)
+    if not read_verdict(stored.folder).approved:
+        raise InputError("Its masks were changed just now. Rate it again.")
     return bool(stored.document.provenance.edits)

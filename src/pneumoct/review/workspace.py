@@ -2,20 +2,19 @@
 
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from threading import Lock
 
 from pneumoct.batch.records import CohortFolder
-from pneumoct.batch.reviewing import batch_of, case_places, work_list
+from pneumoct.batch.reviewing import ReviewedCohort
 from pneumoct.batch.row import Row
+from pneumoct.batch.run import listed_jobs
 from pneumoct.demo.simulation import painted_sample
 from pneumoct.errors import InputError
 from pneumoct.io.result_files import RESULT
 from pneumoct.notes import Code
-from pneumoct.results import corrections
-from pneumoct.results.scans import ScanPlace, as_scan_of, find_scan, remembered_places
-from pneumoct.results.stored import StoredResult, read_result
+from pneumoct.results.scans import ScanLocation, as_scan_of, find_scan, remembered_locations
+from pneumoct.results.stored import StoredResult, finish_saving, read_result
 from pneumoct.review.case import OpenCase
 from pneumoct.volume.images import CTVolume
 
@@ -25,14 +24,15 @@ _KEPT_OPEN = 3
 
 
 class Workspace:
-    """`scan` is a result's scan, or a batch's input, and `places` has its scans by case."""
+    """`scan` is a result's scan, or a batch's input. `locations` has its scans, by the name of
+    their result's folder. `cohort` is the batch's, also if only one of its cases is open."""
 
     def __init__(
         self, folder: str | os.PathLike[str], scan: str | os.PathLike[str] | None = None
     ) -> None:
         given = Path(folder)
         self.folder = (given.parent if given.name == RESULT else given).resolve()
-        corrections.finish_saving(self.folder)
+        finish_saving(self.folder)
         if not given.exists():
             raise InputError(f"{folder} does not exist.")
         # One folder may hold both, and the result is then asked for by its file.
@@ -40,25 +40,27 @@ class Workspace:
         self.is_batch = prefers_batch or not (self.folder / RESULT).exists()
         if self.is_batch and not (self.folder / "records").is_dir():
             raise InputError(f"{folder} holds neither a result of `analyze` nor a batch.")
+        cohort = CohortFolder(self.folder if self.is_batch else self.folder.parent.parent)
+        is_case = self.folder == cohort.result(self.folder.name) and bool(cohort.cases())
+        self.cohort = ReviewedCohort(cohort.path) if self.is_batch or is_case else None
         self.names: list[str] = []
         if not self.rows():
             raise InputError(f"{folder} has no case with a result yet.")
-        self.places = self._given_places(Path(scan)) if scan else {}
+        self.locations = self._given_locations(Path(scan)) if scan else {}
         self._open: dict[str, Future[OpenCase]] = {}
         self._opening, self._readers = Lock(), ThreadPoolExecutor(2)
 
     def rows(self) -> list[Row]:
         """The work list. It keeps its order while cases are corrected, and new ones go last."""
+        listed = self.cohort.work_list() if self.cohort else []
         if not self.is_batch:
             self.names = [LONE_CASE]
             return [{"case": LONE_CASE}]
-        for result in self.folder.glob("cases/*"):
-            corrections.finish_saving(result)
         cases = (self.folder / "cases").resolve()
         rows = {
             name: row
-            for row in work_list(self.folder)
-            if CohortFolder(self.folder).result(name := str(row["case"])).resolve().parent == cases
+            for row in listed
+            if (cases / (name := str(row["case"]))).resolve().parent == cases
         }
         self.names = [name for name in dict.fromkeys((*self.names, *rows)) if name in rows]
         return [rows[name] for name in self.names]
@@ -68,18 +70,19 @@ class Workspace:
             raise LookupError(name)
         return CohortFolder(self.folder).result(name) if self.is_batch else self.folder
 
-    def scan_of(self, name: str, stored: StoredResult) -> CTVolume:
-        if name not in self.places and Code.SIMULATED in {note.code for note in stored.notes}:
+    def scan_of(self, stored: StoredResult) -> CTVolume:
+        location = self.locations.get(stored.folder.name)
+        if not location and Code.SIMULATED in {note.code for note in stored.notes}:
             # The demo's scan is no file.
             return as_scan_of(stored, painted_sample()[0])
-        return find_scan(stored, self.places.get(name))
+        return find_scan(stored, location)
 
     def require_scans(self) -> None:
         """Fail at the start, and not at each case, if no scan can be found."""
         if not self.is_batch:
             self.case(LONE_CASE)
-        elif not self.places and not any(
-            remembered_places(read_result(self.result_folder(name))) for name in self.names
+        elif not self.locations and not any(
+            remembered_locations(read_result(self.result_folder(name))) for name in self.names
         ):
             raise InputError(
                 "It is not known where the scans lie. Give the batch's input as `scan`."
@@ -93,22 +96,18 @@ class Workspace:
         with self._opening:
             opening = self._open.pop(name, None)
             if opening is None or (opening.done() and opening.exception()):
-                opening = self._readers.submit(OpenCase, folder, partial(self.scan_of, name))
+                opening = self._readers.submit(OpenCase, folder, self.scan_of)
             self._open[name] = opening
             for old in list(self._open)[:-_KEPT_OPEN]:
                 del self._open[old]
         return opening
 
-    def _given_places(self, scan: Path) -> dict[str, ScanPlace]:
-        if not self.is_batch:
-            is_manifest = scan.suffix.lower() in (".csv", ".xlsx")
-            if is_manifest and (batch := batch_of(self.folder)):
-                place = case_places(scan, batch[0]).get(batch[1])
-                return {LONE_CASE: place} if place else {}
-            return {LONE_CASE: ScanPlace(scan)}
-        places = case_places(scan, self.folder)
-        if places.keys().isdisjoint(self.names):
+    def _given_locations(self, scan: Path) -> dict[str, ScanLocation]:
+        if not self.cohort or not (self.is_batch or scan.suffix.lower() in (".csv", ".xlsx")):
+            return {self.folder.name: ScanLocation(scan)}
+        jobs = listed_jobs(scan, self.cohort.folder.path)
+        if self.is_batch and jobs.keys().isdisjoint(self.names):
             raise InputError(
                 f"{scan} holds none of this batch's cases. Give the batch's own input."
             )
-        return places
+        return {case: job.scan for case, job in jobs.items()}

@@ -1,0 +1,341 @@
+"""Writing a result folder: by a run, which never replaces a reader's work, or by the reader."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pneumoct.analysis.document import Inputs
+from pneumoct.analysis.given_masks import LesionKinds
+from pneumoct.analysis.result import Analysis, stored_notes
+from pneumoct.analysis.steps import ClassifierSource, SegmenterSource, analyze, classify, segment
+from pneumoct.classify.covariates import Value
+from pneumoct.errors import InputError, OutputError
+from pneumoct.io.nifti import write_labels
+from pneumoct.io.output import OutputFolder
+from pneumoct.io.reading import read_ct
+from pneumoct.io.result_files import DICOM_OBJECTS, FEATURES, PDF, REPORT, RESULT
+from pneumoct.io.table_writer import csv_text
+from pneumoct.notes import Note
+from pneumoct.progress import Progress, silent
+from pneumoct.radiomics.settings import Settings
+from pneumoct.report.pictures import DisplayVolume
+from pneumoct.report.scan_page import scan_page
+from pneumoct.results.reader_work import (
+    Protected,
+    keep_original,
+    original_result,
+    protected,
+    rating_carried_over,
+)
+from pneumoct.results.remeasure import recorded_edits, remeasure, remeasure_as_before, stored_masks
+from pneumoct.results.scans import ScanLocation, is_same_scan, remember, remember_scan, with_history
+from pneumoct.results.stored import MASK_FILES, REVIEW, StoredResult, locked, read_result
+from pneumoct.segment.segmentation import Segmentation
+from pneumoct.threads import thread_count
+from pneumoct.volume.geometry import Array
+from pneumoct.volume.images import CTVolume
+from pneumoct.volume.structures import STRUCTURES
+
+
+class ReaderWorkError(InputError, OutputError):
+    """A run would replace a reader's work."""
+
+
+@dataclass(frozen=True)
+class ResultFolder:
+    """A result's folder, and the files that are wanted in it. The options are `write_result`'s."""
+
+    path: Path
+    overwrite: bool = False
+    pdf: bool = False
+    dicom: bool = False
+    label: str | None = None
+    index: str | None = None
+
+    def check(self, *, radiomics: bool = False) -> None:
+        """Refuse to replace a user's file. An edited mask is none: it becomes a correction."""
+        edited = set()
+        with suppress(InputError):
+            edited = {STRUCTURES[name].file_name for name in read_result(self.path).edited}
+        names = [name for name in self._names(radiomics) if name not in edited]
+        OutputFolder(self.path, RESULT, names, self.overwrite).check()
+
+    def analyze(
+        self,
+        ct: CTVolume,
+        *,
+        segmenter: SegmenterSource | None = None,
+        radiomics: Settings | bool = False,
+        region_mask: Any = None,
+        model: ClassifierSource | None = None,
+        covariates: Mapping[str, Value] | None = None,
+        unchanged: Iterable[str] = (),
+        **given: Any,
+    ) -> Analysis:
+        """As `analyze`, except that masks which must be kept are measured in place of new ones.
+
+        `given` has the user's masks, `removed` and `lesion_kinds`. The masks that are named in
+        `unchanged` are known to be those that the result was first made with.
+        """
+        features = {"radiomics": radiomics, "region_mask": region_mask}
+        if (kept := self._result_to_keep(ct)) is None:
+            given |= {"segmenter": segmenter, "model": model, "covariates": covariates}
+            return analyze(ct, **features, **given)
+        ct = with_history(kept, ct)
+        stated = {name: value for name, value in given.items() if name not in unchanged}
+        # The first command may be repeated, but what says anything new would be passed over.
+        if (stated.get("removed") or stated.keys() & STRUCTURES) and not any(
+            _has_masks_of(segment(ct, earlier=earlier, **stated), ct, earlier)
+            for earlier in dict.fromkeys((original_result(kept), kept))
+        ):
+            raise self._holds_masks()
+        result = remeasure(ct, kept, **features)
+        return classify(result, model, covariates=covariates) if model else result
+
+    def write(self, analysis: Analysis) -> Analysis:
+        """Returns the analysis as it was written."""
+        with ExitStack() as held:
+
+            def admit() -> StoredResult | None:
+                if (self.path / REVIEW).is_dir():
+                    held.enter_context(locked(self.path))
+                kept = self._result_to_keep(analysis.ct)
+                if kept and not _has_masks_of(analysis.segmentation, analysis.ct, kept):
+                    raise self._holds_masks()
+                return kept
+
+            if (kept := admit()) is None:
+                # A reader may begin on the result while the new files are written.
+                return self._publish(analysis, last_check=admit)
+            held.enter_context(locked(self.path))
+            edits = analysis.document.provenance.edits or recorded_edits(kept)
+            return self._replace(kept, analysis.with_provenance(edits=edits), same_masks=True)
+
+    def save(
+        self, ct: CTVolume, masks: Mapping[str, Array] | None, *, model: Path | None = None
+    ) -> Analysis:
+        """Measure a reader's masks, or else the folder's, and renew all that the result holds.
+
+        `model` is its classifier, if that has moved.
+        """
+        with locked(self.path):
+            stored = read_result(self.path)
+            files, label = stored.document.files, stored.document.label or self.label
+            result = remeasure_as_before(ct, stored, masks, model)
+            alike = replace(self, pdf=PDF in files, dicom=DICOM_OBJECTS[0] in files, label=label)
+            return alike._replace(stored, result, same_masks=masks is None)
+
+    def _result_to_keep(self, ct: CTVolume) -> StoredResult | None:
+        """The one decision on what a run of this scan may replace: None if that is everything."""
+        if (protection := protected(self.path)) is Protected.NOTHING:
+            return None
+        try:
+            stored = read_result(self.path)
+            same_scan = is_same_scan(stored, ct)
+        except InputError as error:
+            raise ReaderWorkError(
+                f"{self.path} holds a reader's work, and is left as it is. {error} Give another "
+                "folder, or move this one away."
+            ) from error
+        if not same_scan:
+            raise ReaderWorkError(
+                f"{self.path} holds a reader's work on another scan, which is never replaced. Give "
+                "another folder, or move this one away."
+            )
+        return stored if protection is Protected.SCAN_AND_MASKS else None
+
+    def _holds_masks(self) -> ReaderWorkError:
+        return ReaderWorkError(
+            f"{self.path} holds masks that a reader has edited or approved, which are never "
+            "replaced by others. Give another folder, or move this one away."
+        )
+
+    def _replace(self, stored: StoredResult, analysis: Analysis, *, same_masks: bool) -> Analysis:
+        if analysis.document.provenance.edits:
+            keep_original(stored)
+        with rating_carried_over(self.path) if same_masks else nullcontext():
+            return self._publish(analysis)
+
+    def _publish(
+        self, analysis: Analysis, last_check: Callable[[], object] = lambda: None
+    ) -> Analysis:
+        self.check(radiomics=bool(analysis.radiomics))
+        analysis = self._with_classifier_path(analysis)
+        analysis = analysis.revised(label=self.label or analysis.document.label)
+        source = None
+        if self.dicom:
+            from pneumoct.report.dicom.source import SourceImages
+
+            source = SourceImages.of(analysis.ct)
+            analysis = analysis.revised(notes=stored_notes((*source.notes, *analysis.notes)))
+
+        def write_reports(staging: Path) -> None:
+            volume = DisplayVolume.of(analysis)
+            (staging / REPORT).write_text(scan_page(analysis, volume, index=self.index), "utf-8")
+            if analysis.radiomics:
+                (staging / FEATURES).write_text(csv_text([analysis.radiomics.to_row()]), "utf-8")
+            if self.pdf or source:
+                from pneumoct.report.pdf import scan_pdf
+
+                pages = scan_pdf(analysis, volume)
+                if self.pdf:
+                    (staging / PDF).write_bytes(pages)
+                if source:
+                    from pneumoct.report.dicom.objects import write_objects
+
+                    write_objects(analysis, source, pages, [staging / n for n in DICOM_OBJECTS])
+
+        def write(staging: Path) -> None:
+            with ThreadPoolExecutor(max(1, thread_count() - 1)) as pool:
+                jobs = [
+                    pool.submit(write_labels, staging / STRUCTURES[name].file_name, mask)
+                    for name, mask in analysis.masks.items()
+                ]
+                write_reports(staging)
+                for job in jobs:
+                    job.result()
+            last_check()
+
+        names = self._names(bool(analysis.radiomics))
+        OutputFolder(self.path, RESULT, names, overwrite=True).publish(analysis.to_dict(), write)
+        return analysis
+
+    def _names(self, radiomics: bool) -> list[str]:
+        optional = (*[FEATURES] * radiomics, *[PDF] * self.pdf, *DICOM_OBJECTS * self.dicom)
+        return [REPORT, *MASK_FILES, *optional]
+
+    def _with_classifier_path(self, analysis: Analysis) -> Analysis:
+        """A relative path holds on any machine. The full one is remembered, should either move."""
+        model, answer = analysis.classifier_folder, analysis.classification
+        inputs = analysis.document.provenance.inputs or Inputs()
+        if model and answer:
+            remember(answer.model_sha256, ScanLocation(model))
+            # Windows has no relative path to another drive.
+            with suppress(ValueError):
+                path = Path(os.path.relpath(model, self.path.resolve())).as_posix()
+                return analysis.with_provenance(inputs=inputs.model_copy(update={"model": path}))
+        return analysis
+
+
+def _has_masks_of(found: Segmentation, ct: CTVolume, stored: StoredResult) -> bool:
+    masks, removed = stored_masks(ct, stored), stored.document.provenance.removed
+    return all(lobe.key in removed for lobe in found.removed) and all(
+        np.array_equal(mask.labels, masks[name]) for name, mask in found.masks.items()
+    )
+
+
+def write_result(
+    analysis: Analysis,
+    folder: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    pdf: bool = False,
+    dicom: bool = False,
+    label: str | None = None,
+    index: str | None = None,
+) -> tuple[Note, ...]:
+    """Write the masks, result.json and report.html, all together or not at all.
+
+    Args:
+        analysis: What `analyze` returned.
+        folder: An untouched earlier result in it is replaced. Masks that a reader has edited or
+            approved are never replaced by others, nor is a reviewed scan by another.
+        overwrite: Replace any other file of the same name too.
+        pdf: Add report.pdf.
+        dicom: Add a SEG, an SR and the PDF, filed in the source's study.
+        label: The case's name, for the report's heading. Without it, the heading has a code that
+            is made from the voxels.
+        index: A relative link from the report back to a list of cases.
+
+    Returns the notes as written, which tell what the DICOM objects could not be linked to.
+
+    >>> from pneumoct import analyze
+    >>> from pneumoct.demo.simulation import small_sample
+    >>> notes = write_result(analyze(small_sample()), "out")
+    >>> Path("out/report.html").exists()
+    True
+    """
+    return ResultFolder(Path(folder), overwrite, pdf, dicom, label, index).write(analysis).notes
+
+
+def analyze_scan(
+    scan: Any,
+    output: str | os.PathLike[str],
+    *,
+    radiomics: Settings | bool = False,
+    region_mask: Any = None,
+    model: ClassifierSource | None = None,
+    covariates: Mapping[str, Value] | None = None,
+    segmenter: SegmenterSource | None = None,
+    lesion_kinds: LesionKinds | None = None,
+    removed: str | Iterable[str] = (),
+    pdf: bool = False,
+    dicom: bool = False,
+    label: str | None = None,
+    overwrite: bool = False,
+    progress: Progress = silent,
+    **options: Any,
+) -> Analysis:
+    """Read a scan, analyse it and write its result, as `pneumoct analyze` does.
+
+    Masks in `output` that a reader has edited or approved are kept, and measured again.
+
+    Args:
+        scan: A `CTVolume`, or anything that `read_ct` takes.
+        output: The folder to write. It is checked before any work is done.
+        radiomics, region_mask, model, covariates, segmenter, lesion_kinds, removed: As for
+            `analyze`.
+        pdf, dicom, label, overwrite: As for `write_result`.
+        progress: Called before each of the three steps, and after the last.
+        options: Your own masks, as for `analyze`, and the options of `read_ct`.
+
+    >>> from pneumoct.demo.simulation import small_sample
+    >>> analyze_scan(small_sample(), "out").severity.maximum
+    25
+    """
+    given = {name: value for name, value in options.items() if value is not None}
+    masks = {name: given.pop(name) for name in STRUCTURES if name in given}
+    if segmenter and {"lesions", "pleura"} <= masks.keys() and masks.keys() & {"lungs", "lobes"}:
+        raise InputError("`segmenter` has no effect, since all that it finds is given.")
+    has_features = bool(radiomics) or region_mask is not None
+    if "sex" in given and not (has_features or model):
+        raise InputError("`sex` has no effect without `radiomics` or `model`.")
+    if covariates and model is None:
+        raise InputError("`covariates` has no effect without `model`.")
+    if given and isinstance(scan, CTVolume):
+        raise InputError(f"`{min(given)}` has no effect on a scan that is already read.")
+    folder = ResultFolder(Path(output), overwrite, pdf, dicom, label)
+    folder.check(radiomics=has_features)
+    progress(0, 3, "Reading the scan")
+    ct = scan if isinstance(scan, CTVolume) else read_ct(scan, **given)
+    if dicom:
+        from pneumoct.report.dicom.source import require_origin
+
+        require_origin(ct)
+    if protected(folder.path) is Protected.SCAN_AND_MASKS:
+        progress(1, 3, "Measuring the masks that a reader has edited or approved, which are kept")
+    else:
+        progress(1, 3, "Segmenting and measuring")
+    result = folder.analyze(
+        ct,
+        radiomics=radiomics,
+        region_mask=region_mask,
+        model=model,
+        covariates=covariates,
+        segmenter=segmenter,
+        lesion_kinds=lesion_kinds,
+        removed=removed,
+        **masks,
+    )
+    progress(2, 3, "Writing the result")
+    if isinstance(scan, str | os.PathLike):
+        remember_scan(result, ScanLocation(Path(scan), series=given.get("series")))
+    result = folder.write(result)
+    progress(3, 3)
+    return result

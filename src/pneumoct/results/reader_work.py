@@ -1,0 +1,150 @@
+"""A reader's work on a result. Corrected masks are the result's own; the rest lies in review/:
+
+verdict.json   the rating and the remark
+original/      result.json and the masks as they were before the first correction
+draft/         edits that are not saved yet
+lock           held while any of these, or the result, is being changed
+"""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from pneumoct.errors import InputError
+from pneumoct.io.output import file_sha256, json_text, publish_file, text_sha256
+from pneumoct.io.result_files import RESULT
+from pneumoct.io.stored_json import stored_json
+from pneumoct.models.document import Document
+from pneumoct.results.draft import has_draft
+from pneumoct.results.stored import (
+    MASK_FILES,
+    REVIEW,
+    StoredResult,
+    finish_saving,
+    locked,
+    read_result,
+)
+
+FORMAT_VERSION = 1
+RATINGS = {
+    1: "Unusable",
+    2: "Major errors",
+    3: "Minor errors",
+    4: "Good",
+    5: "As I would draw it",
+}
+APPROVING_RATINGS = (4, 5)
+LONGEST_REMARK = 2000
+
+Rating = Annotated[int, Field(ge=min(RATINGS), le=max(RATINGS))]
+Remark = Annotated[str, Field(max_length=LONGEST_REMARK)]
+
+_VERDICT, _ORIGINAL = f"{REVIEW}/verdict.json", f"{REVIEW}/original"
+
+
+class Verdict(Document):
+    """A reader's judgement. It is `outdated` while the masks are not those that were rated."""
+
+    rating: Rating | None = None
+    remark: Remark = ""
+    outdated: bool = False
+
+    @property
+    def approved(self) -> bool:
+        return self.rating in APPROVING_RATINGS and not self.outdated
+
+
+class _StoredVerdict(Document):
+    format: Literal["pneumoct-verdict"] = "pneumoct-verdict"
+    format_version: int = FORMAT_VERSION
+    rating: Rating | None = None
+    remark: Remark = ""
+    masks: str = Field(default="", description="The `masks_key` of the masks that were rated.")
+
+
+class Protected(Enum):
+    """What no run may replace, for the sake of a reader's work."""
+
+    NOTHING = auto()
+    # A remark, a low rating or an outdated one is about this scan. Its masks may get better.
+    SCAN = auto()
+    # They are corrected, here or in another program, or are being edited, or are approved.
+    SCAN_AND_MASKS = auto()
+
+
+def protected(folder: Path) -> Protected:
+    try:
+        verdict = read_verdict(folder)
+    except InputError:
+        # It may have been an approval.
+        return Protected.SCAN_AND_MASKS
+    try:
+        stored = read_result(folder)
+        corrected = bool(stored.document.provenance.edits or stored.edited)
+    except InputError:
+        corrected = (folder / _ORIGINAL).is_dir()
+    if corrected or verdict.approved or has_draft(folder):
+        return Protected.SCAN_AND_MASKS
+    return Protected.SCAN if verdict.rating or verdict.remark else Protected.NOTHING
+
+
+def masks_key(folder: Path) -> str:
+    """Changes with the files of a result's masks, whichever program writes them."""
+    finish_saving(folder)
+    paths = (folder / name for name in MASK_FILES)
+    return text_sha256(json.dumps([file_sha256(p) if p.is_file() else None for p in paths]))
+
+
+def read_verdict(folder: Path) -> Verdict:
+    stored = _stored_verdict(folder)
+    outdated = bool(stored.rating) and (has_draft(folder) or stored.masks != masks_key(folder))
+    return Verdict(rating=stored.rating, remark=stored.remark, outdated=outdated)
+
+
+def write_verdict(folder: Path, verdict: Verdict) -> None:
+    """Store a verdict on the masks that the folder holds. An outdated one stays with its own."""
+    with locked(folder):
+        masks = _stored_verdict(folder).masks if verdict.outdated else masks_key(folder)
+        _store(folder, _StoredVerdict(rating=verdict.rating, remark=verdict.remark, masks=masks))
+
+
+@contextmanager
+def rating_carried_over(folder: Path) -> Iterator[None]:
+    """For writing the same masks again, whose files another release may have packed otherwise."""
+    verdict, before = _stored_verdict(folder), masks_key(folder)
+    yield
+    if verdict.masks == before and (after := masks_key(folder)) != before:
+        _store(folder, verdict.model_copy(update={"masks": after}))
+
+
+def original_result(stored: StoredResult) -> StoredResult:
+    """The result as it was before any correction, or itself if it was copied without that."""
+    kept = stored.folder / _ORIGINAL
+    has_original = stored.document.provenance.edits and (kept / RESULT).is_file()
+    return read_result(kept) if has_original else stored
+
+
+def keep_original(stored: StoredResult) -> None:
+    """Copy a result that is about to be corrected, unless an earlier correction has."""
+    if original_result(stored) is stored:
+        shutil.rmtree(kept := stored.folder / _ORIGINAL, ignore_errors=True)
+        for name in (*MASK_FILES, RESULT):
+            if (file := stored.folder / name).is_file():
+                publish_file(kept / name, file.read_bytes(), overwrite=True)
+
+
+def _stored_verdict(folder: Path) -> _StoredVerdict:
+    if not (path := folder / _VERDICT).exists():
+        return _StoredVerdict()
+    with stored_json(path, "pneumoct-verdict", FORMAT_VERSION, "a reader's verdict") as stored:
+        return _StoredVerdict.model_validate(stored)
+
+
+def _store(folder: Path, verdict: _StoredVerdict) -> None:
+    publish_file(folder / _VERDICT, json_text(verdict.model_dump()), overwrite=True)
