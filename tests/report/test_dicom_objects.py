@@ -13,6 +13,7 @@ from programs import program
 from pydicom.sr.codedict import Collection
 
 from pneumoct import LabelMap, analyze, read_ct, read_mask, write_result
+from pneumoct.analysis.document import Edit
 from pneumoct.io.result_files import DICOM_OBJECTS
 from pneumoct.report.dicom import codes
 
@@ -201,14 +202,15 @@ def test_groups_pair_with_segments_by_order_and_the_seg_serves_as_masks(phantom,
     assert_valid(folder)
     segments = pydicom.dcmread(path := folder / "segmentation.dcm").SegmentSequence
     makers = [segment.SegmentAlgorithmType for segment in segments]
-    assert makers == 5 * ["AUTOMATIC"] + 5 * ["MANUAL"]
+    assert makers == 5 * ["AUTOMATIC"] + 3 * ["MANUAL"]
+    labels = [segment.SegmentLabel for segment in segments[5:]]
+    assert labels == ["Ground glass opacity", "Pleural effusion", "Both lungs"]
 
     # 3D Slicer reads the report with this program, and loads no empty segment.
     command = [program("tid1500reader"), "--inputDICOM", folder / "measurements.dcm"]
     subprocess.run([*command, "--outputMetadata", tmp_path / "sr.json"], check=True)
     groups = json.loads((tmp_path / "sr.json").read_text())["Measurements"]
-    loaded = [segments[number - 1] for number in (1, 2, 3, 4, 5, 6, 8, 10)]
-    assert [g["TrackingUniqueIdentifier"] for g in groups] == [s.TrackingUID for s in loaded]
+    assert [g["TrackingUniqueIdentifier"] for g in groups] == [s.TrackingUID for s in segments]
     effusion = {m["quantity"]["CodeMeaning"]: m["value"] for m in groups[6]["measurementItems"]}
     assert float(effusion["Volume on the left"]) == pytest.approx(
         fluid.sum() * ct.geometry.voxel_ml, abs=1e-3
@@ -217,6 +219,22 @@ def test_groups_pair_with_segments_by_order_and_the_seg_serves_as_masks(phantom,
     again = analyze(ct, **dict.fromkeys(result.masks, path))
     for name, mask in again.masks.items():
         np.testing.assert_array_equal(mask.labels, result.masks[name].labels)
+
+
+def test_corrections_a_label_and_what_is_absent_are_declared(phantom, tmp_path):
+    ct = read_ct(save(tmp_path / "scan", slices_of(phantom.hu, phantom.geometry)))
+    result = analyze(ct, **phantom.masks)
+    edit = Edit(first_made_by="network", added_ml=1, removed_ml=0, relabelled_ml=0)
+    provenance = result.document.provenance.model_copy(update={"edits": {"lesions": edit}})
+    for label, burned_in in ((None, "NO"), ("张伟", "YES")):
+        folder = tmp_path / burned_in
+        write_result(result.revised(provenance=provenance), folder, dicom=True, label=label)
+        assert pydicom.dcmread(folder / "report.dcm").BurnedInAnnotation == burned_in
+    segments = pydicom.dcmread(path := folder / "segmentation.dcm").SegmentSequence
+    makers = [segment.SegmentAlgorithmType for segment in segments[4:]]
+    assert makers == ["MANUAL", "SEMIAUTOMATIC", "MANUAL"]
+    # It has no segment of the pleura, and still says that there is none.
+    assert not analyze(ct, **phantom.masks | {"pleura": path}).segmentation.pleura.any()
 
 
 def test_highdicom_reads_frames_that_start_inside_a_byte(phantom, tmp_path):

@@ -10,7 +10,7 @@ from pydicom.uid import generate_uid
 
 from pneumoct.analysis import NOTICE, Analysis
 from pneumoct.report.dicom import codes
-from pneumoct.report.dicom.segmentation import SEGMENTS
+from pneumoct.report.dicom.segmentation import Segments
 from pneumoct.report.dicom.source import SourceImages
 from pneumoct.volume.anatomy import Lesion, Lobe, Pleura
 from pneumoct.volume.structures import ANATOMY, LOBES, LUNGS, PLEURA, Part, Structure
@@ -22,14 +22,16 @@ _CONTAINS = "CONTAINS"
 
 
 def to_structured_report(
-    analysis: Analysis, source: SourceImages, segmentation: Segmentation, drawn: list[int]
+    analysis: Analysis, source: SourceImages, segmentation: Segmentation, segments: Segments
 ) -> sr.ComprehensiveSR:
-    """One group for each of the `drawn` segments, in the SEG's order, and no other group.
+    """One group for each segment, in the SEG's order, and no other group.
 
     3D Slicer pairs the groups with the segments that it loaded by their order alone. So what
     has no segment, such as one lung's totals, stands in the last group, that of both lungs.
     """
-    groups = [_group(number, source, segmentation) for number in drawn]
+    groups = [
+        _group(number, *shown, source, segmentation) for number, shown in enumerate(segments, 1)
+    ]
     device = sr.DeviceObserverIdentifyingAttributes(
         generate_uid(entropy_srcs=["pneumoct"]), name="pneumoct"
     )
@@ -52,8 +54,8 @@ def to_structured_report(
     report.PertinentOtherEvidenceSequence = [_source_evidence(segmentation)]
     # The figures go in only now, because highdicom copies and parses all that it is given.
     written = report.ContentSequence[-1].ContentSequence
-    for group, number in zip(written, drawn, strict=True):
-        group.ContentSequence.extend(_measurements(_figures(analysis, *SEGMENTS[number - 1])))
+    for group, shown in zip(written, segments, strict=True):
+        group.ContentSequence.extend(_measurements(_figures(analysis, *shown)))
     written[-1].ContentSequence.extend(_statements(analysis))
     return report
 
@@ -67,9 +69,9 @@ def _source_evidence(segmentation: Segmentation) -> Dataset:
 
 
 def _group(
-    number: int, source: SourceImages, segmentation: Segmentation
+    number: int, structure: Structure, part: Part, source: SourceImages, segmentation: Segmentation
 ) -> sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
-    segment, (structure, part) = segmentation.SegmentSequence[number - 1], SEGMENTS[number - 1]
+    segment = segmentation.SegmentSequence[number - 1]
     series = sr.SourceSeriesForSegmentation(source.header.SeriesInstanceUID)
     site = sr.CodedConcept(*(part.term if structure.category is ANATOMY else structure.region))
     return sr.VolumetricROIMeasurementsAndQualitativeEvaluations(

@@ -17,36 +17,45 @@ from pneumoct.report.dicom.frames import SegmentFrame, write_functional_groups, 
 from pneumoct.report.dicom.source import SourceImage, SourceImages
 from pneumoct.version import __version__
 from pneumoct.volume.geometry import Array
-from pneumoct.volume.images import LabelMap, Maker
+from pneumoct.volume.images import LabelMap
 from pneumoct.volume.structures import DRAWN, LUNG, LUNGS, Part, Structure
 
 SERIES_NUMBER = 9001
 
 # A label of 0 stands for all of a structure. The figures of both lungs refer to this segment.
 BOTH_LUNGS = Part(0, "Both lungs", (197, 165, 145), LUNG)
-SEGMENTS = (*((own, part) for own in DRAWN for part in own.parts), (LUNGS, BOTH_LUNGS))
+_PARTS = (*((drawn, part) for drawn in DRAWN for part in drawn.parts), (LUNGS, BOTH_LUNGS))
+
+Segments = list[tuple[Structure, Part]]
 
 
 def write_segmentation(
     analysis: Analysis, source: SourceImages, path: Path
-) -> tuple[Segmentation, list[int]]:
-    """Returns the SEG without its frames, and the numbers of the segments that have any.
+) -> tuple[Segmentation, Segments]:
+    """Returns the SEG without its frames, and what its segments show, in their order.
 
-    Each of `SEGMENTS` has its number, counted from 1, also where it is empty.
+    An empty part gets no segment, since 3D Slicer gives the names to those that it loads in order.
     """
     masks = analysis.masks
     frames = _frames(masks, source)
-    segmentation = _without_frames(masks, source, frames)
+    numbers = {old: new for new, old in enumerate(sorted({f.segment for f in frames}), 1)}
+    segments = [_PARTS[number - 1] for number in numbers]
+    frames = [frame._replace(segment=numbers[frame.segment]) for frame in frames]
+    descriptions = [
+        _description(number, structure, part, _algorithm_type(analysis, structure))
+        for number, (structure, part) in enumerate(segments, 1)
+    ]
+    segmentation = _without_frames(descriptions, source, frames)
 
     def plane(frame: SegmentFrame) -> Array:
-        structure, part = SEGMENTS[frame.segment - 1]
+        structure, part = segments[frame.segment - 1]
         return _inside(masks[structure.name].labels[frame.image.grid_slice], part)
 
     with path.open("wb") as file:
         segmentation.save_as(file, enforce_file_format=True)
         write_functional_groups(file, frames)
         write_pixels(file, map(plane, frames), len(frames) * plane(frames[0]).size)
-    return segmentation, sorted({frame.segment for frame in frames})
+    return segmentation, segments
 
 
 def _inside(labels: Array, part: Part) -> Array:
@@ -57,13 +66,14 @@ def _frames(masks: dict[str, LabelMap], source: SourceImages) -> list[SegmentFra
     """Segment by segment, and against the slices' normal, as highdicom orders them."""
     normal = np.cross(*np.reshape(source.header.ImageOrientationPatient, (2, 3)))
     frames, position = [], 1
-    for image in sorted(source.images, key=lambda own: -normal @ np.array(own.position_mm, float)):
+    for image in sorted(source.images, key=lambda one: -normal @ np.array(one.position_mm, float)):
         planes = {
-            name: np.ascontiguousarray(own.labels[image.grid_slice]) for name, own in masks.items()
+            name: np.ascontiguousarray(mask.labels[image.grid_slice])
+            for name, mask in masks.items()
         }
         drawn = [
             SegmentFrame(number, position, image)
-            for number, (structure, part) in enumerate(SEGMENTS, 1)
+            for number, (structure, part) in enumerate(_PARTS, 1)
             if _inside(planes[structure.name], part).any()
         ]
         frames += drawn
@@ -72,19 +82,16 @@ def _frames(masks: dict[str, LabelMap], source: SourceImages) -> list[SegmentFra
 
 
 def _without_frames(
-    masks: dict[str, LabelMap], source: SourceImages, frames: list[SegmentFrame]
+    descriptions: list[SegmentDescription], source: SourceImages, frames: list[SegmentFrame]
 ) -> Segmentation:
     """highdicom writes the header for one tiny image. What tells of the frames is replaced."""
     stand_in = deepcopy(source.header)
     stand_in.Rows = stand_in.Columns = 4
     segmentation = Segmentation(
         [stand_in],
-        np.ones((1, 4, 4, len(SEGMENTS)), np.uint8),
+        np.ones((1, 4, 4, len(descriptions)), np.uint8),
         "BINARY",
-        [
-            _description(number, structure, part, masks[structure.name].made_by)
-            for number, (structure, part) in enumerate(SEGMENTS, 1)
-        ],
+        descriptions,
         content_label="LOBES_OPACITIES",
         content_description=f"Lobes, opacities and pleura; {codes.RESEARCH_USE}",
         content_qualification="RESEARCH",
@@ -94,8 +101,8 @@ def _without_frames(
     del segmentation.SourceImageSequence
     segmentation.Rows, segmentation.Columns = source.header.Rows, source.header.Columns
     segmentation.NumberOfFrames = len(frames)
-    images = list(dict.fromkeys(frame.image for frame in frames))
-    references = [_reference(own) for own in {own.instance_uid: own for own in images}.values()]
+    images = {frame.image.instance_uid: frame.image for frame in frames}
+    references = [_reference(image) for image in images.values()]
     segmentation.ReferencedSeriesSequence[0].ReferencedInstanceSequence = references
 
     measures = segmentation.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0]
@@ -113,7 +120,14 @@ def _reference(image: SourceImage) -> Dataset:
     return item
 
 
-def _description(number: int, structure: Structure, part: Part, maker: Maker) -> SegmentDescription:
+def _algorithm_type(analysis: Analysis, structure: Structure) -> str:
+    provenance = analysis.document.provenance
+    if edit := provenance.edits.get(structure.name):
+        return "SEMIAUTOMATIC" if edit.first_made_by == "network" else "MANUAL"
+    return "AUTOMATIC" if provenance.masks[structure.name] == "network" else "MANUAL"
+
+
+def _description(number: int, structure: Structure, part: Part, how: str) -> SegmentDescription:
     algorithm = highdicom.AlgorithmIdentificationSequence(
         "pneumoct", codes.ARTIFICIAL_INTELLIGENCE, __version__
     )
@@ -123,8 +137,8 @@ def _description(number: int, structure: Structure, part: Part, maker: Maker) ->
         label,
         CodedConcept(*structure.category),
         CodedConcept(*part.term),
-        "MANUAL" if maker == "user" else "AUTOMATIC",
-        None if maker == "user" else algorithm,
+        how,
+        None if how == "MANUAL" else algorithm,
         tracking_uid=highdicom.UID(),
         tracking_id=label,
         anatomic_regions=[CodedConcept(*structure.region)],
