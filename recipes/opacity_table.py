@@ -11,9 +11,9 @@ import numpy as np
 
 from pneumoct.analysis.pictures import segment_picture
 from pneumoct.classify.kinds import open_classifier
-from pneumoct.errors import NoLungsError
+from pneumoct.errors import InputError
 from pneumoct.evaluate.documents import PREDICTIONS
-from pneumoct.io.pictures import read_pictures
+from pneumoct.io.pictures import read_slice
 from pneumoct.models.figures import Estimate
 from pneumoct.segment.segmenter import shipped_segmenter
 from pneumoct.studies.assessment.metrics import Scored
@@ -27,10 +27,10 @@ def read_rows(path: Path) -> list[dict[str, str]]:
 
 
 def affected_share(path: str) -> float:
-    """As `pneumoct slices` gives it. A picture without lungs counts as clear."""
+    """As `pneumoct slices` gives it. A picture that gets no figures counts as clear."""
     try:
-        lungs, lesions = segment_picture(read_pictures([Path(path)])[0][0], shipped_segmenter())
-    except NoLungsError:
+        lungs, lesions = segment_picture(read_slice(Path(path)), shipped_segmenter())
+    except InputError:
         return 0.0
     return float(np.mean(lesions[lungs] > 0))
 

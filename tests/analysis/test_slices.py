@@ -59,3 +59,25 @@ def test_nothing_is_written_without_a_picture_of_lungs(run, phantom_files, tmp_p
     blank = save(tmp_path / "blank.png", np.zeros((64, 64), np.uint8))
     assert "No lungs" in run("slices", blank, "-o", tmp_path / "out", status=1).err
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("round_field", [False, True])
+def test_margins_change_nothing_and_inverted_greys_are_a_problem(
+    chest, middle, tmp_path, round_field
+):
+    grey = windowed(np.pad(chest.hu[middle], 20, constant_values=-1000), (-600, 1500))
+    if round_field:
+        rows, columns = np.indices(grey.shape)
+        grey[np.hypot(rows - rows.mean(), columns - columns.mean()) > max(grey.shape) / 2] = 0
+    black = np.pad(grey, ((60, 140), (500, 300)))
+    black[10:22, 10:400:4] = 255
+    save(tmp_path / "in/1.png", grey)
+    save(tmp_path / "in/2.png", black)
+    save(tmp_path / "in/3.png", np.pad(black, 40, constant_values=240))
+    save(tmp_path / "in/4.png", np.pad(grey, 90, constant_values=30))
+    save(tmp_path / "in/5.png", 255 - grey)
+    save(tmp_path / "in/6.png", np.pad(255 - grey, 90))
+    plain, *framed, inverted, inverted_framed = measure_slices(tmp_path / "in", tmp_path / "out")
+    assert {row.opacity_percent for row in framed} == {plain.opacity_percent}
+    assert "inverted" in inverted.problem
+    assert "inverted" in inverted_framed.problem

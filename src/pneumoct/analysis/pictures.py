@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pneumoct.errors import NoLungsError
+from pneumoct.errors import InputError, NoLungsError
 from pneumoct.measure.kinds import classify_lesions
-from pneumoct.segment.pictures import WORKING_PIXELS, estimated_hu, find_in_picture
+from pneumoct.segment.pictures import WORKING_PIXELS, estimated_hu, find_in_picture, is_inverted
 from pneumoct.segment.segmenter import Segmenter
 from pneumoct.segment.working_grid import PIXEL_MM
 from pneumoct.volume.anatomy import Lesion
@@ -39,6 +39,11 @@ class PictureFigures:
 def segment_picture(grey: Array, segmenter: Segmenter) -> tuple[Array, Array]:
     """Binary lungs, and lesions numbered by kind. The window is told from the picture itself."""
     hu = estimated_hu(grey[None])[0]
+    if is_inverted(grey):
+        raise InputError(
+            "The picture's middle is dark, so its greys are inverted or it is no whole chest. "
+            "Save it with air dark and tissue bright."
+        )
     lungs, lesions = find_in_picture(segmenter.both_ways, hu)
     if lungs.mean() < _LEAST_LUNG_SHARE:
         raise NoLungsError("No lungs found in the picture.")

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 import cv2
@@ -10,13 +11,20 @@ import numpy as np
 from pneumoct import limits
 from pneumoct.errors import InputError, LimitError
 from pneumoct.io.dicom.files import list_folder
-from pneumoct.volume.geometry import Array
+from pneumoct.volume.geometry import Array, Box
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 # No network sees more, so larger pictures are shrunk as they are read.
 LONGEST_SIDE = 512
 _SHORTEST_SIDE = 32
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP")
+# A margin's greys are within this of one level.
+_EVEN_LEVELS = 6
+_FIELD_SHARE = 0.97
+# Where the darkest of a chest has this share of its tissue's grey, air is not black.
+_GREY_AIR_SHARE = 0.15
+_AIR_AROUND_BODY = 0.3
+_MOST_FRAMES = 3
 
 
 def picture_files(path: Path) -> list[Path]:
@@ -55,15 +63,78 @@ def read_pictures(files: list[Path]) -> tuple[Array, tuple[int, int]]:
     if len(files) > limits.MAXIMUM_PICTURES:
         raise LimitError(f"A case may have {limits.MAXIMUM_PICTURES} pictures, not {len(files)}.")
     size = _grey(files[0]).shape
+    return _shrunk(map(_grey, files), len(files), size), size
+
+
+def read_slice(file: Path) -> Array:
+    """As `read_pictures` reads one picture, but without the margins that a screenshot has."""
+    grey = _grey(file)
+    grey = grey[content_box(np.rint(_within_255(grey)).astype(np.uint8))]
+    return _shrunk([grey], 1, grey.shape)[0]
+
+
+def content_box(levels: Array) -> Box:
+    """The part of a picture within its margins, which may hold text and have margins too."""
+    top = left = 0
+    for _ in range(_MOST_FRAMES):
+        if (box := _within_margin(levels)) is None or levels[box].shape == levels.shape:
+            break
+        levels, top, left = levels[box], top + box[0].start, left + box[1].start
+    return np.s_[top : top + levels.shape[0], left : left + levels.shape[1]]
+
+
+def _within_margin(levels: Array) -> Box | None:
+    """The even grey of a picture's edge may also be air, or tissue that is all white.
+
+    It is a margin if it frames a rectangle or a round field of view, or is black where air is grey.
+    """
+    edge = np.concatenate([levels[0], levels[-1], levels[:, 0], levels[:, -1]])
+    margin = int(np.bincount(edge).argmax())
+    differs = cv2.absdiff(levels, np.full_like(levels, margin)) > _EVEN_LEVELS
+    # Letters, and the ripples that JPEG puts beside an edge, are thin.
+    brush = np.ones((2 * (min(levels.shape) // 200) + 3,) * 2, np.uint8)
+    opened = cv2.morphologyEx(differs.view(np.uint8), cv2.MORPH_OPEN, brush)
+    if not (pieces := cv2.findContours(opened, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]):
+        return None
+    # Black lungs that reach the picture's edge may cut it into pieces.
+    least = max(map(cv2.contourArea, pieces)) / 5
+    pieces = [piece for piece in pieces if cv2.contourArea(piece) >= least]
+    outline = np.concatenate(pieces)
+    x, y, width, height = cv2.boundingRect(outline)
+    if min(width, height) < _SHORTEST_SIDE:
+        return None
+    box = np.s_[y : y + height, x : x + width]
+    content = cv2.drawContours(np.zeros_like(levels), pieces, -1, 1, cv2.FILLED)[box]
+    # A rectangle and a disc, cut off or not, both fill what their box and their circle share.
+    centre, radius = cv2.minEnclosingCircle(outline - (x, y))
+    field = cv2.circle(np.zeros_like(content), tuple(map(round, centre)), round(radius), 1, -1)
+    if content.sum() > _FIELD_SHARE * field.sum():
+        return box
+    if margin > _EVEN_LEVELS:
+        return None
+    core = cv2.erode(content, None, iterations=max(content.shape) // 25, borderValue=0)
+    rim, tissue = np.median(levels[box][content > core]), np.percentile(levels[box], 90)
+    middle = levels[box][height // 6 : -height // 6, width // 6 : -width // 6]
+    if rim < tissue / 2 or np.percentile(middle, 0.5) > _GREY_AIR_SHARE * tissue:
+        return box
+    # The body lies in black air, of which enough is kept to show that air is black.
+    reach = round(_AIR_AROUND_BODY * max(width, height))
+    return tuple(slice(max(side.start - reach, 0), side.stop + reach) for side in box)
+
+
+def _shrunk(pictures: Iterable[Array], count: int, size: tuple[int, ...]) -> Array:
     shrink = min(1, LONGEST_SIDE / max(size))
     shape = [max(1, round(side * shrink)) for side in size]
-    grey = np.empty((len(files), *shape), np.float32)
-    for plane, file in zip(grey, files, strict=True):
-        plane[...] = cv2.resize(_grey(file), shape[::-1], interpolation=cv2.INTER_AREA)
+    grey = np.empty((count, *shape), np.float32)
+    for plane, picture in zip(grey, pictures, strict=True):
+        plane[...] = cv2.resize(picture, shape[::-1], interpolation=cv2.INTER_AREA)
+    return _within_255(grey)
+
+
+def _within_255(grey: Array) -> Array:
     if grey.max() > 255 or grey.min() < 0:
-        grey -= grey.min()
-        grey *= 255 / max(grey.max(), 1)
-    return grey, size
+        return (grey - grey.min()) * np.float32(255 / max(np.ptp(grey), 1))
+    return grey
 
 
 def _grey(file: Path) -> Array:

@@ -137,7 +137,7 @@ def _anatomy(classes: set[str]) -> Meaning | None:
     if levels == {"middle"} and "lobe" in classes:
         sides = sides or {"right"}
     lobe = Lobe.__members__.get("_".join([*sides, *levels]).upper())
-    return lobe and Meaning(LOBES, lobe)
+    return Meaning(LOBES, lobe) if lobe else None
 
 
 def _words(text: str) -> list[str]:

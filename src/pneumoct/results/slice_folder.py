@@ -12,7 +12,7 @@ from pneumoct.analysis.document import NOTICE
 from pneumoct.analysis.pictures import PictureFigures, picture_figures, segment_picture
 from pneumoct.errors import InputError
 from pneumoct.io.output import OutputFolder
-from pneumoct.io.pictures import pictures_under, read_pictures
+from pneumoct.io.pictures import pictures_under, read_slice
 from pneumoct.io.table_writer import csv_text
 from pneumoct.progress import Progress, silent
 from pneumoct.report.pictures import overlaid
@@ -81,7 +81,7 @@ def _without_earlier_overlays(files: list[Path]) -> list[Path]:
 
 def _measured(file: Path, name: str, network: Segmenter, overlay: Path) -> PictureFigures:
     try:
-        grey = read_pictures([file])[0][0]
+        grey = read_slice(file)
         lungs, lesions = segment_picture(grey, network)
     except InputError as error:
         return PictureFigures(name, problem=str(error))

@@ -5,6 +5,7 @@ import numpy as np
 from scipy import ndimage
 
 from pneumoct.errors import NoLungsError
+from pneumoct.io.pictures import content_box
 from pneumoct.segment.slice_channels import LESION, LUNG
 from pneumoct.segment.slices import Predictor, predict_logits
 from pneumoct.volume.geometry import Array, bounding_box
@@ -25,6 +26,7 @@ _FRAME_SHARE, _SMALL_CHEST_SHARE = 0.08, 0.75
 def grey_anchors(grey: Array) -> tuple[float, float]:
     """The greys of air and of soft tissue, which give away the window."""
     levels = np.rint(grey).astype(np.uint8)
+    levels = levels[:, *content_box(levels.max(axis=0))]
     rows, columns = (size // 6 for size in levels.shape[1:])
     middle = levels[:, rows : -rows or None, columns : -columns or None].ravel()
     divide = cv2.threshold(middle[None], 0, 255, cv2.THRESH_OTSU)[0]
@@ -41,6 +43,22 @@ def grey_anchors(grey: Array) -> tuple[float, float]:
     if tissue - air < _LEAST_CONTRAST:
         raise NoLungsError("No lungs found: the picture shows no air beside soft tissue.")
     return air, tissue
+
+
+def is_inverted(grey: Array) -> bool:
+    """Whether one picture's middle, where the mediastinum and the spine lie, is mostly dark."""
+    small = cv2.resize(grey, (128, 128), interpolation=cv2.INTER_AREA).astype(np.uint8)
+    # Edges show where the chest is and how large, whichever way round the greys are.
+    edges = cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    rows, columns = np.nonzero(edges >= np.percentile(edges, 90))
+    (top, bottom), (left, right) = (
+        np.percentile(at, (5, 95)).astype(int) for at in (rows, columns)
+    )
+    chest = small[top : bottom + 1, left : right + 1]
+    divide = cv2.threshold(chest, 0, 255, cv2.THRESH_OTSU)[0]
+    middle, half_width = chest.shape[1] // 2, chest.shape[1] // 12 + 1
+    strip = chest[len(chest) // 6 :, max(middle - half_width, 0) : middle + half_width]
+    return bool(np.mean(strip > divide) < 0.5)
 
 
 def estimated_hu(grey: Array) -> Array:

@@ -87,7 +87,7 @@ class _Polygon:
     def holds(self, other: "_Polygon") -> bool:
         in_self, in_other = self.shared_box(other)
         shared = np.count_nonzero(self.inside[in_self] & other.inside[in_other])
-        return 0 < shared >= (1 - _JUTTING_SHARE) * np.count_nonzero(other.inside)
+        return bool(shared and shared >= (1 - _JUTTING_SHARE) * np.count_nonzero(other.inside))
 
 
 def _with_holes(polygons: list[_Polygon], *, on_centres: bool) -> dict[_Polygon, list[_Polygon]]:
