@@ -86,10 +86,10 @@ def _with_lone_segment_chosen(layers: list[MaskLayer]) -> list[MaskLayer]:
 def _by_numbers(
     structure: Structure, layers: list[MaskLayer], ct: CTVolume, name: str, *, stated: bool
 ) -> GivenMask:
-    labels, remarks = numbering.by_numbers(
+    labels, notes = numbering.by_numbers(
         structure, ct.aligned(merged(layers), name), ct.hu, name, stated=stated
     )
-    return GivenMask(labels, stated, tuple(Note(Code.USER_MASK, text) for text in remarks))
+    return GivenMask(labels, stated, tuple(notes))
 
 
 def _by_names(structure: Structure, layers: list[MaskLayer], ct: CTVolume, name: str) -> GivenMask:

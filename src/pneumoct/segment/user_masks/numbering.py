@@ -10,6 +10,7 @@ import numpy as np
 
 from pneumoct.errors import InputError
 from pneumoct.io.segments import label_counts, labels_present
+from pneumoct.notes import Code, Note
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lesion, Lobe, Pleura, Side
 from pneumoct.volume.geometry import Array, bounding_box, filled_slices
 from pneumoct.volume.images import CTVolume
@@ -60,8 +61,7 @@ _MOST_LUNG_PARTS = 24
 
 # Under this, a voxel is more air than tissue.
 _AERATED_HU = -500
-# Free air, fluid, and a median density that no effusion has however loosely it is drawn.
-_FREE_AIR_HU, _FLUID_HU, _NO_EFFUSION_HU = -900, -300, -700
+_FREE_AIR_HU, _FLUID_HU = -920, -300
 # A pleura mask holds both air and fluid if each is at least this much of it.
 _MIXED_SHARE = 0.15
 # Bounds on the median density of what readers draw as ground glass and as consolidation.
@@ -93,21 +93,23 @@ def renumbered(labels: Array, new_labels: Mapping[int, int]) -> Array:
 
 def by_numbers(
     structure: Structure, labels: Array, hu: Array, name: str, *, stated: bool
-) -> tuple[Array, list[str]]:
-    """A new mask in this product's numbering, and a remark on whatever was passed over.
+) -> tuple[Array, list[Note]]:
+    """A new mask in this product's numbering, and a note on whatever was passed over.
 
     `stated` says that the numbers are known to be ours, so that no density overrules them.
     """
-    counts, remarks = label_counts(labels), []
+    counts, notes = label_counts(labels), []
     if strays := _strays(structure, counts):
         labels = _without_strays(labels, strays)
         counts = {label: count for label, count in counts.items() if label not in strays}
-        remarks = [f"{name} has a few voxels of the labels {strays[:12]}, taken for slips."]
+        message = f"{name} has a few voxels of the labels {strays[:12]}, taken for slips."
+        notes.append(Note(Code.USER_MASK, message))
     if structure is LOBES:
-        return as_lobes(labels, name, hu), remarks
+        return as_lobes(labels, name, hu), notes
     if structure is LUNGS:
         lungs, airways = _as_lungs(labels, counts, hu, name)
-        return lungs, remarks + [f"{name}'s label {n} was left out as airways." for n in airways]
+        message = f"{name} has airways as the labels {airways}, which were left out."
+        return lungs, [*notes, Note(Code.USER_MASK, message)] if airways else notes
     ours = set(counts) <= set(structure.names)
     if len(counts) > 1 and not ours:
         kinds = " and ".join(f"{n} for {kind.lower()}" for n, kind in structure.names.items())
@@ -116,8 +118,9 @@ def by_numbers(
             f"{kinds}. Or name the labels that count after its path, as in FILE#1,3."
         )
     if structure is PLEURA and not (stated and ours):
-        return _as_pleura(labels, list(counts), hu, name), remarks
-    return renumbered(labels, {n: n if ours else UNNUMBERED for n in counts}), remarks
+        pleura, warnings = _as_pleura(labels, list(counts), hu, name)
+        return pleura, notes + warnings
+    return renumbered(labels, {n: n if ours else UNNUMBERED for n in counts}), notes
 
 
 def checked_by_position(structure: Structure, labels: Array, name: str) -> Array:
@@ -222,23 +225,24 @@ def _median_hu(hu: Array, inside: Array) -> float:
     return float(np.median(values)) if len(values := hu[inside]) else np.nan
 
 
-def _as_pleura(labels: Array, present: list[int], hu: Array, name: str) -> Array:
+def _as_pleura(labels: Array, present: list[int], hu: Array, name: str) -> tuple[Array, list[Note]]:
     """Tools disagree on which is 1, and some number the lungs or the pericardium too."""
-    medians = {label: _median_hu(hu, labels == label) for label in present}
-    if len(present) < 2:
-        # A small effusion that is drawn loosely takes in much lung, and is still no air.
-        if _NO_EFFUSION_HU < medians.get(Pleura.EFFUSION, np.nan) < _AERATED_HU:
-            return labels.astype(np.uint8)
-        return with_pleura_kinds(renumbered(labels, dict.fromkeys(present, UNNUMBERED)), hu)
-    air, fluid = sorted(present, key=medians.__getitem__)
-    # Ours is believed where the densities allow it, and the reverse only where they show it.
-    air_hu = _AERATED_HU if air == Pleura.PNEUMOTHORAX else _FREE_AIR_HU
-    if medians[air] < air_hu and medians[fluid] > _NO_EFFUSION_HU:
-        return renumbered(labels, {air: Pleura.PNEUMOTHORAX, fluid: Pleura.EFFUSION})
-    raise InputError(
-        f"{name} has the label 1 on {medians[1]:.0f} HU and 2 on {medians[2]:.0f} HU, so they are "
-        "not an effusion and a pneumothorax. Say what counts after its path, as in FILE#2=effusion."
-    )
+    first_hu, second_hu = (_median_hu(hu, labels == kind.value) for kind in Pleura)
+    first_is_airy = first_hu < _AERATED_HU
+    first_is_air = first_is_airy and np.mean(hu[labels == 1] < _FREE_AIR_HU) > _MIXED_SHARE
+    if len(present) < 2 and (first_is_air or not first_is_airy):
+        return with_pleura_kinds(renumbered(labels, dict.fromkeys(present, UNNUMBERED)), hu), []
+    if first_hu < _FREE_AIR_HU and second_hu > _FLUID_HU:
+        return renumbered(labels, {1: Pleura.PNEUMOTHORAX, 2: Pleura.EFFUSION}), []
+    if first_is_air or second_hu > _AERATED_HU:
+        raise InputError(
+            f"{name} has the label 1 on {first_hu:.0f} HU and 2 on {second_hu:.0f} HU, so they are "
+            "not an effusion and a pneumothorax. Say what counts after its path, as in "
+            "FILE#2=effusion."
+        )
+    # On lung, a label is neither fluid nor free air, and so nothing overrules its number.
+    message = f"{name} has its effusion on {first_hu:.0f} HU, which is lung and no fluid."
+    return labels.astype(np.uint8), [Note(Code.MASK_MISMATCH, message)] if first_is_airy else []
 
 
 def _as_lungs(
