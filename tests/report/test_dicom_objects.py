@@ -290,3 +290,17 @@ def test_dicom_output_needs_dicom_input(phantom_files, run, tmp_path):
         "needs DICOM input"
         in run("analyze", *phantom_files, "--dicom", "-o", tmp_path / "out", status=1).err
     )
+
+
+def test_pdf_sets_east_asian_text_in_a_font_that_has_it(phantom, tmp_path):
+    label = "Łódź 张伟 김민수"
+    write_result(analyze(phantom.ct, **phantom.masks), tmp_path, pdf=True, label=label)
+    fonts = {}
+
+    def visit(words, _matrix, _text_matrix, font, _size):
+        fonts.update(dict.fromkeys(words.split(), font and font["/BaseFont"]))
+
+    for page in pypdf.PdfReader(tmp_path / "report.pdf").pages:
+        assert label in page.extract_text(visitor_text=visit)
+    assert (fonts["张伟"], fonts["김민수"]) == ("/STSong-Light", "/HYGothic-Medium")
+    assert "DejaVu" in fonts["Łódź"]

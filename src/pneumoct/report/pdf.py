@@ -38,9 +38,13 @@ def scan_pdf(analysis: Analysis, volume: DisplayVolume) -> bytes:
         canvas.setFillColor(parts.SOFT)
         last = f"pneumoct {__version__} \u00b7 {NOTICE} \u00b7 Page {template.page} of "
         room = WIDTH - stringWidth(f"{last}0000", FONT, _FOOTER_POINTS)
-        canvas.drawString(MARGIN, MARGIN - 14, _shortened(document.heading, room))
         canvas.drawRightString(MARGIN + WIDTH - 5, MARGIN - 14, last)
         canvas.doForm("page_count")
+        line = canvas.beginText(MARGIN, MARGIN - 14)
+        for font, piece in parts.runs(_shortened(document.heading, room)):
+            line.setFont(font, _FOOTER_POINTS)
+            line.textOut(piece)
+        canvas.drawText(line)
 
     def count_pages(canvas: Any) -> None:
         """Every footer refers to this form, which can be filled in only at the end."""
@@ -64,7 +68,7 @@ def scan_pdf(analysis: Analysis, volume: DisplayVolume) -> bytes:
 def _shortened(words: str, width: float) -> str:
     """The middle gives way, since labels often differ only in their ends."""
     kept, shown = min(len(words), 200) // 2, words
-    while stringWidth(shown, FONT, _FOOTER_POINTS) > width:
+    while sum(stringWidth(run, font, _FOOTER_POINTS) for font, run in parts.runs(shown)) > width:
         kept -= 1
         shown = f"{words[:kept]}\u2026{words[-kept:]}"
     return shown

@@ -2,9 +2,11 @@
 
 import io
 import math
+import unicodedata
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import distribution
+from itertools import groupby
 from typing import Any
 from xml.sax.saxutils import escape
 
@@ -15,6 +17,7 @@ from reportlab.lib.styles import ParagraphStyle
 from reportlab.lib.units import cm
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfbase import pdfmetrics
+from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 from reportlab.pdfbase.ttfonts import TTFont
 
 from pneumoct.analysis.tables import FigureTable
@@ -25,6 +28,9 @@ MARGIN = 1.4 * cm
 WIDTH = A4[0] - 2 * MARGIN
 # PDF's built-in fonts know Western letters only. Matplotlib carries one that knows more.
 FONT, BOLD = "DejaVuSans", "DejaVuSans-Bold"
+# It has no Chinese, Japanese or Korean. These are PDF's standard fonts for them, which viewers
+# bring, each with the encoding whose characters it has.
+_EAST_ASIAN = {"STSong-Light": "gbk", "HeiseiKakuGo-W5": "cp932", "HYGothic-Medium": "cp949"}
 INK, SOFT, LINE, WARNING = map(colors.HexColor, ("#1b2530", "#566472", "#dbe1e7", "#8a4b00"))
 
 
@@ -37,6 +43,21 @@ def prepare() -> None:
         pdfmetrics.registerFont(TTFont(name, str(fonts / f"{name}.ttf")))
 
 
+def runs(words: str, font: str = FONT) -> list[tuple[str, str]]:
+    """The text in pieces, each after the font that has its characters."""
+    return [(name, "".join(run)) for name, run in groupby(words, lambda c: _font_for(c) or font)]
+
+
+@cache
+def _font_for(character: str) -> str | None:
+    if unicodedata.east_asian_width(character) in ("W", "F", "H"):
+        for name, encoding in _EAST_ASIAN.items():
+            if character.encode(encoding, "ignore"):
+                pdfmetrics.registerFont(UnicodeCIDFont(name))
+                return name
+    return None
+
+
 def marked_up(markup: str, size: float = 8.5, **style: Any) -> Any:
     usual = {"fontName": FONT, "textColor": INK, "spaceBefore": 2, "spaceAfter": 2}
     return platypus.Paragraph(
@@ -45,7 +66,9 @@ def marked_up(markup: str, size: float = 8.5, **style: Any) -> Any:
 
 
 def text(words: str, size: float = 8.5, **style: Any) -> Any:
-    return marked_up(escape(words), size, **style)
+    pieces = runs(words, style.get("fontName", FONT))
+    markup = "".join(f'<font name="{font}">{escape(piece)}</font>' for font, piece in pieces)
+    return marked_up(markup, size, **style)
 
 
 def aside(words: str) -> Any:
