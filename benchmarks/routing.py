@@ -28,7 +28,7 @@ def one_step() -> None:
         "densenet121", Source(pretrained=False), size=SIZE, grid=32, classes=2, capsules=True
     )
     noise = np.random.default_rng(0).integers(256, size=(BATCH, SIZE, SIZE), dtype=np.uint8)
-    images = Images([noise], np.ones(1, np.int64), patients=1)
+    images = Images([noise], np.ones(1, np.int64), np.zeros(1))
     trainer = Trainer(network, PlainAdam(1, BATCH, 1e-4), None, torch.device("cpu"), print)
     trainer.run(
         1,

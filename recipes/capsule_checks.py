@@ -17,7 +17,7 @@ from pneumoct.classify.views import Preparation
 from pneumoct.io.cache import cache_folder
 from pneumoct.io.table import read_table
 from pneumoct.progress import silent
-from pneumoct.studies.cohorts.images import load_image_cohort
+from pneumoct.studies.cohorts.cohort import load_image_cohort
 from pneumoct.train.engine.loop import Schedule
 from pneumoct.train.engine.run import Run
 from pneumoct.train.images.examples import Images
@@ -30,8 +30,8 @@ SPOTS, SPOT_RADIUS_PIXELS = 3, 8
 
 def with_planted_spots(real: Images, rng: np.random.Generator) -> Images:
     """A random half of the cases gets black spots in the lungs, and that is now the label."""
-    labels, cases = rng.permutation(len(real.cases)) % 2 == 1, [own.copy() for own in real.cases]
-    for (image,) in (own for own, label in zip(cases, labels, strict=True) if label):
+    labels, cases = rng.permutation(len(real.cases)) % 2 == 1, [one.copy() for one in real.cases]
+    for (image,) in (case for case, label in zip(cases, labels, strict=True) if label):
         depth = cv2.distanceTransform((image > 0).astype(np.uint8), cv2.DIST_L2, 3)
         inside = np.argwhere(depth >= min(1.5 * SPOT_RADIUS_PIXELS, depth.max()))
         for row, column in rng.choice(inside, SPOTS):
@@ -69,9 +69,9 @@ views = load_image_cohort(table, preparation, cache, silent).views
 sides = []
 for side in ("train", "test"):
     rows = np.flatnonzero(np.array(table.texts("split")) == side)
-    patients = len({table.texts("patient")[row] for row in rows})
+    patients = np.array(table.texts("patient"))[rows]
     sides.append(Images([views[row].images for row in rows], OUTCOME.labels(table)[rows], patients))
 
 rng = np.random.default_rng(0)
 check("The defaults", *sides, CapsuleSettings())
-check("Planted spots", *(with_planted_spots(own, rng) for own in sides), CapsuleSettings())
+check("Planted spots", *(with_planted_spots(side, rng) for side in sides), CapsuleSettings())

@@ -14,13 +14,12 @@ from pathlib import Path
 import numpy as np
 
 from pneumoct.classify.outcome import Outcome
-from pneumoct.evaluate.documents import CROSS_VALIDATION
 from pneumoct.io.table_writer import csv_text
 from pneumoct.models.figures import Audit
 from pneumoct.progress import silent
 from pneumoct.studies.assessment.baselines import ScoredStep, audit, compare_steps
 from pneumoct.studies.assessment.metrics import Scored, fair_test
-from pneumoct.studies.cohorts.cohort import Cohort, Extraction, load_cohort, read_labelled
+from pneumoct.studies.cohorts.cohort import Cohort, load_cohort, read_labelled
 from pneumoct.studies.cohorts.splits import patient_folds
 from pneumoct.studies.cohorts.variables import covariates_of, outcome_of
 from pneumoct.studies.learners.inputs import Inputs, fit_steps
@@ -37,8 +36,8 @@ PROTOCOL = RadiomicsSettings(repeats=2, trials=1, test_share=0)
 def made_up_rows(patients: int, truth: str, seed: int) -> list[dict[str, object]]:
     """The score goes with CRP, and features with the score. Every fifth patient has two scans."""
     rng = np.random.default_rng([seed, patients, list(TRUTHS).index(truth)])
-    inflammation, own, noise = rng.normal(size=(3, patients))
-    extent = 0.5 * inflammation + 0.87 * own
+    inflammation, apart, noise = rng.normal(size=(3, patients))
+    extent = 0.5 * inflammation + 0.87 * apart
     illness = np.dot(TRUTHS[truth], (inflammation, extent)) + noise
     ranks = illness.argsort().argsort() / patients
     features = rng.normal(size=(patients, FEATURES)) + np.outer(extent, rng.random(FEATURES) / 2)
@@ -66,8 +65,7 @@ def read(rows: list[dict[str, object]], column: str) -> tuple[Cohort, Outcome]:
         table, _ = read_labelled(path, (), column)
     outcome, _ = outcome_of(table, column)
     covariates, _ = covariates_of(table, ["CRP"], outcome)
-    no_scans = Extraction(lambda: None, None, silent)
-    cohort = load_cohort(table, no_scans, not_features=OUTCOMES, covariates=covariates)
+    cohort = load_cohort(table, not_features=OUTCOMES, covariates=covariates)
     cohort.columns.clear()
     return cohort, outcome
 
@@ -83,20 +81,20 @@ def with_linear_model(cohort: Cohort, outcome: Outcome) -> tuple[Scored, list[Sc
         for train, test in folds:
             columns = {key: column[train] for key, column in cohort.inputs.items()}
             models = fit_steps(steps, columns, outcome, labels[train], patients[train], rng)
-            for own, model in zip(predictions, models, strict=True):
-                own[repeat, test] = outcome.expected(model.scores(cohort.inputs, test))
+            for of_step, model in zip(predictions, models, strict=True):
+                of_step[repeat, test] = outcome.expected(model.scores(cohort.inputs, test))
     scored = [
         ScoredStep(
-            step.name, step.adds, Scored(labels, patients, own, outcome.calls(own, None), outcome)
+            step.name, step.adds, Scored(labels, patients, p, outcome.calls(p, None), outcome)
         )
-        for step, own in zip(steps, predictions, strict=True)
+        for step, p in zip(steps, predictions, strict=True)
     ]
-    return scored[-1].scored, scored, audit(cohort, labels, repeats, scored[-1].scored)
+    return scored[-1].scored, scored, audit(cohort, scored[-1].scored, repeats)
 
 
 def with_network(cohort: Cohort, outcome: Outcome) -> tuple[Scored, list[ScoredStep], Audit]:
-    found = fit_radiomics(cohort, outcome, PROTOCOL, silent).assessments[CROSS_VALIDATION]
-    return found.scored, found.steps, found.audit
+    found = fit_radiomics(cohort, outcome, PROTOCOL, silent).assessments[0]
+    return found.scored, found.steps, found.summary.audit
 
 
 def claims(
@@ -109,10 +107,10 @@ def claims(
         model, steps, audited = (with_network if network else with_linear_model)(cohort, outcome)
         # Age and sex are truly beaten by a model that has a telling CRP.
         rivals = [
-            own for own in audited.shortcuts if truth == "nothing" or own.name != "age and sex"
+            row for row in audited.shortcuts if truth == "nothing" or row.name != "age and sex"
         ]
         test, nested = fair_test(model, steps[0].scored), compare_steps(steps)
-        counts["beats"] += any(own.beaten for own in rivals)
+        counts["beats"] += any(rival.beaten for rival in rivals)
         counts["CT adds"] += bool(nested and nested.ct_adds)
         counts["compare"] += (test.difference or 0) > 0 and test.p is not None and test.p < 0.05
     return counts

@@ -11,7 +11,6 @@ from phantom import save_nifti
 
 from pneumoct import CTVolume, InputError, analysis, analyze, read_result, write_result
 from pneumoct.analysis.document import schema
-from pneumoct.classify.classifier import Prediction
 from pneumoct.classify.kinds import open_classifier
 from pneumoct.radiomics import Settings
 
@@ -54,8 +53,9 @@ def test_stored_result_has_the_attributes_of_a_fresh_one(fresh, folder):
 
 def test_classifiers_answer_is_shown_and_stored(fresh, tmp_path):
     votes = {"probability": 0.875, "label": "covid"}
-    answer = open_classifier(FORMAT_1.parents[2] / "classifier-1").classification(
-        Prediction(**votes, abstained=None),
+    answer = open_classifier(FORMAT_1.parents[2] / "classifier-1").answer(
+        [votes["probability"]],
+        True,
         members=[{"name": name, **votes} for name in ("first", "second")],
         slices=[{"slice": 7, "votes": 2, "voters": 2, **votes}],
         lung_slices=30,

@@ -7,12 +7,12 @@ from cohorts import feature_rows, write_rows
 from pneumoct.errors import InputError
 from pneumoct.io.table import read_table
 from pneumoct.studies.cohorts.cohort import load_cohort, read_labelled
-from pneumoct.studies.cohorts.leakage import link_copies
+from pneumoct.studies.cohorts.leakage import link_duplicates
 from pneumoct.studies.cohorts.variables import covariates_of, outcome_of
 
 
 def cohort_of(tmp_path, rows, **options):
-    return load_cohort(read_table(write_rows(tmp_path / "t.csv", rows), ["label"]), None, **options)
+    return load_cohort(read_table(write_rows(tmp_path / "t.csv", rows), ["label"]), **options)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_patients_who_agree_on_yes_or_no_features_are_no_duplicates(tmp_path):
         {k: int(v > 0) if k.startswith("f") else v for k, v in row.items()}
         for row in feature_rows(400)
     ]
-    assert link_copies(cohort_of(tmp_path, rows)).copies == []
+    assert link_duplicates(cohort_of(tmp_path, rows)).duplicates == []
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ def test_a_category_has_no_order_and_knows_its_levels():
     ward = Covariate(name="ward", levels=("a", "b", "c"))
     encoded = np.array(list(ward.encoded(["c", "a", "d", None]).values())).T
     np.testing.assert_equal(encoded, [[0, 0, 1], [1, 0, 0], [np.nan] * 3, [np.nan] * 3])
-    assert "not as 'd'" in ward.objection("d")
+    assert "not as 'd'" in ward.reason_to_abstain("d")
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_outcome_in_another_form_is_no_input(table):
     def checked(column, *named):
         outcome, _ = outcome_of(sheet, column)
         covariates, _ = covariates_of(sheet, named, outcome)
-        cohort = load_cohort(sheet, None, not_features=[column], covariates=covariates)
+        cohort = load_cohort(sheet, not_features=[column], covariates=covariates)
         return without_outcome_copies(cohort, outcome)
 
     assert "hours" not in checked("days").features
@@ -151,8 +151,8 @@ def test_outcome_in_another_form_is_no_input(table):
 )
 def test_case_is_copied_unless_it_holds_the_patients_id(table, patient, case, copied):
     sheet = table(patient=[patient], case=[case])
-    assert join_keys(sheet, None, named=False) == ({"case": [case]} if copied else {})
-    assert join_keys(sheet, "Case", named=False) == {"case": [case]}
+    assert join_keys(sheet, None, named=False) == {2: {"case": case} if copied else {}}
+    assert join_keys(sheet, "Case", named=False) == {2: {"case": case}}
 
 
 def test_figures_of_several_classes_and_of_a_number_equal_scikit_learns():

@@ -14,8 +14,9 @@ from pneumoct.errors import InputError
 from pneumoct.io.cohort_columns import COLUMNS
 from pneumoct.io.table import read_table
 from pneumoct.radiomics import Settings
-from pneumoct.studies.cohorts.cohort import each_input, load_cohort, read_labelled
-from pneumoct.studies.cohorts.leakage import link_copies
+from pneumoct.studies.cohorts.cohort import load_cohort, read_labelled
+from pneumoct.studies.cohorts.leakage import link_duplicates
+from pneumoct.studies.cohorts.scans import each_input
 from pneumoct.volume.resample import resize_planes
 
 pytest.importorskip("optuna")
@@ -215,7 +216,7 @@ def test_resized_duplicate_is_found_in_a_batchs_table(tmp_path):
     rows = batch_rows()
     rows[9]["image_signature"] = signature_text(resize_planes(made_up_scan(3), (32, 32)))
     table, _ = read_labelled(write_rows(tmp_path / "cohort.csv", rows), (), "severe")
-    assert link_copies(load_cohort(table, None)).copies == [(3, 9)]
+    assert link_duplicates(load_cohort(table)).duplicates == [(3, 9)]
 
 
 def test_absent_lesions_are_a_blank_mask(tmp_path):

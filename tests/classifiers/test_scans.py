@@ -6,6 +6,7 @@ from cohorts import QUICK, read_json, read_rows, write_rows
 from dicom_writer import save, slices_of
 from phantom import make_phantom, save_nifti
 from scipy import ndimage
+from scipy.spatial.distance import cdist
 
 from pneumoct import Geometry, read_ct
 from pneumoct.classify.signatures import Signatures, image_signature
@@ -13,8 +14,7 @@ from pneumoct.cli.main import main
 from pneumoct.demo.simulation import SAMPLE_CT
 from pneumoct.io.table import read_table
 from pneumoct.progress import silent
-from pneumoct.studies.cohorts.cohort import each_input
-from pneumoct.studies.cohorts.scans import scan_features
+from pneumoct.studies.cohorts.scans import each_input, scan_features
 from pneumoct.volume.resample import average_slices, resize_planes
 
 pytest.importorskip("optuna")
@@ -223,11 +223,11 @@ def test_resized_real_scan_is_recognised_among_others(data):
         read_ct(path).hu
         for path in (SAMPLE_CT, *sorted(data.glob("labelled/coronacases_00[1-6]/ct.nii.gz")))
     ]
-    known = Signatures.of(np.array([image_signature(hu) for hu in scans]), "image")
+    signatures = np.array([image_signature(hu) for hu in scans])
+    known = Signatures.of(signatures, "image")
     resized = [average_slices(resize_planes(hu, (128, 128)), len(hu) // 2) for hu in scans]
-    assert known.matches(np.array([image_signature(hu) for hu in resized])) == [
-        (n, n) for n in range(len(scans))
-    ]
+    near = cdist([image_signature(hu) for hu in resized], signatures) <= known.radius
+    assert (near == np.eye(len(scans))).all()
 
 
 def test_a_removed_lobe_is_measured_as_in_a_batch(manifest, tmp_path):

@@ -177,7 +177,7 @@ def test_rule_fitted_on_scans_gives_a_verdict(home, run, tmp_path):
 
 def test_second_run_takes_everything_from_the_cache(ensemble, slices, home, run, monkeypatch):
     monkeypatch.setattr(examples, "run_network", None)
-    monkeypatch.setattr("pneumoct.studies.cohorts.images._prepare", None)
+    monkeypatch.setattr("pneumoct.studies.cohorts.scans._prepare", None)
     run(*ENSEMBLE, "--backbones", TINY, "--features", 30, slices, "-o", home / "again")
     assert read(home / "again/card.json")["selection"][TINY]["chosen"] == 30
 

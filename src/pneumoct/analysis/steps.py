@@ -26,7 +26,6 @@ from pneumoct.analysis.quality_control import QualityControl
 from pneumoct.analysis.result import Analysis, Result, stored_notes
 from pneumoct.classify.classifier import Classifier
 from pneumoct.classify.covariates import Value
-from pneumoct.classify.feature_model import FeatureModel
 from pneumoct.classify.kinds import open_classifier
 from pneumoct.errors import InputError
 from pneumoct.io.reading import as_ct
@@ -217,17 +216,12 @@ def classify(
     pneumoct.errors.ModelError: no-such-model is not a model folder
     """
     ct, found = result.segmentation.supine(result.ct)
-    classifier = _classifier(model, covariates).with_measurements(measurements(result.document))
-    features = None
-    if isinstance(classifier, FeatureModel) and (settings := classifier.scan_settings()):
-        features = features_for(result, settings)
+    classifier = _classifier(model, covariates)
+    values: dict[str, Value] = dict(measurements(result.document))
+    if settings := classifier.scan_settings():
+        values |= features_for(result, settings)
     answer = classifier.classify_scan(
-        ct,
-        found.lungs,
-        notes=result.notes,
-        withheld=bool(result.severity.withheld),
-        aeration=result.aeration,
-        features=features,
+        ct, found.lungs, notes=result.notes, withheld=bool(result.severity.withheld), values=values
     )
     result = replace(result, classifier_folder=classifier.folder.path.resolve())
     return result.revised(classification=answer).with_provenance(inputs=_inputs(ct, covariates))

@@ -67,7 +67,7 @@ class Classification(Document):
         if self.value is not None:
             return f"{self.title} {rounded(self.value)}"
         chances = self.probabilities or {self.positive or "": self.probability or 0.0}
-        chance = "probability of " + ", ".join(f"{name} {own:.3f}" for name, own in chances.items())
+        chance = "probability of " + ", ".join(f"{name} {p:.3f}" for name, p in chances.items())
         if len(self.members) < 2:
             return f"{self.label} ({chance})"
         votes = sum(member.label == self.label for member in self.members)

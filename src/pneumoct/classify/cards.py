@@ -9,9 +9,10 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from pneumoct.classify.covariates import Covariate
-from pneumoct.classify.distribution import Domain, Scaling
+from pneumoct.classify.covariates import DEMOGRAPHICS, Covariate
+from pneumoct.classify.distribution import Scaling, TrainingDistribution
 from pneumoct.classify.outcome import WithOutcome
+from pneumoct.classify.signatures import Signatures
 from pneumoct.classify.views import MOST_SLICES, Preparation
 from pneumoct.classify.voting import Rule
 from pneumoct.io.table import column_key
@@ -26,14 +27,12 @@ from pneumoct.volume.geometry import Array
 COVARIATES, WITH_SCORE, WITH_RADIOMICS = "Covariates", "With the score", "With radiomics"
 
 
-class NestedModel(Document):
+class NestedModel(Scaling):
     """One step. `median`, `spread` and the rows of `weights` go with `inputs`."""
 
     name: str
     adds: list[str]
     inputs: list[str]
-    median: list[float]
-    spread: list[float]
     weights: list[list[float]]
     offsets: list[float]
 
@@ -42,8 +41,7 @@ class NestedModel(Document):
 
     def scores(self, columns: Mapping[str, Array], rows: Array) -> Array:
         values = np.array([columns[column_key(name)][rows] for name in self.inputs])
-        scaling = Scaling(np.array(self.median), np.array(self.spread))
-        scaled = scaling(values.reshape(len(self.inputs), len(rows)).T)
+        scaled = self(values.reshape(len(self.inputs), len(rows)).T)
         return scaled @ np.reshape(self.weights, (-1, len(self.offsets))) + self.offsets
 
 
@@ -51,29 +49,12 @@ class NestedModel(Document):
 Curve = list[list[float]]
 
 
-class StoredScaling(Document):
-    median: list[float]
-    spread: list[float]
-
-    @property
-    def scaling(self) -> Scaling:
-        return Scaling(np.array(self.median), np.array(self.spread))
-
-
-class StoredSignatures(Document):
-    """Rows of `length` little-endian numbers, in base64. A case within `radius` is a copy."""
-
-    radius: float
-    length: int
-    float32: str
-
-
 class SeenCases(Seen):
     """With the signatures of the images, and of the features at the input positions `columns`."""
 
     columns: tuple[int, ...] = ()
-    image: StoredSignatures | None = None
-    features: StoredSignatures | None = None
+    image: Signatures | None = None
+    features: Signatures | None = None
 
 
 class CohortData(Document):
@@ -91,12 +72,8 @@ class ClassifierCard(WithOutcome, Card):
     results: dict[str, Headline]
     data: CohortData
     training_curves: list[Curve]
-    domain: Domain
+    domain: TrainingDistribution
     seen: SeenCases
-
-    def method(self) -> str:
-        """How an image model was made, in a sentence or two for the methods of a paper."""
-        return f"The model is pneumoct's {self.kind} classifier, whose settings are in card.json."
 
 
 class TunedDesign(Document):
@@ -130,7 +107,7 @@ class FeatureSelection(Document):
     shares: dict[str, float]
 
 
-class FeatureInputs(StoredScaling):
+class FeatureInputs(Scaling):
     names: list[str]
 
 
@@ -149,6 +126,16 @@ class RadiomicsCard(ClassifierCard):
     measured_scans: bool = False
     covariates: list[Covariate] = Field(default_factory=list)
     nested: list[NestedModel] | None = optional()
+
+    @property
+    def covariate_inputs(self) -> set[str]:
+        return {name for covariate in self.covariates for name in covariate.input_names}
+
+    @property
+    def features(self) -> list[str]:
+        """The inputs that are neither covariates nor age or sex."""
+        others = {*self.covariate_inputs, *DEMOGRAPHICS}
+        return [name for name in self.inputs.names if name not in others]
 
     @property
     def region(self) -> str | None:
@@ -174,7 +161,7 @@ class RadiomicsCard(ClassifierCard):
             raise ValueError("its lists of inputs differ in length")
         if not set(self.selected) <= set(inputs.names):
             raise ValueError("a selected feature is not among the inputs")
-        if not {name for own in self.covariates for name in own.input_names} <= set(inputs.names):
+        if not self.covariate_inputs <= set(inputs.names):
             raise ValueError("a covariate is not among the inputs")
         return self
 
@@ -184,7 +171,7 @@ class ImageCard(ClassifierCard):
     rule: Rule
     parameters: int
     export_probability_error: float
-    features: StoredScaling
+    features: Scaling
 
     def method(self) -> str:
         """Sentences for a paper's methods. [@name] cites a reference."""
@@ -219,14 +206,15 @@ class CapsuleCard(ImageCard):
     settings: CapsuleTraining
 
     def _learning(self) -> str:
-        own = self.settings
-        head = "a capsule head with dynamic routing" if own.capsules else "a linear head"
-        trained = "Both were" if own.end_to_end else "The head alone was"
+        settings = self.settings
+        head = "a capsule head with dynamic routing" if settings.capsules else "a linear head"
+        trained = "Both were" if settings.end_to_end else "The head alone was"
         return (
-            f"A {own.backbone} backbone with {_start(own.pretrained)} fed {head}. {trained} "
-            f"trained with Adam (rate {own.learning_rate:g}, batches of {own.batch_size}, seed "
-            f"{own.seed}), and epoch {own.kept_epoch} of at most {own.epochs} was kept. Validation "
-            "patients were held out for the calibration."
+            f"A {settings.backbone} backbone with {_start(settings.pretrained)} fed {head}. "
+            f"{trained} trained with Adam (rate {settings.learning_rate:g}, batches of "
+            f"{settings.batch_size}, seed {settings.seed}), and epoch {settings.kept_epoch} of at "
+            f"most {settings.epochs} was kept. Validation patients were held out for the "
+            "calibration."
         )
 
 
@@ -264,17 +252,17 @@ class EnsembleCard(ImageCard):
     selection: dict[str, FeatureSweep]
 
     def _learning(self) -> str:
-        own = self.settings
+        settings = self.settings
         kept = ", ".join(f"{sweep.chosen} of {name}" for name, sweep in self.selection.items())
-        stage = "last stage" if own.last_stage else "last stage but one"
-        features = "averaged over the image" if own.pool else "flattened"
-        tuned = f" They were then fine-tuned for at most {own.fine_tune_epochs} epoch(s)."
+        stage = "last stage" if settings.last_stage else "last stage but one"
+        features = "averaged over the image" if settings.pool else "flattened"
+        tuned = f" They were then fine-tuned for at most {settings.fine_tune_epochs} epoch(s)."
         return (
             f"Features from the {stage} of {len(self.selection)} backbone(s) with "
-            f"{_start(own.pretrained)} were {features} and ranked by ANOVA. Their number was "
-            f"chosen in {own.folds} folds of the training patients ({kept}; seed "
-            f"{own.heads.seed}), and each backbone got one dense layer."
-            f"{tuned if own.fine_tune_epochs else ''} The answer is the members' majority."
+            f"{_start(settings.pretrained)} were {features} and ranked by ANOVA. Their number "
+            f"was chosen in {settings.folds} folds of the training patients ({kept}; seed "
+            f"{settings.heads.seed}), and each backbone got one dense layer."
+            f"{tuned if settings.fine_tune_epochs else ''} The answer is the members' majority."
         )
 
 

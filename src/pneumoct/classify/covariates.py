@@ -84,8 +84,7 @@ class Covariate(Document):
             for name, level in zip(self.input_names, self._marked_levels, strict=True)
         }
 
-    def objection(self, value: Value) -> str | None:
-        """Why a model that has this input cannot answer."""
+    def reason_to_abstain(self, value: Value) -> str | None:
         if value is None:
             return f"it needs {self.name}"
         if self.levels is not None and value not in self.levels:
@@ -110,6 +109,7 @@ def level_names(table: Table, key: str) -> list[str]:
 
 
 def encoded_covariates(values: Mapping[Covariate, Sequence[Value]]) -> dict[str, Array]:
-    return {
-        key: column for own, cells in values.items() for key, column in own.encoded(cells).items()
-    }
+    inputs: dict[str, Array] = {}
+    for covariate, cells in values.items():
+        inputs |= covariate.encoded(cells)
+    return inputs

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pneumoct.io.dicom.protocol import is_sharp
+from pneumoct.models.document import Document
 from pneumoct.notes import Code
 from pneumoct.volume.geometry import Array
 
@@ -16,15 +17,14 @@ _NORMAL_IQR = 1.349
 _QUARTILES = (25, 50, 75)
 
 
-@dataclass(frozen=True, eq=False)
-class Scaling:
+class Scaling(Document):
     """Distance from the median in robust standard deviations, with the far tails compressed.
 
     Radiomics features span many orders of magnitude, and one outlier would flatten a z-score.
     """
 
-    median: Array
-    spread: Array
+    median: list[float]
+    spread: list[float]
 
     @classmethod
     def fit(cls, values: Array) -> Scaling:
@@ -36,7 +36,8 @@ class Scaling:
         low, median, high = quartiles
         spread = np.where(high > low, (high - low) / _NORMAL_IQR, np.nanstd(filled, axis=0))
         # A constant's "spread" is rounding error.
-        return cls(median, np.where(spread > 1e-12 * np.abs(median), spread, 1.0))
+        spread = np.where(spread > 1e-12 * np.abs(median), spread, 1.0)
+        return cls.model_construct(median=median.tolist(), spread=spread.tolist())
 
     def __call__(self, values: Array) -> Array:
         """A missing value becomes the median."""
@@ -76,7 +77,7 @@ def protocol_traits(codes: Iterable[str], kernel: str | None) -> Traits:
 
 
 @dataclass(frozen=True)
-class Domain:
+class TrainingDistribution:
     """`traits` is None if the training table said nothing about its scans' protocol."""
 
     typical_distance: float
@@ -88,9 +89,9 @@ class Domain:
     @classmethod
     def of(
         cls, values: Array, scaled: Array, ages: Array, traits: Sequence[Traits | None]
-    ) -> Domain:
-        known = [own for own in traits if own is not None]
-        counts = Counter(trait for own in known for trait in own)
+    ) -> TrainingDistribution:
+        known = [of_scan for of_scan in traits if of_scan is not None]
+        counts = Counter(trait for of_scan in known for trait in of_scan)
         common = sorted(trait for trait, n in counts.items() if n >= FAMILIAR_SHARE * len(known))
         if not set(_KERNELS) & set(counts):
             common += _KERNELS
@@ -104,11 +105,11 @@ class Domain:
             common if known else None,
         )
 
-    def objections(
+    def out_of_distribution(
         self, used: dict[int, str], values: Array, scaled: Array, age: float, traits: Traits | None
     ) -> list[str]:
-        """Why one case lies outside. `used` names the features that are read, by position."""
-        found = self.patient_objections(age, traits)
+        """The reasons why one case is. `used` names the features that are read, by position."""
+        found = self.unfamiliar_patient(age, traits)
         if lacking := [
             name for i, name in used.items() if np.isnan(values[i]) and not self.often_missing[i]
         ]:
@@ -119,7 +120,8 @@ class Domain:
             found.append("the features as a whole are far from those of the training cases")
         return found
 
-    def patient_objections(self, age: float, traits: Traits | None) -> list[str]:
+    def unfamiliar_patient(self, age: float, traits: Traits | None) -> list[str]:
+        """The reasons that lie in the age and the protocol."""
         found = []
         if self.traits is not None and (unseen := sorted((traits or set()) - set(self.traits))):
             found.append(f"the scan has {' and '.join(unseen)}, unlike the training scans")

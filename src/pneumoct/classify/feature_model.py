@@ -9,7 +9,7 @@ import numpy as np
 
 from pneumoct.classify.answer import Classification
 from pneumoct.classify.cards import RadiomicsCard
-from pneumoct.classify.classifier import Classifier, Prediction
+from pneumoct.classify.classifier import Classifier
 from pneumoct.classify.covariates import (
     DEMOGRAPHICS,
     Covariate,
@@ -21,11 +21,10 @@ from pneumoct.classify.distribution import Traits, protocol_traits
 from pneumoct.errors import InputError, ModelError
 from pneumoct.io.cohort_columns import MEASUREMENTS
 from pneumoct.io.table import column_key
-from pneumoct.measure.aeration import Aeration
 from pneumoct.models.folder import CARD, ModelFolder
 from pneumoct.models.runtime import Network
 from pneumoct.notes import Note
-from pneumoct.radiomics.row import Features
+from pneumoct.radiomics.scans.regions import demographics
 from pneumoct.radiomics.settings import Settings
 from pneumoct.radiomics.stored import StoredSettings
 from pneumoct.volume.feature_regions import WHOLE_LUNGS
@@ -38,14 +37,11 @@ class FeatureModel(Classifier):
 
     def __init__(self, folder: ModelFolder[RadiomicsCard]) -> None:
         super().__init__(folder)
-        self.inputs, self.scaling = self.card.inputs.names, self.card.inputs.scaling
+        self.inputs, self.scaling = self.card.inputs.names, self.card.inputs
         self._used = {self.inputs.index(name): name for name in self.card.selected}
-        named = {name for own in self.covariates for name in own.input_names}
-        # Of a covariate, a missing value is never filled in, however common that was in training.
-        self._named = {self.inputs.index(name) for name in named}
-        self.features = [name for name in self.inputs if name not in {*named, *DEMOGRAPHICS}]
-        self._reads_images = bool(self.features) or any(
-            own.measured and own.key not in MEASUREMENTS for own in self.covariates
+        self._reads_images = bool(self.card.features) or any(
+            covariate.measured and covariate.key not in MEASUREMENTS
+            for covariate in self.covariates
         )
         self._network = Network(folder.network_bytes())
 
@@ -53,11 +49,7 @@ class FeatureModel(Classifier):
     def covariates(self) -> list[Covariate]:
         return self.card.covariates
 
-    def require_scans(self) -> None:
-        self.scan_settings()
-
     def scan_settings(self) -> Settings | None:
-        """How to extract a scan's features; None if the model needs only its measurements."""
         extraction = self.card.extraction
         if not self._reads_images and (self.card.measured_scans or extraction):
             return None
@@ -108,20 +100,17 @@ class FeatureModel(Classifier):
         *,
         notes: Sequence[Note],
         withheld: bool,
-        aeration: Aeration,
-        features: Features | None = None,
+        values: Mapping[str, Value],
     ) -> Classification:
-        self.require_scans()
-        patient = {"age": ct.acquisition.age_years, "sex": ct.acquisition.sex}
-        columns = as_columns([{**self._measurements, **(features or {}), **patient}])
-        values: dict[Covariate, list[Value]] = {}
-        for own in self.covariates:
-            value = self._given.get(own.key)
-            if value is None and (own.measured or own.key in DEMOGRAPHICS):
-                value = own.parse(float(columns.get(own.key, [np.nan])[0]))
-            values[own] = [value]
+        columns = as_columns([{**values, **demographics(ct)}])
+        covariates: dict[Covariate, list[Value]] = {}
+        for covariate in self.covariates:
+            value = self._given.get(covariate.key)
+            if value is None and (covariate.measured or covariate.key in DEMOGRAPHICS):
+                value = covariate.parse(float(columns.get(covariate.key, [np.nan])[0]))
+            covariates[covariate] = [value]
         traits = protocol_traits((note.code for note in notes), ct.acquisition.kernel)
-        return self.classification(self.predict(columns, values, [traits])[0])
+        return self.predict(columns, covariates, [traits])[0]
 
     def matrix(self, columns: Mapping[str, Array]) -> Array:
         """The model's inputs, from columns by key."""
@@ -146,19 +135,20 @@ class FeatureModel(Classifier):
         features: Mapping[str, Array],
         covariates: Mapping[Covariate, Sequence[Value]],
         traits: Sequence[Traits | None],
-    ) -> list[Prediction]:
+    ) -> list[Classification]:
         columns = {**features, **encoded_covariates(covariates)}
         values = self.matrix(columns)
-        scaled, ages, predictions = self.scaling(values), columns["age"], []
-        # A covariate's own objection says what is missing, so the domain need not.
-        filled = np.where(np.isin(np.arange(len(self.inputs)), list(self._named)), 0, values)
+        scaled, ages, answers = self.scaling(values), columns["age"], []
+        # A missing covariate is always a reason of its own, however common it was in training.
+        filled = np.where(np.isin(self.inputs, list(self.card.covariate_inputs)), 0, values)
         for row, expected in enumerate(self.predictions(values)):
-            found = [own.objection(covariates[own][row]) for own in self.covariates]
-            case = (filled[row], scaled[row], ages[row], traits[row])
-            objections = [*filter(None, found), *self.card.domain.objections(self._used, *case)]
-            abstention = Prediction(None, None, "; ".join(objections))
-            predictions.append(abstention if objections else self.prediction(expected))
-        return predictions
+            reasons = [named.reason_to_abstain(covariates[named][row]) for named in self.covariates]
+            reasons += self.card.domain.out_of_distribution(
+                self._used, filled[row], scaled[row], ages[row], traits[row]
+            )
+            reason = "; ".join(filter(None, reasons))
+            answers.append(self.abstention(reason) if reason else self.answer(expected))
+        return answers
 
 
 def as_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, Array]:

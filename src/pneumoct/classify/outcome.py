@@ -31,9 +31,12 @@ _LEAST_SLOPE = 0.02
 _LEAST_SHARE = 1e-3
 _WHOLE_WITH_DECIMALS = re.compile(r"(-?\d+)[.,]0{1,2}")
 
+# One case's label or call.
+Label = float | np.generic | Array
+
 
 @dataclass(frozen=True)
-class Line:
+class LinearCalibration:
     """Calibrates scores: one slope, and an offset for each of their columns."""
 
     slope: float
@@ -71,7 +74,7 @@ class Outcome(Document):
         """The truth in each row. A cell that does not fit is an error."""
 
     @abstractmethod
-    def name_of(self, label: Any) -> str | float:
+    def name_of(self, label: Label) -> str | float:
         """A label or a call, as a table shows it."""
 
     @abstractmethod
@@ -91,7 +94,7 @@ class Outcome(Document):
         """The best that can be said without any input."""
 
     @abstractmethod
-    def calibration(self, scores: Array, labels: Array) -> Line:
+    def calibration(self, scores: Array, labels: Array) -> LinearCalibration:
         """Fitted to scores of cases that the model was not trained on."""
 
     @abstractmethod
@@ -123,14 +126,16 @@ class Classes(Outcome):
                 raise table.error(row, f"the {self.column} '{name}' is neither {known}.")
         return np.array([numbers[name] for name in names])
 
-    def name_of(self, label: Any) -> str:
+    def name_of(self, label: Label) -> str:
         return self.names[int(label)]
 
     def class_weights(self, labels: Array) -> Array:
         _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
         return counts.mean() / counts[classes]
 
-    def calibration(self, scores: Array, labels: Array, *, slope_only: bool = False) -> Line:
+    def calibration(
+        self, scores: Array, labels: Array, *, slope_only: bool = False
+    ) -> LinearCalibration:
         """Platt's method: softened targets keep the slope finite where classes separate fully."""
         from scipy.optimize import minimize
 
@@ -144,7 +149,7 @@ class Classes(Outcome):
 
         bounds = [(_LEAST_SLOPE, None)] + [(0, 0) if slope_only else (None, None)] * self.width
         slope, *offsets = minimize(loss, np.r_[1.0, np.zeros(self.width)], bounds=bounds).x.tolist()
-        return Line(slope, tuple(offsets))
+        return LinearCalibration(slope, tuple(offsets))
 
 
 class TwoClasses(Classes):
@@ -233,7 +238,7 @@ class Quantity(Outcome):
             raise table.error(int(np.isnan(numbers).argmax()), f"'{self.column}' is missing.")
         return numbers
 
-    def name_of(self, label: Any) -> float:
+    def name_of(self, label: Label) -> float:
         return float(label)
 
     def encoded(self, labels: Array) -> Array:
@@ -248,12 +253,12 @@ class Quantity(Outcome):
     def neutral_scores(self, targets: Array) -> Array:
         return targets.mean(axis=0)
 
-    def calibration(self, scores: Array, labels: Array) -> Line:
+    def calibration(self, scores: Array, labels: Array) -> LinearCalibration:
         """Least squares. Scores are never stretched by more than half, which noise would do."""
         centred = scores[:, 0] - scores.mean()
         fitted = centred @ self.encoded(labels)[:, 0] / (centred @ centred or 1)
         slope = float(np.clip(fitted, _LEAST_SLOPE, 1.5) * labels.std())
-        return Line(slope, (float(labels.mean() - slope * scores.mean()),))
+        return LinearCalibration(slope, (float(labels.mean() - slope * scores.mean()),))
 
     def calls(self, predictions: Array, threshold: float | None) -> Array:
         return predictions[..., 0]

@@ -7,18 +7,15 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 
-from pneumoct.classify.cards import StoredSignatures
+from pneumoct.models.document import Document
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.resample import average_slices, resize_planes
 
 _LONGEST_SIGNATURE = 64
-# Copies lie closer than these, and far closer than the cohort's cases usually do.
+# Duplicates lie closer than these, and far closer than the cohort's cases usually do.
 _LARGEST_RADIUS = {"image": 0.12, "features": 0.01}
 _USUAL_DISTANCE_SHARE = 0.3
 # With fewer, two patients can agree by chance.
@@ -57,30 +54,29 @@ def feature_signatures(scaled: Array) -> Array:
     return (scaled @ projection / np.sqrt(projection.size)).astype(np.float32)
 
 
-@dataclass(frozen=True, eq=False)
-class Signatures:
-    rows: Array
+class Signatures(Document):
+    """Rows of `length` little-endian numbers, in base64. A case within `radius` is a duplicate."""
+
     radius: float
+    length: int
+    float32: str
 
     @classmethod
     def of(cls, rows: Array, kind: str) -> Signatures:
-        # The second neighbour, since the first may itself be a copy.
-        rank = min(2, len(rows) - 1)
-        usual = np.median(np.partition(cdist(rows[:_BLOCK], rows), rank, axis=1)[:, rank])
-        return cls(rows, float(min(_LARGEST_RADIUS[kind], _USUAL_DISTANCE_SHARE * usual) + 1e-5))
-
-    @classmethod
-    def from_stored(cls, stored: StoredSignatures) -> Signatures:
-        rows = np.frombuffer(base64.b64decode(stored.float32), "<f4")
-        return cls(rows.reshape(-1, stored.length), stored.radius)
-
-    def stored(self) -> StoredSignatures:
         # Sorted, so that a row's place says nothing about whose it is.
-        rows = self.rows[np.lexsort(self.rows.T)].astype("<f4")
-        encoded = base64.b64encode(rows.tobytes()).decode()
-        return StoredSignatures(radius=self.radius, length=rows.shape[1], float32=encoded)
+        encoded = base64.b64encode(rows[np.lexsort(rows.T)].astype("<f4").tobytes()).decode()
+        return cls(radius=duplicate_radius(rows, kind), length=rows.shape[1], float32=encoded)
 
-    def matches(self, others: Array) -> list[tuple[int, int]]:
-        """Pairs of (row of `others`, own row) that are copies."""
-        near = KDTree(self.rows).query_ball_point(others, self.radius)
-        return [(row, own) for row, found in enumerate(near) for own in found]
+    @property
+    def rows(self) -> Array:
+        return np.frombuffer(base64.b64decode(self.float32), "<f4").reshape(-1, self.length)
+
+
+def duplicate_radius(rows: Array, kind: str) -> float:
+    """The distance within which two of a cohort's signatures are of one case."""
+    from scipy.spatial.distance import cdist
+
+    # The second neighbour, since the first may itself be a duplicate.
+    rank = min(2, len(rows) - 1)
+    usual = np.median(np.partition(cdist(rows[:_BLOCK], rows), rank, axis=1)[:, rank])
+    return float(min(_LARGEST_RADIUS[kind], _USUAL_DISTANCE_SHARE * usual) + 1e-5)

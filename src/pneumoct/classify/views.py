@@ -88,12 +88,12 @@ class Preparation:
             # Each by itself, so that a scan's slice is framed as a lone picture is.
             crops = (self._cropped(values[[index]], lungs[[index]]) for index in indices)
             planes = [
-                np.where(lung | (not self.lung_mask), own, window[0])[0] for own, lung in crops
+                np.where(lung | (not self.lung_mask), crop, window[0])[0] for crop, lung in crops
             ]
         shares = (
             (np.clip(plane, *window) - window[0]) / (window[1] - window[0]) for plane in planes
         )
-        images = np.concatenate([resize_planes(own[None], (self.size,) * 2) for own in shares])
+        images = np.concatenate([resize_planes(grey[None], (self.size,) * 2) for grey in shares])
         return Views(
             np.rint(255 * images.clip(0, 1)).astype(np.uint8),
             (indices + 1).tolist(),

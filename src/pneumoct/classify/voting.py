@@ -79,7 +79,7 @@ class Calibration:
     @classmethod
     def fit(cls, outcome: Outcome, scores: Array, labels: Array) -> Calibration:
         """To the `scores` of cases or images that the members were not trained on."""
-        lines = [outcome.calibration(own, labels) for own in scores.swapaxes(0, 1)]
+        lines = [outcome.calibration(member, labels) for member in scores.swapaxes(0, 1)]
         offsets = [offset for line in lines for offset in line.offsets]
         return cls([line.slope for line in lines], offsets, outcome.threshold(labels))
 

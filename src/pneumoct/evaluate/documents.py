@@ -1,10 +1,10 @@
-"""What metrics.json holds."""
+"""What metrics.json and predictions.csv hold."""
 
 from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from pneumoct.classify.outcome import WithOutcome
+from pneumoct.classify.outcome import Outcome, TwoClasses, WithOutcome
 from pneumoct.models.document import Document
 from pneumoct.models.figures import Estimate, Figures, Headline, optional
 from pneumoct.version import __version__
@@ -14,6 +14,12 @@ PREDICTIONS = "predictions.csv"
 FORMAT_VERSION = 1
 # The sets of a training run; `evaluate` writes a test set alone.
 CROSS_VALIDATION, TEST = "cross_validation", "test"
+
+
+def probability_columns(outcome: Outcome) -> list[str]:
+    if isinstance(outcome, TwoClasses):
+        return ["probability"]
+    return [f"probability_{name}" for name in outcome.names]
 
 
 class Metrics(Document):

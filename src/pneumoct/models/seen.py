@@ -9,6 +9,7 @@ from secrets import token_hex
 import numpy as np
 from pydantic import Field
 
+from pneumoct.errors import InputError
 from pneumoct.io.secrets import Secret, secrets_folder
 from pneumoct.models.document import Document
 from pneumoct.volume.geometry import Array
@@ -65,6 +66,13 @@ class Seen(Document):
             return any(_hidden(form, self.salt) in known for form in forms)
 
         return sorted(filter(is_known, set(patients)))
+
+    def refuse_patients(self, patients: Iterable[str], advice: str) -> None:
+        if known := self.among(patients):
+            raise InputError(
+                f"The model was trained on {len(known)} of these patients, such as '{known[0]}'. "
+                f"Test on others. {advice}"
+            )
 
     def unchecked_patients(self, *, copies_sought: bool) -> list[str]:
         """A remark, if `among` cannot recognise the training patients on this computer."""

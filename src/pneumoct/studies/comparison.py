@@ -18,12 +18,12 @@ from pneumoct.evaluate.documents import (
     ClassifierMetrics,
     Metrics,
     SetSummary,
+    probability_columns,
 )
 from pneumoct.io.output import file_sha256, publish_file
 from pneumoct.io.stored_json import refuse_later_format
 from pneumoct.io.table import column_key, read_table
 from pneumoct.progress import Progress, silent
-from pneumoct.studies.assessment.classifiers import probability_columns
 from pneumoct.studies.assessment.metrics import PairedDifference, Scored, fair_test
 from pneumoct.studies.outputs import check_optional_file
 
@@ -106,10 +106,23 @@ def compare_models(
         progress(len(evaluations), len(folders))
     comparison = Comparison(evaluations)
     if output:
-        from pneumoct.studies.reports.folders import comparison_page
-
-        publish_file(Path(output), comparison_page(comparison), overwrite=overwrite)
+        publish_file(Path(output), _page(comparison), overwrite=overwrite)
     return comparison
+
+
+def _page(comparison: Comparison) -> str:
+    # Matplotlib is slow to load.
+    from pneumoct.report.pages import render
+    from pneumoct.studies.reports.charts import roc_chart
+
+    evaluations = comparison.evaluations
+    ranked = {
+        each.name: each.scored
+        for each in evaluations
+        if each.scored.outcome.names and each.scored.varies
+    }
+    charts = [roc_chart(ranked)] if ranked else []
+    return render("comparison.html", evaluations=evaluations, tests=comparison.tests, charts=charts)
 
 
 def _read_evaluation(folder: Path, *, test: bool) -> NamedEvaluation:

@@ -2,33 +2,26 @@
 
 import os
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from pneumoct.classify.feature_model import FeatureModel
 from pneumoct.classify.image_model import ImageModel
 from pneumoct.classify.kinds import open_classifier
-from pneumoct.evaluate.documents import ClassifierMetrics, MaskMetrics
+from pneumoct.evaluate.documents import METRICS, PREDICTIONS, ClassifierMetrics, MaskMetrics
 from pneumoct.io.cache import cache_folder
-from pneumoct.io.table import Table
+from pneumoct.io.output import OutputFolder
+from pneumoct.io.result_files import REPORT
 from pneumoct.models.cards import MASK_CARDS
 from pneumoct.models.document import WorkflowSettings
 from pneumoct.models.folder import ModelFolder
 from pneumoct.progress import Progress, silent
-from pneumoct.studies.assessment.baselines import audit_within
-from pneumoct.studies.assessment.classifiers import Assessment, assess_features, assess_images
+from pneumoct.studies.assessment.classifiers import assess_features, assess_images
 from pneumoct.studies.assessment.masks import evaluate_masks
-from pneumoct.studies.cohorts.cohort import cohort_for, read_labelled
+from pneumoct.studies.cohorts.cohort import cohort_for, load_image_cohort, read_labelled
 from pneumoct.studies.cohorts.columns import join_keys, lists_scans
-from pneumoct.studies.cohorts.images import load_image_cohort
-from pneumoct.studies.cohorts.leakage import link_copies, refuse_seen_copies, unseen_rows
+from pneumoct.studies.cohorts.leakage import link_duplicates, refuse_seen_cases, unseen_rows
 from pneumoct.studies.reports.folders import (
-    Context,
-    evaluation_folder,
-    write_mask_evaluation,
-    write_test,
+    evaluation_files,
+    mask_evaluation_files,
 )
 
 
@@ -88,50 +81,39 @@ def evaluate_model(
     """
     settings = settings or EvaluationSettings()
     kind = ModelFolder.open(Path(model)).card.kind
-    destination = evaluation_folder(Path(output), overwrite=overwrite)
+    destination = OutputFolder(Path(output), METRICS, (PREDICTIONS, REPORT), overwrite)
     destination.check()
     if kind in (card.kind_name() for card in MASK_CARDS):
         settings.refuse_given("subset", "key", "cache", because="it is for classifiers")
         opened = ModelFolder.open(Path(model), *MASK_CARDS)
-        result = evaluate_masks(opened, Path(manifest), fold=settings.fold, progress=progress)
-        write_mask_evaluation(result, destination)
-        remarks = opened.card.seen.unchecked_patients(copies_sought=True)
-        return EvaluationOutcome(result.metrics, remarks)
+        means, rows = evaluate_masks(opened, Path(manifest), fold=settings.fold, progress=progress)
+        destination.publish_texts(means.model_dump(mode="json"), mask_evaluation_files(means, rows))
+        return EvaluationOutcome(means, opened.card.seen.unchecked_patients(copies_sought=True))
 
     settings.refuse_given("fold", because="it is for mask models")
     classifier, cache = open_classifier(model), cache_folder(settings.cache, Path(output))
     table, remarks = read_labelled(Path(manifest), settings.subset, classifier.outcome)
     table = unseen_rows(classifier.card, table)
-    keys = join_keys(table, settings.key, named=True)
+    keys, seen = join_keys(table, settings.key, named=True), classifier.card.seen
     if isinstance(classifier, ImageModel):
-        assessment = _test_images(classifier, table, cache, progress)
+        cohort = load_image_cohort(table, classifier.preparation, cache, progress)
+        refuse_seen_cases(seen, cohort)
+        assessment = assess_images(classifier, link_duplicates(cohort), None, progress)
     else:
         if not lists_scans(table):
             settings.refuse_given("cache", because="the table holds the features")
-        assessment = _test_features(classifier, table, cache, progress)
-    seen = classifier.card.seen
+        table = table.without(classifier.card.settings.ignore)
+        cohort = cohort_for(classifier, table, cache, progress)
+        refuse_seen_cases(seen, cohort, classifier.scaling(classifier.matrix(cohort.inputs)))
+        assessment = assess_features(classifier, link_duplicates(cohort))
     remarks += seen.unchecked_patients(copies_sought=bool(seen.image or seen.features))
     remarks += assessment.cohort.remarks
-    metrics = write_test(classifier, assessment, Context(keys, remarks), destination)
+    metrics, files = evaluation_files(classifier.card, [assessment], keys, remarks)
+    metrics = metrics.model_copy(update={"model_sha256": classifier.folder.sha256})
+    replace(destination, names=list(files)).publish_texts(metrics.model_dump(mode="json"), files)
     if metrics.would_abstain:
         remarks.append(
             f"The model would abstain on {metrics.would_abstain} of these cases; they are counted "
             "all the same."
         )
     return EvaluationOutcome(metrics, remarks)
-
-
-def _test_features(
-    model: FeatureModel, table: Table, cache: Path, progress: Progress
-) -> Assessment:
-    cohort = cohort_for(model, table.without(model.card.settings.ignore), cache, progress)
-    refuse_seen_copies(model.card.seen, cohort, model.scaling(model.matrix(cohort.inputs)))
-    return assess_features(model, link_copies(cohort))
-
-
-def _test_images(model: ImageModel, table: Table, cache: Path, progress: Progress) -> Assessment:
-    cases = load_image_cohort(table, model.preparation, cache, progress)
-    refuse_seen_copies(model.card.seen, cases.cohort)
-    cases = replace(cases, cohort=link_copies(cases.cohort))
-    audit = partial(audit_within, cases.cohort)
-    return assess_images(model, cases, np.arange(len(table)), "Test", audit, progress)

@@ -20,8 +20,7 @@ from pneumoct.io.reading import read_ct
 from pneumoct.io.table import column_key, read_table
 from pneumoct.io.table_writer import csv_text
 from pneumoct.progress import Progress, silent
-from pneumoct.studies.cohorts.cohort import cohort_for
-from pneumoct.studies.cohorts.images import load_image_cohort
+from pneumoct.studies.cohorts.cohort import cohort_for, load_image_cohort
 from pneumoct.studies.outputs import check_optional_file
 
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
@@ -39,7 +38,6 @@ class CaseAnswer:
     case: str | None = None
 
     def to_row(self) -> dict[str, object]:
-        cells = self.classification.to_row() if self.classification else {}
         answer = self.classification
         return {
             "input": self.input,
@@ -49,7 +47,7 @@ class CaseAnswer:
             "probability": None,
             "label": answer and answer.label,
             "abstained": None,
-            **cells,
+            **(answer.to_row() if answer else {}),
             "error": self.error,
         }
 
@@ -142,16 +140,15 @@ def _table_answers(
 ) -> list[CaseAnswer]:
     if isinstance(model, ImageModel):
         table = read_table(path, ["path"])
-        cases = load_image_cohort(table, model.preparation, None, progress)
-        about = zip(cases.views, cases.cohort.features["age"], cases.cohort.traits, strict=True)
+        cohort = load_image_cohort(table, model.preparation, None, progress)
+        about = zip(cohort.views, cohort.features["age"], cohort.traits, strict=True)
         found = [model.classify_views(*case) for case in about]
     else:
-        named = [own.name for own in model.covariates]
-        first = column_key([*model.features, *named, *model.inputs][0])
+        named = [covariate.name for covariate in model.covariates]
+        first = column_key([*model.card.features, *named, *model.inputs][0])
         table = read_table(path, [first], otherwise=["path"])
         cohort = cohort_for(model, table, None, progress)
-        predictions = model.predict(cohort.features, cohort.covariates, cohort.traits)
-        found = [model.classification(own) for own in predictions]
+        found = model.predict(cohort.features, cohort.covariates, cohort.traits)
     rows = zip(table.lines, table.texts("patient"), found, table.texts("case"), strict=True)
     return [
         CaseAnswer(str(path), line, patient, classification, case=case or None)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,28 +12,37 @@ from pneumoct.classify.cards import ClassifierCard, RadiomicsCard
 from pneumoct.classify.covariates import DEMOGRAPHICS
 from pneumoct.classify.kinds import CLASSIFIER_CARDS
 from pneumoct.classify.outcome import Outcome
-from pneumoct.classify.views import Preparation
 from pneumoct.errors import InputError
+from pneumoct.evaluate.documents import METRICS, PREDICTIONS
 from pneumoct.io.cache import cache_folder
+from pneumoct.io.output import json_text, text_sha256
 from pneumoct.io.table import Table, column_key
 from pneumoct.models import folder as model_folder
 from pneumoct.models.folder import ModelFolder
 from pneumoct.progress import Progress, silent
 from pneumoct.radiomics.settings import Settings
-from pneumoct.studies.assessment.classifiers import TrainedClassifier
-from pneumoct.studies.cohorts.cohort import Cohort, Extraction, load_cohort, read_labelled
-from pneumoct.studies.cohorts.columns import SCORE, join_keys, lists_scans, radiomics_name
-from pneumoct.studies.cohorts.images import has_pictures, load_image_cohort
-from pneumoct.studies.cohorts.splits import marked_as_test, split_name
+from pneumoct.studies.cohorts.cohort import (
+    Cohort,
+    load_cohort,
+    read_labelled,
+)
+from pneumoct.studies.cohorts.columns import SCORE, JoinKeys, join_keys, lists_scans, radiomics_name
+from pneumoct.studies.cohorts.splits import marked_as_test
 from pneumoct.studies.cohorts.variables import covariates_of, outcome_of
 from pneumoct.studies.learners.settings import RadiomicsSettings
-from pneumoct.studies.reports.folders import MODEL_EXTRAS, Context, write_classifier
+from pneumoct.studies.learners.study import TrainedClassifier
+from pneumoct.studies.reports.folders import (
+    MODEL_EXTRAS,
+    evaluation_files,
+)
 from pneumoct.train.engine.settings import needing_train_extra
 from pneumoct.train.settings import (
     CapsuleSettings,
     CohortSettings,
     EnsembleSettings,
 )
+
+_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -46,12 +54,12 @@ class TrainingOutcome:
 
 
 @dataclass(frozen=True)
-class TrainingJob:
-    """`table` holds the rows that have the outcome. `remarks` may be added to until `save`."""
+class _Job:
+    """`table` holds the rows that have the outcome, and `remarks` say how it was read."""
 
     table: Table
     outcome: Outcome
-    keys: dict[str, list[str]]
+    keys: JoinKeys
     output: Path
     cache: Path
     overwrite: bool
@@ -60,31 +68,33 @@ class TrainingJob:
     @classmethod
     def checked(
         cls,
-        manifest: Path,
-        output: Path,
+        manifest: str | os.PathLike[str],
+        output: str | os.PathLike[str],
         settings: CohortSettings,
         overwrite: bool,
         outcome_kind: str | None = "classes",
-    ) -> TrainingJob:
+    ) -> _Job:
         """Refuses whatever can be refused before any long work."""
-        model_folder.destination(output, MODEL_EXTRAS, overwrite=overwrite)
+        model_folder.destination(output := Path(output), MODEL_EXTRAS, overwrite=overwrite)
         column, key = settings.outcome, settings.key
-        table, remarks = read_labelled(manifest, settings.subset, column)
+        table, remarks = read_labelled(Path(manifest), settings.subset, column)
         if marked_as_test(table) is not None:
             settings.refuse_given(
                 "test_share", because="the 'split' column names the test patients"
             )
-        outcome, doubts = outcome_of(table, column, kind=outcome_kind, positive=settings.positive)
+        outcome, how_read = outcome_of(table, column, kind=outcome_kind, positive=settings.positive)
         keys, cache = join_keys(table, key, named=False), cache_folder(settings.cache, output)
-        return cls(table, outcome, keys, output, cache, overwrite, remarks + doubts)
+        return cls(table, outcome, keys, output, cache, overwrite, remarks + how_read)
 
-    def save(self, trained: TrainedClassifier) -> TrainingOutcome:
-        context = Context(self.keys, self.remarks)
-        write_classifier(trained, context, self.output, overwrite=self.overwrite)
-        return TrainingOutcome(ModelFolder.open(self.output, *CLASSIFIER_CARDS).card, self.remarks)
-
-
-_LISTED = 20
+    def save(self, trained: TrainedClassifier, *more_remarks: str) -> TrainingOutcome:
+        """The model with its own evaluation, in which no patient is named unasked."""
+        card, remarks = trained.card, [*self.remarks, *trained.assessments[0].cohort.remarks]
+        remarks += more_remarks
+        metrics, files = evaluation_files(card, trained.assessments, self.keys, remarks)
+        digests = {PREDICTIONS: text_sha256(str(files[PREDICTIONS]))}
+        files[METRICS] = json_text(metrics.model_dump(mode="json") | {"files": digests})
+        model_folder.save(self.output, card, trained.onnx, files, overwrite=self.overwrite)
+        return TrainingOutcome(ModelFolder.open(self.output, *CLASSIFIER_CARDS).card, remarks)
 
 
 def train_radiomics(
@@ -116,23 +126,22 @@ def train_radiomics(
         from pneumoct.studies.learners.radiomics import fit_radiomics
 
     settings = settings or RadiomicsSettings()
-    job = TrainingJob.checked(
-        Path(manifest), Path(output), settings, overwrite, settings.outcome_kind
-    )
+    job = _Job.checked(manifest, output, settings, overwrite, settings.outcome_kind)
     _check_options(job.table, settings)
     extracted = Settings(params=settings.params).for_analysis()
     covariates, how_read = covariates_of(job.table, settings.covariate, job.outcome)
     cohort = load_cohort(
         job.table.without(settings.ignore),
-        Extraction(lambda: extracted, job.cache, progress),
-        not_features=[*settings.exclude, settings.outcome, *job.keys],
+        lambda: extracted,
+        job.cache,
+        progress,
+        not_features=[*settings.exclude, settings.outcome, settings.key or ""],
         covariates=covariates,
     )
+    job.remarks.extend(how_read)
     trained = fit_radiomics(cohort, job.outcome, settings, progress)
-    assert isinstance(trained.card, RadiomicsCard)
-    cohort = next(iter(trained.assessments.values())).cohort
-    job.remarks.extend([*how_read, *cohort.remarks, *_on_inputs(trained.card, cohort)])
-    return job.save(trained)
+    assert isinstance(trained.untested_card, RadiomicsCard)
+    return job.save(trained, *_on_inputs(trained.untested_card, trained.assessments[0].cohort))
 
 
 def _check_options(table: Table, settings: RadiomicsSettings) -> None:
@@ -149,9 +158,7 @@ def _check_options(table: Table, settings: RadiomicsSettings) -> None:
 
 def _on_inputs(card: RadiomicsCard, cohort: Cohort) -> list[str]:
     remarks = [f"The model reads {len(card.selected)} of {len(card.inputs.names)} inputs."]
-    named = {*DEMOGRAPHICS, *(name for own in card.covariates for name in own.input_names)}
-    features = [name for name in card.inputs.names if name not in named]
-    if unknown := [name for name in features if not radiomics_name(name)]:
+    if unknown := [name for name in card.features if not radiomics_name(name)]:
         remarks.append(
             f"Taken for features of the CT: {_listed(unknown)}. Name any other kind of column as a "
             "`covariate`, or `exclude` it."
@@ -172,13 +179,6 @@ def _on_inputs(card: RadiomicsCard, cohort: Cohort) -> list[str]:
 def _listed(names: list[str]) -> str:
     more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
     return ", ".join(names[:_LISTED]) + more
-
-
-if TYPE_CHECKING:
-    from pneumoct.train.engine.run import Run
-    from pneumoct.train.images.image_study import ImageStudy
-
-_LISTED = 20
 
 
 def train_mip_capsule(
@@ -204,17 +204,12 @@ def train_mip_capsule(
     'mip-capsule'
     """
     with needing_train_extra():
-        from pneumoct.train.images.mip_capsule import fit_mip_capsule, untrained_network
+        from pneumoct.studies.learners.images import fit_capsules, new_run
 
     settings = settings or CapsuleSettings()
-    job = TrainingJob.checked(Path(manifest), Path(output), settings, overwrite)
-    sides = set(map(split_name, job.table.texts("split")))
-    if {"validation", "test"} <= sides:
-        settings.refuse_given("validation_share", because="the 'split' column names those patients")
-    run, network = _run(job, settings, progress), untrained_network(settings, job.outcome)
-    preparation = Preparation(settings.size, settings.mip, settings.lung_mask, settings.normalise)
-    study = _image_study(job, preparation, settings, progress)
-    outcome = job.save(fit_mip_capsule(study, network, settings, run, job.cache))
+    job = _Job.checked(manifest, output, settings, overwrite)
+    run = new_run(job.output, settings, progress, overwrite)
+    outcome = job.save(fit_capsules(job.table, job.outcome, settings, run, job.cache))
     run.clear()
     return outcome
 
@@ -242,47 +237,13 @@ def train_slice_ensemble(
     ['test_resnet']
     """
     with needing_train_extra():
-        from pneumoct.train.images import slice_ensemble as ensemble
+        from pneumoct.studies.learners.images import fit_ensemble, new_run
+        from pneumoct.train.images.slice_ensemble import fine_tuning_runs
 
     settings = settings or EnsembleSettings()
-    job = TrainingJob.checked(Path(manifest), Path(output), settings, overwrite)
-    run, members = _run(job, settings, progress), ensemble.load_backbones(settings)
-    preparation = Preparation(ensemble.SIZE, False, settings.lung_mask, settings.normalise)
-    study = _image_study(job, preparation, settings, progress)
-    outcome = job.save(ensemble.fit_slice_ensemble(study, members, settings, run, job.cache))
-    for part in ensemble.fine_tuning_runs(run, len(members) if settings.fine_tune else 0):
+    job = _Job.checked(manifest, output, settings, overwrite)
+    run = new_run(job.output, settings, progress, overwrite)
+    outcome = job.save(fit_ensemble(job.table, job.outcome, settings, run, job.cache))
+    for part in fine_tuning_runs(run, len(settings.backbones) if settings.fine_tune else 0):
         part.clear()
     return outcome
-
-
-def _run(job: TrainingJob, settings: CapsuleSettings | EnsembleSettings, progress: Progress) -> Run:
-    from pneumoct.train.engine.loop import PlainAdam, choose_device
-    from pneumoct.train.engine.run import Run
-
-    choose_device(settings.device)
-    # The number of steps follows later, from the number of images.
-    schedule = PlainAdam(0, settings.batch_size, settings.learning_rate, settings.seed)
-    return Run(job.output, schedule, settings.device, progress, job.overwrite)
-
-
-def _image_study(
-    job: TrainingJob,
-    preparation: Preparation,
-    settings: CapsuleSettings | EnsembleSettings,
-    progress: Progress,
-) -> ImageStudy:
-    from pneumoct.train.images.image_study import ImageStudy
-
-    preparation = replace(preparation, from_pictures=has_pictures(job.table))
-    if not preparation.from_pictures:
-        settings.refuse_given("normalise", because="it is for pictures, and these are scans")
-    cases = load_image_cohort(job.table, preparation, job.cache, progress)
-    by_line = zip(job.table.lines, cases.views, strict=True)
-    if lost := [str(line) for line, views in by_line if not views.lung_slices]:
-        job.remarks.append(
-            f"No lungs were found in {len(lost)} case(s), on lines "
-            f"{', '.join(lost[:_LISTED])}. They are not trained on, but count in the test."
-        )
-    study = ImageStudy(cases, job.outcome, settings)
-    job.remarks.extend(study.cohort.remarks)
-    return study

@@ -6,13 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from pneumoct.classify.cards import WITH_RADIOMICS, WITH_SCORE
-from pneumoct.classify.covariates import DEMOGRAPHICS
+from pneumoct.classify.covariates import DEMOGRAPHICS, encoded_covariates
 from pneumoct.classify.distribution import Scaling
 from pneumoct.models.figures import Audit, Estimate, MainFigure, Nested, NestedStep, Shortcut
 from pneumoct.studies.assessment.linear import fit_baseline
 from pneumoct.studies.assessment.metrics import Scored
 from pneumoct.studies.cohorts.cohort import Cohort
-from pneumoct.studies.cohorts.splits import Split, class_patients, patient_folds
+from pneumoct.studies.cohorts.splits import (
+    Repeats,
+    class_patients,
+    patient_folds,
+    tested_rows,
+)
 from pneumoct.volume.geometry import Array
 
 # More than this are audited together, and not one by one.
@@ -20,15 +25,25 @@ _SEPARATE_COLUMNS = 12
 _MOST_CATEGORIES = 200
 _FOLDS, _REPEATS = 4, 5
 _QUANTILES = (0.2, 0.4, 0.6, 0.8)
+_LISTED = 12
 
 
-def audit(cohort: Cohort, labels: Array, repeats: list[list[Split]], model: Scored) -> Audit:
-    """Each shortcut is learned and tested on `repeats`, whose test rows are those of `model`."""
+def audit(cohort: Cohort, model: Scored, repeats: Repeats | None) -> Audit:
+    """Each shortcut is learned and tested on `repeats`, whose test rows are those of `model`.
+
+    With no training set at hand, the shortcuts are cross-validated in the test set.
+    """
+    labels = model.outcome.labels(cohort.table)
+    if repeats is None:
+        if class_patients(labels, model.patients) < _FOLDS:
+            needed = f"{_FOLDS} patients of each class" if model.outcome.names else "more patients"
+            return _not_audited(f"that takes {needed}")
+        rng = np.random.default_rng(0)
+        repeats = [patient_folds(labels, model.patients, _FOLDS, rng) for _ in range(_REPEATS)]
     if not model.varies:
         return _not_audited("every case has the same outcome")
     outcome, key = model.outcome, model.scoring.main_key
-    tested = np.sort(np.concatenate([test for _, test in repeats[0]]))
-    rows = []
+    tested, rows = tested_rows(repeats), []
     for name, columns in _shortcuts(cohort, outcome.key).items():
         scores = np.zeros((len(repeats), len(labels), outcome.width))
         for repeat, splits in zip(scores, repeats, strict=True):
@@ -44,17 +59,6 @@ def audit(cohort: Cohort, labels: Array, repeats: list[list[Split]], model: Scor
     return Audit(verdict=_verdict(model, rows), shortcuts=rows)
 
 
-def audit_within(cohort: Cohort, scored: Scored) -> Audit:
-    """With no training set at hand, the shortcuts are cross-validated in the test set."""
-    labels, patients = scored.labels, scored.patients
-    if class_patients(labels, patients) < _FOLDS:
-        needed = f"{_FOLDS} patients of each class" if scored.outcome.names else "more patients"
-        return _not_audited(f"that takes {needed}")
-    rng = np.random.default_rng(0)
-    repeats = [patient_folds(labels, patients, _FOLDS, rng) for _ in range(_REPEATS)]
-    return audit(cohort, labels, repeats, scored)
-
-
 def _not_audited(reason: str) -> Audit:
     return Audit(verdict=f"Shortcuts could not be checked: {reason}.", shortcuts=[])
 
@@ -68,8 +72,13 @@ def _shortcuts(cohort: Cohort, outcome_key: str) -> dict[str, list[Array]]:
     places_first = sorted(others, key=lambda key: key not in ("site", "scanner", "kernel"))
     people = [cohort.features[name] for name in DEMOGRAPHICS if name != outcome_key]
     groups = {"age and sex": people}
-    if clinical := cohort.clinical_inputs():
-        groups["the covariates"] = people + clinical
+    clinical = {
+        covariate: values
+        for covariate, values in cohort.covariates.items()
+        if not covariate.measured and covariate.key not in DEMOGRAPHICS
+    }
+    if inputs := encoded_covariates(clinical):
+        groups["the covariates"] = [*people, *inputs.values()]
     groups |= {
         cohort.names.get(key, key): [others[key]] for key in places_first[:_SEPARATE_COLUMNS]
     }
@@ -101,29 +110,22 @@ def _encoded(column: Array, train: Array) -> Array:
 def _verdict(model: Scored, shortcuts: list[Shortcut]) -> str:
     chance, figure = model.scoring.chance, MainFigure(**{model.scoring.main_key: model.main()})
 
-    def described(own: Shortcut) -> str:
-        value = own.main.value or 0
-        counted = f", counted as {chance:.2f}" if round(value, 2) < chance else ""
-        return f"{own.name} ({own.main_name} {value:z.2f}{counted})"
-
     def named(chosen: list[Shortcut]) -> str:
-        return ", ".join(map(described, chosen[:3]))
+        parts = []
+        for shortcut in chosen[:3]:
+            value = shortcut.main.value or 0
+            counted = f", counted as {chance:.2f}" if round(value, 2) < chance else ""
+            parts.append(f"{shortcut.name} ({shortcut.main_name} {value:z.2f}{counted})")
+        return ", ".join(parts)
 
-    ranked = sorted(shortcuts, key=lambda own: -(own.main.value or 0))
+    ranked = sorted(shortcuts, key=lambda shortcut: -(shortcut.main.value or 0))
     subject = f"The model ({figure.main_name} {figure.main.value:z.2f})"
-    if unbeaten := [own for own in ranked if not own.beaten]:
-        return (
-            f"{subject} does not clearly beat what is known without the lungs: {named(unbeaten)}."
-        )
-    if telling := [own for own in ranked if (own.main.low or 0) > chance]:
-        return (
-            f"{subject} beats every shortcut checked, but the outcome can in part be told from "
-            f"{named(telling)}."
-        )
-    return f"{subject} beats every shortcut checked; the best is {named(ranked[:1])}."
-
-
-_LISTED = 12
+    if unbeaten := named([shortcut for shortcut in ranked if not shortcut.beaten]):
+        return f"{subject} does not clearly beat what is known without the lungs: {unbeaten}."
+    subject += " beats every shortcut checked"
+    if informative := named([shortcut for shortcut in ranked if (shortcut.main.low or 0) > chance]):
+        return f"{subject}, but the outcome can in part be told from {informative}."
+    return f"{subject}; the best is {named(ranked[:1])}."
 
 
 @dataclass(frozen=True)
@@ -143,18 +145,11 @@ def compare_steps(steps: Sequence[ScoredStep]) -> Nested | None:
         return None
     rows = []
     for before, step in zip([None, *steps], steps, strict=False):
-        figures = step.scored.metrics()
-        rows.append(
-            NestedStep(
-                name=step.name,
-                adds=step.adds,
-                auc=figures.auc,
-                r2=figures.r2,
-                mae=figures.mae,
-                gain=step.scored.lead_over(before.scored) if before else None,
-                gain_over_covariates=step.scored.lead_over(steps[0].scored) if before else None,
-            )
-        )
+        figures = dict(step.scored.metrics())
+        if before:
+            figures["gain"] = step.scored.lead_over(before.scored)
+            figures["gain_over_covariates"] = step.scored.lead_over(steps[0].scored)
+        rows.append(NestedStep(name=step.name, adds=step.adds, **figures))
     if len(rows) == 1:
         verdict = "Whether CT adds anything was not tested: no figure from CT is among the inputs."
         return Nested(verdict=verdict, ct_adds=None, steps=rows)

@@ -3,74 +3,71 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from pneumoct.classify.cards import ClassifierCard
 from pneumoct.classify.feature_model import FeatureModel
-from pneumoct.classify.image_model import ImageModel, Reading
-from pneumoct.classify.outcome import Outcome, SeveralClasses, TwoClasses
-from pneumoct.classify.views import Views
+from pneumoct.classify.image_model import ImageModel, NetworkOutputs
+from pneumoct.classify.outcome import Outcome, TwoClasses
 from pneumoct.classify.voting import for_call
-from pneumoct.evaluate.documents import Confusion, SetSummary, SiteFigures
+from pneumoct.evaluate.documents import CROSS_VALIDATION, TEST, SetSummary, SiteFigures
 from pneumoct.io.output import text_sha256
-from pneumoct.models.figures import Audit, Headline
 from pneumoct.progress import Progress
-from pneumoct.studies.assessment.baselines import ScoredStep, audit_within, compare_steps
+from pneumoct.studies.assessment.baselines import ScoredStep, audit, compare_steps
 from pneumoct.studies.assessment.metrics import Scored
 from pneumoct.studies.cohorts.cohort import Cohort
-from pneumoct.studies.cohorts.images import ImageCohort
+from pneumoct.studies.cohorts.splits import Repeats, Split, tested_rows
 from pneumoct.volume.geometry import Array
 
 _LISTED_SITES = 30
-_WORST = 10
+_HEAT_MAPS_OF_EACH_KIND = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Look:
+class HeatMap:
     """The image that weighed most in a case, and where it speaks for the positive class."""
 
-    case: int
+    line: int
+    label: str
+    called: str
+    probability: float
     image: Array
     evidence: Array
 
 
-@dataclass(frozen=True)
-class Mistake:
-    """`prediction` is the probability of the true class, or the predicted number."""
-
-    line: int
-    patient: str | None
-    label: str | float
-    prediction: float
-    site: str | None
-
-
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """`rows` places the cases of `scored` in the cohort; `inputs` is what the network saw.
+    """`scored` holds the test rows of `repeats` or, in an external test, all of the cohort.
 
-    `folds` says in which fold each case was held out, for each repeat.
+    `inputs` is what the network saw of those cases.
     """
 
-    title: str
     cohort: Cohort
-    rows: Array
-    outcome: Outcome
+    repeats: Repeats | None
     scored: Scored
     inputs: Array
-    audit: Audit
     logistic: Scored | None = None
     abstained: list[str | None] | None = None
     members: dict[str, Scored] = field(default_factory=dict)
-    looks: list[Look] = field(default_factory=list)
+    heat_maps: list[HeatMap] = field(default_factory=list)
     steps: list[ScoredStep] = field(default_factory=list)
-    folds: Array | None = None
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.scored.outcome
+
+    @property
+    def name(self) -> str:
+        return CROSS_VALIDATION if self.repeats and self.repeats[0][1:] else TEST
+
+    @cached_property
+    def rows(self) -> Array:
+        return tested_rows(self.repeats) if self.repeats else np.arange(len(self.cohort.table))
 
     @property
     def sites(self) -> Array | None:
@@ -81,118 +78,30 @@ class Assessment:
 
     @cached_property
     def summary(self) -> SetSummary:
-        scored, lines = self.scored, self.cohort.table.lines
-        cases = [[scored.patients[i], scored.labels[i].item()] for i in self._order]
+        scored, cohort, lines = self.scored, self.cohort, self.cohort.table.lines
+        cases = [[scored.patients[i], scored.labels[i].item()] for i in self.order]
+        test_title = "Independent test" if self.repeats else "Test"
         return SetSummary(
             **dict(_counted_figures(scored)),
-            **self._class_figures(),
-            title=self.title,
+            **_class_figures(scored),
+            title=test_title if self.name == TEST else "Cross-validation",
             repeats=len(scored.predictions),
             cohort_fingerprint=text_sha256(json.dumps(cases)),
             would_abstain=sum(map(bool, self.abstained)) if self.abstained else None,
-            duplicate_lines=[(lines[a], lines[b]) for a, b in self.cohort.copies if a in self.rows],
+            duplicate_lines=[(lines[a], lines[b]) for a, b in cohort.duplicates if a in self.rows],
             logistic=self.logistic.metrics() if self.logistic else None,
-            members={name: own.metrics() for name, own in self.members.items()},
+            members={name: member.metrics() for name, member in self.members.items()},
             by_site=self._by_site(),
-            audit=self.audit,
+            audit=audit(cohort, scored, self.repeats),
             nested=compare_steps(self.steps),
         )
 
-    @property
-    def headline(self) -> Headline:
-        """What a model's card keeps, to show beside its answers."""
-        return Headline(**dict(self.summary))
-
-    def predictions(self, keys: dict[str, list[str]]) -> list[dict[str, object]]:
-        """One row a case and repeat, in an order that depends on the patients alone.
-
-        `keys` are columns of the table to copy. Unless they name the patients, those are only
-        counted, in a form that no join mistakes for an id.
-        """
-        scored, name_of = self.scored, self.outcome.name_of
-        numbers = np.unique(scored.patients, return_inverse=True)[1]
-        return [
-            {
-                "line": self.cohort.table.lines[self.rows[i]],
-                "patient": f"anonymous-{numbers[i] + 1}",
-                **{name: cells[self.rows[i]] for name, cells in keys.items()},
-                "label": name_of(scored.labels[i]),
-                "repeat": repeat + 1,
-                "fold": None if self.folds is None else int(self.folds[repeat, i]),
-                **dict(
-                    zip(
-                        probability_columns(self.outcome),
-                        scored.predictions[repeat, i].tolist(),
-                        strict=False,
-                    )
-                ),
-                "predicted": name_of(scored.calls[repeat, i]),
-                "would_abstain": self.abstained and self.abstained[i],
-                **self._member_cells(repeat, i),
-            }
-            for repeat in range(len(scored.predictions))
-            for i in self._order
-        ]
-
-    def worst_errors(self, *, named: bool) -> list[Mistake]:
-        scored, table = self.scored, self.cohort.table
-        mean, cases = scored.predictions.mean(axis=0), np.arange(len(self.rows))
-        if self.outcome.names:
-            shown = self.outcome.class_probabilities(mean)[cases, scored.labels.astype(int)]
-            errors = 1 - shown
-            cases = cases[(scored.calls != scored.labels).mean(axis=0) >= 0.5]
-        else:
-            shown = mean[:, 0]
-            errors = np.abs(shown - scored.labels)
-        sites = self.sites
-        return [
-            Mistake(
-                line=table.lines[self.rows[i]],
-                patient=table.texts("patient")[self.rows[i]] if named else None,
-                label=self.outcome.name_of(scored.labels[i]),
-                prediction=shown[i],
-                site=None if sites is None else sites[i],
-            )
-            for i in sorted(cases, key=lambda i: -errors[i])[:_WORST]
-        ]
-
     @cached_property
-    def _order(self) -> Array:
+    def order(self) -> Array:
         """By patient and then by scan, so that two tables of the same cases agree on it."""
         table = self.cohort.table
         scans = table.texts(next((k for k in ("path", "input") if k in table.headings), "case"))
         return np.lexsort((self.rows, np.array(scans)[self.rows], self.scored.patients))
-
-    def _member_cells(self, repeat: int, case: int) -> dict[str, object]:
-        members = self.members.items()
-        if isinstance(self.outcome, TwoClasses):
-            return {
-                f"probability_{name}": own.predictions[repeat, case].item() for name, own in members
-            }
-        name_of = self.outcome.name_of
-        return {f"predicted_{name}": name_of(own.calls[repeat, case]) for name, own in members}
-
-    def _class_figures(self) -> dict[str, Any]:
-        scored = self.scored
-        if not self.outcome.names:
-            return {}
-        errors = scored.predictions - self.outcome.encoded(scored.labels)
-        figures = {"brier": float((errors**2).sum(axis=-1).mean())}
-        if isinstance(self.outcome, SeveralClasses):
-            by_class = {name: _counted_figures(own) for name, own in scored.against_rest().items()}
-            return {
-                **figures,
-                "by_class": by_class,
-                "confusion_matrix": scored.confusion().tolist(),
-            }
-        (cleared, false_alarms), (missed, hits) = scored.confusion()
-        confusion = Confusion(
-            true_positive=hits,
-            false_negative=missed,
-            false_positive=false_alarms,
-            true_negative=cleared,
-        )
-        return {**figures, "confusion": confusion}
 
     def _by_site(self) -> dict[str, SiteFigures]:
         if (sites := self.sites) is None:
@@ -201,20 +110,6 @@ class Assessment:
         largest = names[np.argsort(-counts, kind="stable")[:_LISTED_SITES]]
         parts = {str(name) or "not given": self.scored.where(sites == name) for name in largest}
         return {name: _counted_figures(part) for name, part in parts.items()}
-
-
-@dataclass(frozen=True)
-class TrainedClassifier:
-    card: ClassifierCard
-    onnx: bytes
-    assessments: dict[str, Assessment]
-
-
-def probability_columns(outcome: Outcome) -> list[str]:
-    """Those of predictions.csv."""
-    if isinstance(outcome, TwoClasses):
-        return ["probability"]
-    return [f"probability_{name}" for name in outcome.names]
 
 
 def _counted_figures(scored: Scored) -> SiteFigures:
@@ -226,6 +121,18 @@ def _counted_figures(scored: Scored) -> SiteFigures:
     )
 
 
+def _class_figures(scored: Scored) -> dict[str, Any]:
+    if not scored.outcome.names:
+        return {}
+    errors = scored.predictions - scored.outcome.encoded(scored.labels)
+    brier, matrix = float((errors**2).sum(axis=-1).mean()), scored.confusion()
+    if isinstance(scored.outcome, TwoClasses):
+        cells = ("true_negative", "false_positive", "false_negative", "true_positive")
+        return {"brier": brier, "confusion": dict(zip(cells, matrix.ravel(), strict=True))}
+    by_class = {name: _counted_figures(part) for name, part in scored.against_rest().items()}
+    return {"brier": brier, "by_class": by_class, "confusion_matrix": matrix.tolist()}
+
+
 def assess_features(model: FeatureModel, cohort: Cohort) -> Assessment:
     outcome, inputs = model.outcome, cohort.inputs
     labels, values = outcome.labels(cohort.table), model.matrix(inputs)
@@ -235,76 +142,68 @@ def assess_features(model: FeatureModel, cohort: Cohort) -> Assessment:
     steps = []
     for step in model.card.nested or ():
         if step.applies_to(inputs):
-            own = scored.with_predictions(outcome.expected(step.scores(inputs, rows))[None])
-            steps.append(ScoredStep(step.name, step.adds, own))
+            nested = scored.with_predictions(outcome.expected(step.scores(inputs, rows))[None])
+            steps.append(ScoredStep(step.name, step.adds, nested))
     answers = model.predict(cohort.features, cohort.covariates, cohort.traits)
-    return Assessment(
-        "Test",
-        cohort,
-        rows,
-        outcome,
-        scored,
-        model.network_inputs(values),
-        audit_within(cohort, scored),
-        abstained=[answer.abstained for answer in answers],
-        steps=steps,
-    )
-
-
-_LOOKS_OF_EACH_KIND = 3
+    reasons = [answer.abstained for answer in answers]
+    seen = model.network_inputs(values)
+    return Assessment(cohort, None, scored, seen, abstained=reasons, steps=steps)
 
 
 def assess_images(
     model: ImageModel,
-    cases: ImageCohort,
-    rows: Array,
-    title: str,
-    audit: Callable[[Scored], Audit],
+    cohort: Cohort,
+    split: Split | None,
     progress: Progress,
+    *,
+    heat_maps: bool = True,
 ) -> Assessment:
-    cohort, outcome = cases.cohort, model.outcome
-    views, readings = [cases.views[row] for row in rows], []
-    for own in views:
-        readings.append(model.read(own))
-        progress(len(readings), len(rows), "testing")
-    votes = model.case_votes(*readings)
+    """On the test rows of `split`, or on all."""
+    rows = split[1] if split else np.arange(len(cohort.table))
+    outcome, outputs, reasons = model.outcome, [], []
+    for row in rows:
+        views, age = cohort.views[row], cohort.features["age"][row]
+        outputs.append(model.run(views))
+        reasons.append(model.reason_to_abstain(views, outputs[-1], age, cohort.traits[row]))
+        progress(len(outputs), len(rows), "testing")
+    votes = model.case_votes(*outputs)
     labels, patients = outcome.labels(cohort.table)[rows], cohort.patients[rows]
     scored = Scored(labels, patients, votes.mean[None], votes.majority[None], outcome)
     probabilities, calls = votes.probabilities[None], votes.calls[None]
     members = {
-        name: Scored(labels, patients, probabilities[:, :, number], calls[:, :, number], outcome)
+        name: replace(scored, predictions=probabilities[:, :, number], calls=calls[:, :, number])
         for number, name in enumerate(model.rule.members)
     }
     return Assessment(
-        title,
         cohort,
-        rows,
-        outcome,
+        [[split]] if split else None,
         scored,
-        np.array([reading.features.mean(axis=0) for reading in readings]),
-        audit(scored),
-        abstained=[
-            model.objection(own, reading, cohort.features["age"][row], cohort.traits[row])
-            for own, reading, row in zip(views, readings, rows, strict=True)
-        ],
+        np.array([case.embeddings.mean(axis=0) for case in outputs]),
+        abstained=reasons,
         members=members if len(members) > 1 else {},
-        looks=_looks(scored, views, readings),
+        heat_maps=list(_heat_maps(cohort, rows, scored, outputs)) if heat_maps else [],
     )
 
 
-def _looks(scored: Scored, views: list[Views], readings: list[Reading]) -> list[Look]:
+def _heat_maps(
+    cohort: Cohort, rows: Array, scored: Scored, outputs: list[NetworkOutputs]
+) -> Iterator[HeatMap]:
     """The most confident right and wrong calls of each class, each of another patient."""
-    looks, calls = [], scored.calls[0]
-    has_lungs = np.array([own.lung_slices > 0 for own in views])
-    probabilities = scored.outcome.class_probabilities(scored.predictions[0])
-    for is_right, call in product((True, False), reversed(range(len(scored.outcome.names)))):
+    outcome, calls = scored.outcome, scored.calls[0]
+    has_lungs = np.array([cohort.views[row].lung_slices > 0 for row in rows])
+    probabilities = outcome.class_probabilities(scored.predictions[0])
+    for is_right, call in product((True, False), reversed(range(len(outcome.names)))):
         cases = np.flatnonzero((calls == call) & ((scored.labels == call) == is_right) & has_lungs)
         cases = cases[np.argsort(-probabilities[cases, call], kind="stable")]
         first = np.sort(np.unique(scored.patients[cases], return_index=True)[1])
-        for case in cases[first[:_LOOKS_OF_EACH_KIND]]:
-            reading = readings[case]
-            by_image = scored.outcome.expected(reading.scores.mean(axis=1).astype(float))
-            image = scored.outcome.class_probabilities(by_image)[:, call].argmax()
-            evidence = for_call(reading.evidence[image], call)
-            looks.append(Look(int(case), views[case].images[image], evidence))
-    return looks
+        for case in cases[first[:_HEAT_MAPS_OF_EACH_KIND]]:
+            by_image = outcome.expected(outputs[case].scores.mean(axis=1).astype(float))
+            image = outcome.class_probabilities(by_image)[:, call].argmax()
+            yield HeatMap(
+                line=cohort.table.lines[rows[case]],
+                label=outcome.names[int(scored.labels[case])],
+                called=outcome.names[call],
+                probability=float(for_call(scored.predictions[0, case], call)),
+                image=cohort.views[rows[case]].images[image],
+                evidence=for_call(outputs[case].evidence[image], call),
+            )

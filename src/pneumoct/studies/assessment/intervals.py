@@ -11,28 +11,31 @@ from pneumoct.volume.geometry import Array
 RESAMPLES = 2000
 # The share of results that lie beyond each end of a 95% interval.
 TAIL = 0.025
+Z_95 = 1.96
 _RESAMPLES_AT_ONCE = 100
 
 
-def resampled(patients: Sequence[str] | Array, figures: Callable[[Array], list[Array]]) -> Array:
-    """A row for each figure: its value, and then its value in each resample of the patients.
+def resampled(
+    patients: Sequence[str] | Array, figures: Callable[[Array], dict[str, Array]]
+) -> dict[str, Array]:
+    """Each figure's value, and then its value in each bootstrap resample of the patients.
 
     `figures` is given a row for each resample, which says how many times each case is in it.
     """
-    names, owner = np.unique(patients, return_inverse=True)
+    names, patient = np.unique(patients, return_inverse=True)
     rng, count = np.random.default_rng(0), len(names)
     with np.errstate(invalid="ignore", divide="ignore"):
-        blocks = [figures(np.ones((1, len(owner))))]
+        blocks = [figures(np.ones((1, len(patient))))]
         for _ in range(RESAMPLES // _RESAMPLES_AT_ONCE if count > 1 else 0):
             drawn = rng.integers(count, size=(_RESAMPLES_AT_ONCE, count))
             times = np.zeros(drawn.shape)
             np.add.at(times, (np.arange(len(drawn))[:, None], drawn), 1)
-            blocks.append(figures(times[:, owner]))
-    return np.concatenate(blocks, axis=1)
+            blocks.append(figures(times[:, patient]))
+    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 
 def estimate(values: Array, tail: float = TAIL) -> Estimate:
-    """A row of `resampled` as a percentile interval; None for whatever cannot be computed."""
+    """A figure of `resampled` as a percentile interval; None for whatever cannot be computed."""
     value, defined = values[0], values[1:][np.isfinite(values[1:])]
     if not np.isfinite(value) or not len(defined):
         return Estimate(value=value if np.isfinite(value) else None, low=None, high=None)
@@ -54,5 +57,12 @@ def effective_patients(patients: Array) -> float:
 
 
 def mean_estimate(values: Sequence[float], patients: Sequence[str]) -> Estimate:
-    (means,) = resampled(patients, lambda weights: [weights @ values / weights.sum(axis=1)])
-    return estimate(means)
+    found = resampled(patients, lambda weights: {"mean": weights @ values / weights.sum(axis=1)})
+    return estimate(found["mean"])
+
+
+def wilson(share: float, patients: int) -> Estimate:
+    centre = patients * share + Z_95**2 / 2
+    reach = Z_95 * np.sqrt(patients * share * (1 - share) + Z_95**2 / 4)
+    low, high = np.array([centre - reach, centre + reach]) / (patients + Z_95**2)
+    return Estimate(value=share, low=low if share > 0 else 0, high=high if share < 1 else 1)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,7 @@ from pneumoct.errors import InputError, NoLungsError
 from pneumoct.evaluate.documents import MaskMetrics, MeanScore
 from pneumoct.io.reading import read_ct
 from pneumoct.measure.overlap import dice
-from pneumoct.models.cards import Card, LobesCard, MaskCard
+from pneumoct.models.cards import LobesCard, MaskCard
 from pneumoct.models.folder import ModelFolder
 from pneumoct.models.runtime import Network
 from pneumoct.models.seen import voxel_digest
@@ -22,8 +20,7 @@ from pneumoct.progress import Progress
 from pneumoct.segment.lobes.placement import find_lobes
 from pneumoct.segment.models import digest_of_run
 from pneumoct.segment.segmenter import Segmenter
-from pneumoct.studies.assessment.intervals import mean_estimate
-from pneumoct.studies.assessment.metrics import Z_95
+from pneumoct.studies.assessment.intervals import Z_95, mean_estimate
 from pneumoct.train.masks.cases import LabelledCase, read_cases, split
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe, Pleura
 from pneumoct.volume.geometry import Array, Geometry
@@ -36,28 +33,52 @@ IDENTITY = ("case", "patient", "source")
 Row = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class MaskEvaluation:
-    """`rows` has each scan's identity and scores."""
-
-    metrics: MaskMetrics
-    rows: list[Row]
-
-    @classmethod
-    def of(cls, model: ModelFolder[Card], rows: list[Row]) -> MaskEvaluation:
-        sources = dict.fromkeys(row["source"] for row in rows)
-        metrics = MaskMetrics(
-            kind=model.card.kind,
-            model_sha256=digest_of_run(model),
-            scans=len(rows),
-            patients=len({row["patient"] for row in rows}),
-            by_source={
-                name: mean_scores([row for row in rows if row["source"] == name])
-                for name in sources
-            },
-            **mean_scores(rows),  # type: ignore[arg-type]
+def evaluate_masks(
+    model: ModelFolder[MaskCard], manifest: Path, *, fold: int | None, progress: Progress
+) -> tuple[MaskMetrics, list[Row]]:
+    """The means, and each scan's identity and scores."""
+    is_lobes, seen = isinstance(model.card, LobesCard), model.card.seen
+    cases = read_cases(manifest, needs="lobes" if is_lobes else "path")
+    if fold is None and seen.among(case.patient for case in cases):
+        fold = model.card.settings.hold_out
+    if fold is not None:
+        _, cases = split(cases, fold)
+    seen.refuse_patients((case.patient for case in cases), "Or train with `hold_out`.")
+    cases = [case for case in cases if is_lobes or case.has_masks]
+    if not cases:
+        raise InputError(
+            f"{manifest.name} has no 'lungs', 'lesions' or 'pleura' mask to test against."
         )
-        return cls(metrics, rows)
+    network = Network(model.network_bytes()) if is_lobes else Segmenter.open(model.path)
+    rows, by_source = [], dict[str, list[Row]]()
+    for case in cases:
+        if isinstance(network, Network):
+            reference, geometry = case.lobe_labels()
+            _refuse_if_seen(model.card, case, reference)
+            scores = score_lobes(network, reference, geometry)
+        else:
+            ct = read_ct(case.ct)
+            _refuse_if_seen(model.card, case, ct.hu)
+            scores = score_segmentation(network, ct, case.masks_on(ct))
+        rows.append({"case": case.name, "patient": case.patient, "source": case.source} | scores)
+        by_source.setdefault(case.source, []).append(rows[-1])
+        progress(len(rows), len(cases))
+    metrics = MaskMetrics(
+        kind=model.card.kind,
+        model_sha256=digest_of_run(model),
+        scans=len(rows),
+        patients=len({case.patient for case in cases}),
+        by_source={name: mean_scores(of_source) for name, of_source in by_source.items()},
+        **mean_scores(rows),  # type: ignore[arg-type]
+    )
+    return metrics, rows
+
+
+def _refuse_if_seen(card: MaskCard, case: LabelledCase, voxels: Array) -> None:
+    if voxel_digest(voxels) in card.seen.images:
+        raise InputError(
+            f"{case.name}: the model was trained on this very image, under another patient id."
+        )
 
 
 def mean_scores(rows: list[Row]) -> dict[str, MeanScore]:
@@ -104,9 +125,9 @@ def score_segmentation(segmenter: Segmenter, ct: CTVolume, true: tuple[Array | N
         result, lungs = None, np.zeros(ct.hu.shape, np.uint8)
         lesions = pleura = lungs
     row = _overlap("lung", lungs > 0, true_lung) | _overlap("lesion", lesions > 0, true_lesion)
-    for kind, own in zip(Pleura, true_pleura, strict=True):
-        if own is not None:
-            row |= _score_collection(kind.name.lower(), pleura == kind, own, lesions, ct.geometry)
+    for kind, mask in zip(Pleura, true_pleura, strict=True):
+        if mask is not None:
+            row |= _score_collection(kind.name.lower(), pleura == kind, mask, lesions, ct.geometry)
     if result is None:
         return row
     percent, score = result.lungs.opacity_percent or 0, result.severity.score
@@ -136,7 +157,7 @@ def _overlap(name: str, found: Array, true: Array | None) -> Row:
 def _score_collection(
     name: str, found: Array, true: Array, lesions: Array, geometry: Geometry
 ) -> Row:
-    found_ml, true_ml = (np.count_nonzero(own) * geometry.voxel_ml for own in (found, true))
+    found_ml, true_ml = (np.count_nonzero(mask) * geometry.voxel_ml for mask in (found, true))
     row = {f"predicted_{name}_ml": found_ml} | _difference(f"{name}_ml", found_ml, true_ml)
     if not true_ml:
         return row
@@ -150,60 +171,3 @@ def _difference(name: str, found: float | None, true: float | None) -> Row:
     if found is None or true is None:
         return row
     return row | {f"{name}_error": abs(found - true), f"{name}_bias": found - true}
-
-
-def evaluate_masks(
-    model: ModelFolder[MaskCard], manifest: Path, *, fold: int | None, progress: Progress
-) -> MaskEvaluation:
-    is_lobes, seen = isinstance(model.card, LobesCard), model.card.seen
-    cases = read_cases(manifest, needs="lobes" if is_lobes else "path")
-    if fold is None and seen.among(case.patient for case in cases):
-        fold = model.card.settings.hold_out
-    if fold is not None:
-        _, cases = split(cases, fold)
-    if known := seen.among(case.patient for case in cases):
-        raise InputError(
-            f"The model was trained on {len(known)} of these patients, such as '{known[0]}'. "
-            "Test on others, or train with `hold_out`."
-        )
-    cases = [case for case in cases if is_lobes or case.has_masks]
-    if not cases:
-        raise InputError(
-            f"{manifest.name} has no 'lungs', 'lesions' or 'pleura' mask to test against."
-        )
-    score = _lobe_scorer(model) if is_lobes else _segmentation_scorer(model)
-    rows = []
-    for case in cases:
-        identity = {"case": case.name, "patient": case.patient, "source": case.source}
-        rows.append(identity | score(case))
-        progress(len(rows), len(cases))
-    return MaskEvaluation.of(model, rows)
-
-
-def _lobe_scorer(model: ModelFolder[MaskCard]) -> Callable[[LabelledCase], Row]:
-    network = Network(model.network_bytes())
-
-    def score(case: LabelledCase) -> Row:
-        reference, geometry = case.lobe_labels()
-        _refuse_if_seen(model.card, case, reference)
-        return score_lobes(network, reference, geometry)
-
-    return score
-
-
-def _segmentation_scorer(model: ModelFolder[MaskCard]) -> Callable[[LabelledCase], Row]:
-    segmenter = Segmenter.open(model.path)
-
-    def score(case: LabelledCase) -> Row:
-        ct = read_ct(case.ct)
-        _refuse_if_seen(model.card, case, ct.hu)
-        return score_segmentation(segmenter, ct, case.masks_on(ct))
-
-    return score
-
-
-def _refuse_if_seen(card: MaskCard, case: LabelledCase, voxels: Array) -> None:
-    if voxel_digest(voxels) in card.seen.images:
-        raise InputError(
-            f"{case.name}: the model was trained on this very image, under another patient id."
-        )

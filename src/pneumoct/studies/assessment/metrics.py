@@ -1,4 +1,9 @@
-"""How good a model's predictions are, and whether one model is better than another."""
+"""How good a model's predictions are, and whether one model is better than another.
+
+A figure is computed for each row of `weights`, which says how many times each case counts, and is
+the mean over the repeats. Averaging the predictions instead would score an ensemble that is better
+than any model the user gets.
+"""
 
 from __future__ import annotations
 
@@ -19,10 +24,9 @@ from pneumoct.studies.assessment.intervals import (
     estimate,
     expanded_tail,
     resampled,
+    wilson,
 )
 from pneumoct.volume.geometry import Array
-
-Z_95 = 1.96
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,55 +78,49 @@ class Scored:
         return counts / len(self.calls)
 
     def metrics(self) -> Figures:
-        scoring = self.scoring
-        names: list[str] = []
-
-        def figures(weights: Array) -> list[Array]:
-            found = scoring.figures(weights)
-            names[:] = found
-            return list(found.values())
-
-        estimates = [estimate(values) for values in resampled(self.patients, figures)]
-        found = dict(zip(names, estimates, strict=True))
-        return Figures(**{name: self._widened(name, own) for name, own in found.items()})
+        found = resampled(self.patients, self.scoring.figures)
+        return Figures(**{name: self._interval(name, values) for name, values in found.items()})
 
     def main(self) -> Estimate:
         """The AUC, or R² for a number."""
-        return self._widened(self.scoring.main_key, estimate(self._resampled_main))
+        return self._interval(self.scoring.main_key, self._resampled_main)
 
     def lead_over(self, baseline: Scored) -> Estimate:
         """In the main figure, over a model of the same cases that counts as no worse than chance.
 
         Resampling a few well-ranked patients makes a fluke look certain. So the lead is also taken
-        to be no surer than the model's distance from what blind guesses reach.
+        to be no surer than the model's distance from what random guesses reach.
         """
-        scoring, own = self.scoring, self._resampled_main
-        leads = own - np.maximum(baseline._resampled_main, scoring.chance)
+        scoring, ours = self.scoring, self._resampled_main
+        leads = ours - np.maximum(baseline._resampled_main, scoring.chance)
         lead = estimate(leads, expanded_tail(scoring.patients_behind(scoring.main_key)))
         if lead.value is None or lead.low is None or lead.high is None:
             return lead
-        low = min(lead.low, lead.value, own[0] - scoring.lucky())
+        low = min(lead.low, lead.value, ours[0] - scoring.chance_limit())
         high, theirs = lead.high, baseline.main()
         if theirs.value == 1 and theirs.low is not None:
             # A baseline without an error has none in any resample, so no lead could pass 0.
-            high = max(high, own[0] - max(theirs.low, scoring.chance))
+            high = max(high, ours[0] - max(theirs.low, scoring.chance))
         return Estimate(value=lead.value, low=low, high=high)
 
-    def _widened(self, figure: str, found: Estimate) -> Estimate:
+    def _interval(self, figure: str, values: Array) -> Estimate:
         """Resampling cannot move a share of 0 or 1, however few the patients, nor a mean of such
         shares over the classes. Those get Wilson's interval.
         """
+        found = estimate(values)
         if not self.outcome.names or found.value is None:
             return found
         is_stuck = figure != "auc" and found.low is not None and found.low == found.high
         if found.value not in (0, 1) and not is_stuck:
             return found
-        return _wilson(found.value, self.scoring.patients_behind(figure))
+        return wilson(found.value, self.scoring.patients_behind(figure))
 
     @cached_property
     def _resampled_main(self) -> Array:
         """The resamples depend on the patients alone, so those of two models are paired."""
-        return resampled(self.patients, lambda weights: [self.scoring.main(weights)])[0]
+        return resampled(self.patients, lambda weights: {"main": self.scoring.main(weights)})[
+            "main"
+        ]
 
 
 @dataclass(frozen=True)
@@ -161,7 +159,7 @@ def fair_test(first: Scored, second: Scored) -> PairedDifference:
     if found.difference is None:
         return found
     best = max(_main_value(first), _main_value(second), scoring.chance)
-    return replace(found, p=max(found.p or 0, scoring.p_of_luck(best)))
+    return replace(found, p=max(found.p or 0, scoring.p_against_chance(best)))
 
 
 def _no_worse_than_chance(scored: Scored) -> Scored:
@@ -173,13 +171,6 @@ def _no_worse_than_chance(scored: Scored) -> Scored:
 
 def _main_value(scored: Scored) -> float:
     return float(scored.scoring.main(np.ones((1, len(scored.labels))))[0])
-
-
-def _wilson(share: float, patients: int) -> Estimate:
-    centre = patients * share + Z_95**2 / 2
-    reach = Z_95 * np.sqrt(patients * share * (1 - share) + Z_95**2 / 4)
-    low, high = np.array([centre - reach, centre + reach]) / (patients + Z_95**2)
-    return Estimate(value=share, low=low if share > 0 else 0, high=high if share < 1 else 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,12 +200,12 @@ class Scoring(ABC):
         """How many patients a figure rests on."""
 
     @abstractmethod
-    def lucky(self) -> float:
-        """The main figure that blind guesses exceed in one of 40 such sets."""
+    def chance_limit(self) -> float:
+        """The main figure that random guesses exceed in one of 40 such sets."""
 
     @abstractmethod
-    def p_of_luck(self, main: float) -> float:
-        """The two-sided p of a main figure, if the predictions were blind guesses."""
+    def p_against_chance(self, main: float) -> float:
+        """The two-sided p of a main figure, if the predictions were random guesses."""
 
     @property
     def _degrees_of_freedom(self) -> float:
@@ -227,50 +218,50 @@ class ClassScoring(Scoring):
     main_key, chance = "auc", 0.5
 
     def main(self, weights: Array) -> Array:
-        aucs = [_auc(own, scores, weights) for own, scores in self._ranked]
+        aucs = [_auc(members, scores, weights) for members, scores in self._ranked]
         return np.mean(aucs, axis=0) if aucs else np.full(len(weights), np.nan)
 
     def figures(self, weights: Array) -> dict[str, Array]:
         classes = [True] if self.labels.dtype == bool else np.unique(self.labels)
-        by_class = [_rates(self.labels == own, self.calls == own, weights) for own in classes]
+        by_class = [_rates(self.labels == c, self.calls == c, weights) for c in classes]
         right = weights @ (self.calls == self.labels).T.astype(float)
         return {
             "auc": self.main(weights),
             "accuracy": right.mean(axis=1) / weights.sum(axis=1),
-            **{name: np.mean([own[name] for own in by_class], axis=0) for name in by_class[0]},
+            **{name: np.mean([rates[name] for rates in by_class], axis=0) for name in by_class[0]},
         }
 
     def influences(self) -> Array:
         """DeLong's terms."""
-        return np.mean([_delong_terms(own, scores) for own, scores in self._ranked], axis=0)
+        return np.mean([_delong_terms(*ranked) for ranked in self._ranked], axis=0)
 
     def patients_behind(self, figure: str) -> int:
-        counts = {own: len(set(self.patients[self.labels == own])) for own in set(self.labels)}
+        counts = {c: len(set(self.patients[self.labels == c])) for c in set(self.labels)}
         if figure == "accuracy":
             return len(set(self.patients))
         if figure == "auc" or self.labels.dtype != bool:
             return min(counts.values())
         return counts.get(figure != "specificity", 0)
 
-    def lucky(self) -> float:
-        return self.chance - float(stdtrit(self._degrees_of_freedom, TAIL)) * self._blind_error
+    def chance_limit(self) -> float:
+        return self.chance - float(stdtrit(self._degrees_of_freedom, TAIL)) * self._null_error
 
-    def p_of_luck(self, main: float) -> float:
-        return float(2 * stdtr(self._degrees_of_freedom, -abs(main - 0.5) / self._blind_error))
+    def p_against_chance(self, main: float) -> float:
+        return float(2 * stdtr(self._degrees_of_freedom, -abs(main - 0.5) / self._null_error))
 
     @cached_property
     def _ranked(self) -> list[tuple[Array, Array]]:
         """For each class that can be ranked: which cases are of it, and their predictions."""
         classes = [True] if self.labels.dtype == bool else range(self.predictions.shape[-1])
-        pairs = [(self.labels == own, self.predictions[..., n]) for n, own in enumerate(classes)]
-        return [(own, scores) for own, scores in pairs if 0 < own.mean() < 1]
+        pairs = [(self.labels == c, self.predictions[..., n]) for n, c in enumerate(classes)]
+        return [(members, scores) for members, scores in pairs if 0 < members.mean() < 1]
 
     @cached_property
-    def _blind_error(self) -> float:
+    def _null_error(self) -> float:
         """The standard error of the AUC of random ranks (Mann and Whitney)."""
         variances = []
-        for own, _ in self._ranked:
-            inside, outside = (effective_patients(self.patients[rows]) for rows in (own, ~own))
+        for members, _ in self._ranked:
+            inside, outside = (effective_patients(self.patients[r]) for r in (members, ~members))
             variances.append((inside + outside + 1) / (12 * inside * outside))
         # The last class's AUC follows from those of the others.
         return float(np.sqrt(np.mean(variances) / max(len(variances) - 1, 1)))
@@ -303,12 +294,12 @@ class NumberScoring(Scoring):
     def patients_behind(self, figure: str) -> int:
         return len(set(self.patients))
 
-    def lucky(self) -> float:
+    def chance_limit(self) -> float:
         """R² is at most the squared correlation, whose spread under chance is known."""
         t = float(stdtrit(self._degrees_of_freedom, TAIL))
         return t**2 / (t**2 + self._degrees_of_freedom)
 
-    def p_of_luck(self, main: float) -> float:
+    def p_against_chance(self, main: float) -> float:
         t = np.sqrt(self._degrees_of_freedom * max(main, 0) / max(1 - main, 1e-12))
         return float(2 * stdtr(self._degrees_of_freedom, -t))
 
@@ -317,9 +308,9 @@ class NumberScoring(Scoring):
         return self.predictions[..., 0] - self.labels
 
 
-def _rates(own: Array, called: Array, weights: Array) -> dict[str, Array]:
-    """How well one class is called. `own` marks its cases."""
-    cells = (called & own, ~called & own, called & ~own, ~called & ~own)
+def _rates(members: Array, called: Array, weights: Array) -> dict[str, Array]:
+    """How well one class is called. `members` marks its cases."""
+    cells = (called & members, ~called & members, called & ~members, ~called & ~members)
     hit, missed, false_alarm, cleared = (weights @ cell.T.astype(float) for cell in cells)
     rates = {
         "sensitivity": hit / (hit + missed),
@@ -327,32 +318,32 @@ def _rates(own: Array, called: Array, weights: Array) -> dict[str, Array]:
         "precision": hit / (hit + false_alarm),
         "f1": 2 * hit / (2 * hit + false_alarm + missed),
     }
-    if not 0 < own.mean() < 1:
+    if not 0 < members.mean() < 1:
         # In a set of one class, these would say nothing about the model.
         rates["precision"] = rates["f1"] = np.full_like(hit, np.nan)
     return {name: by_repeat.mean(axis=1) for name, by_repeat in rates.items()}
 
 
-def _auc(own: Array, repeats: Array, weights: Array) -> Array:
-    positive, negative = weights[:, own], weights[:, ~own]
+def _auc(members: Array, repeats: Array, weights: Array) -> Array:
+    positive, negative = weights[:, members], weights[:, ~members]
     wins = np.zeros(len(weights))
     for scores in repeats:
-        order = np.argsort(scores[~own])
-        ordered = scores[~own][order]
+        order = np.argsort(scores[~members])
+        ordered = scores[~members][order]
         below = np.zeros((len(weights), len(order) + 1))
         np.cumsum(negative[:, order], axis=1, out=below[:, 1:])
         # A tie is counted on one side only, and so as half a win.
         for side in ("left", "right"):
-            beaten = below[:, ordered.searchsorted(scores[own], side)]
+            beaten = below[:, ordered.searchsorted(scores[members], side)]
             wins += (positive * beaten).sum(axis=1) / 2
     return wins / len(repeats) / positive.sum(axis=1) / negative.sum(axis=1)
 
 
-def _delong_terms(own: Array, repeats: Array) -> Array:
+def _delong_terms(members: Array, repeats: Array) -> Array:
     others_below = rankdata(repeats, axis=1)
-    for side in (own, ~own):
+    for side in (members, ~members):
         below = others_below[:, side] - rankdata(repeats[:, side], axis=1)
         others_below[:, side] = below / np.count_nonzero(~side)
-    ranked_rightly = np.where(own, others_below, 1 - others_below).mean(axis=0)
-    sizes = np.where(own, np.count_nonzero(own), np.count_nonzero(~own))
-    return (ranked_rightly - ranked_rightly[own].mean()) / np.sqrt(sizes * (sizes - 1.0))
+    ranked_rightly = np.where(members, others_below, 1 - others_below).mean(axis=0)
+    sizes = np.where(members, np.count_nonzero(members), np.count_nonzero(~members))
+    return (ranked_rightly - ranked_rightly[members].mean()) / np.sqrt(sizes * (sizes - 1.0))

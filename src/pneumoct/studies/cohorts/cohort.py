@@ -1,12 +1,11 @@
-"""A classifier's cases, from a manifest of scans or from a table of features."""
+"""A classifier's cases, from a manifest of scans or pictures, or from a table of features."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
@@ -22,10 +21,11 @@ from pneumoct.classify.distribution import Traits, protocol_traits
 from pneumoct.classify.feature_model import FeatureModel, as_columns
 from pneumoct.classify.outcome import Outcome
 from pneumoct.classify.signatures import signatures_from_texts
+from pneumoct.classify.views import Preparation, Views
 from pneumoct.errors import InputError
 from pneumoct.io.cohort_columns import MEASUREMENTS
-from pneumoct.io.table import NONE, Table, column_key, read_table
-from pneumoct.progress import Progress
+from pneumoct.io.table import Table, column_key, read_table
+from pneumoct.progress import Progress, silent
 from pneumoct.radiomics.settings import Settings
 from pneumoct.radiomics.stored import StoredSettings
 from pneumoct.studies.cohorts.columns import (
@@ -37,17 +37,18 @@ from pneumoct.studies.cohorts.columns import (
     likely_features,
     lists_scans,
     on_renamed_column,
-    own_features,
+    pneumoct_features,
     settings_of_rows,
 )
-from pneumoct.studies.cohorts.scans import CaseFiles, ScanFeatures, scan_features
+from pneumoct.studies.cohorts.scans import (
+    CaseFiles,
+    MeasuredCase,
+    case_views,
+    each_input,
+    scan_features,
+)
 from pneumoct.studies.cohorts.variables import rows_with_outcome
 from pneumoct.volume.geometry import Array
-from pneumoct.volume.structures import STRUCTURES
-
-_LISTED_FAILURES = 10
-
-Measured = TypeVar("Measured")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,8 @@ class Cohort:
     """Row for row with `table`. Features and their display names are held by column key.
 
     `columns` (text or numbers) and `trivial` are for the shortcut audit, and never model inputs.
-    `measurements` are the score and other figures of `measured_scans`.
+    `measurements` are the score and other figures of `measured_scans`. `views` are what an image
+    classifier is shown.
     """
 
     table: Table
@@ -66,10 +68,11 @@ class Cohort:
     extraction: StoredSettings | None
     trivial: dict[str, Array] = field(default_factory=dict)
     image_signatures: Array | None = None
-    copies: list[tuple[int, int]] = field(default_factory=list)
+    duplicates: list[tuple[int, int]] = field(default_factory=list)
     covariates: dict[Covariate, list[Value]] = field(default_factory=dict)
     measurements: dict[str, Array] = field(default_factory=dict)
     measured_scans: bool = False
+    views: list[Views] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
 
     @cached_property
@@ -77,42 +80,24 @@ class Cohort:
         """Every column that a model could take, by key."""
         return self.measurements | self.features | encoded_covariates(self.covariates)
 
-    def clinical_inputs(self) -> list[Array]:
-        """Those of the covariates that are known without a scan, besides age and sex."""
-        clinical = {
-            own: values
-            for own, values in self.covariates.items()
-            if not own.measured and own.key not in DEMOGRAPHICS
-        }
-        return list(encoded_covariates(clinical).values())
-
     def with_levels_of(self, rows: Array) -> Cohort:
         """Each category knows only the levels that these training rows have."""
         covariates = {}
-        for own, values in self.covariates.items():
+        for covariate, values in self.covariates.items():
             seen = {values[row] for row in rows}
-            levels = own.levels and tuple(level for level in own.levels if level in seen)
-            covariates[own.model_copy(update={"levels": levels})] = values
+            levels = covariate.levels and tuple(filter(seen.__contains__, covariate.levels))
+            covariates[covariate.model_copy(update={"levels": levels})] = values
         return replace(self, covariates=covariates)
 
     @cached_property
     def patients(self) -> Array:
-        """Ids that share one of `copies` (pairs of rows) become one, so no split parts them."""
+        """Ids that share one of `duplicates` (pairs of rows) become one, so no split parts them."""
         ids = [name.casefold() for name in self.table.texts("patient", required=True)]
         groups = DisjointSet(ids)
-        for first, second in self.copies:
+        for first, second in self.duplicates:
             groups.merge(ids[first], ids[second])
         # A group goes by the first of its ids in the alphabet.
         return np.array([min(groups.subset(name)) for name in ids])
-
-
-@dataclass(frozen=True)
-class Extraction:
-    """How to get features where the manifest gives scans."""
-
-    settings: Callable[[], Settings | None]
-    cache: Path | None
-    progress: Progress
 
 
 def _select_rows(table: Table, conditions: Sequence[str]) -> Table:
@@ -156,21 +141,30 @@ def read_labelled(
 
 def load_cohort(
     table: Table,
-    extraction: Extraction,
+    settings: Callable[[], Settings | None] = Settings,
+    cache: Path | None = None,
+    progress: Progress = silent,
     *,
     not_features: Sequence[str] = (),
     expected: Sequence[str] = (),
     covariates: Sequence[Covariate] = (),
 ) -> Cohort:
-    """`expected` names a model's features; without it, the features are told from the table."""
+    """`expected` names a model's features; without it, the features are told from the table.
+
+    `settings` is asked only if the table lists scans.
+    """
     given = [key for key in map(column_key, expected) if key in table.headings]
     if lists_scans(table) and not given:
         # A faulty cell is refused now, before any scan is read.
         for covariate in covariates:
             if not covariate.measured:
                 covariate.read(table)
-        return _with_covariates(_with_scans(table_cohort(table, {}), extraction), covariates)
-    excluded = {*map(column_key, not_features), *(own.key for own in covariates)}
+        chosen = settings()
+        cohort = _of_files(table, lambda case: scan_features(case, chosen, cache), progress)
+        extraction = StoredSettings(**chosen.to_dict()) if chosen else None
+        cohort = replace(cohort, extraction=extraction, measured_scans=True)
+        return _with_covariates(cohort, covariates)
+    excluded = {*map(column_key, not_features), *(named.key for named in covariates)}
     features = {}
     for key in dict.fromkeys(likely_features(table) + given):
         if key not in excluded:
@@ -186,7 +180,7 @@ def load_cohort(
                 int(is_blank.argmax()),
                 "every feature is missing. If its region is empty, remove the row.",
             )
-    cohort = _with_score(_with_batch(table_cohort(table, features)), not_features)
+    cohort = _with_score(_with_batch(_of_table(table, features)), not_features)
     return _with_covariates(cohort, covariates)
 
 
@@ -220,27 +214,27 @@ def _with_covariates(cohort: Cohort, covariates: Sequence[Covariate]) -> Cohort:
     """Covariates are inputs, so they leave the columns that are audited as shortcuts."""
     table, values = cohort.table, {}
     scanned = cohort.measurements | cohort.features if lists_scans(table) else {}
-    for own in covariates:
-        if own.key in DEMOGRAPHICS:
-            values[own] = [own.parse(number) for number in cohort.features[own.key].tolist()]
-        elif own.measured and own.key in scanned:
-            values[own] = [own.parse(number) for number in scanned[own.key].tolist()]
-        elif own.column_in(table):
-            values[own] = own.read(table)
+    known = {key: cohort.features[key] for key in DEMOGRAPHICS}
+    for covariate in covariates:
+        columns = known | scanned if covariate.measured else known
+        if covariate.key in columns:
+            values[covariate] = list(map(covariate.parse, columns[covariate.key].tolist()))
+        elif covariate.column_in(table):
+            values[covariate] = covariate.read(table)
         else:
-            raise InputError(f"The model needs {own.name}, which {table.path.name} lacks.")
-    taken = {own.column_in(table) for own in covariates}
+            raise InputError(f"The model needs {covariate.name}, which {table.path.name} lacks.")
+    taken = {covariate.column_in(table) for covariate in covariates}
     columns = {key: column for key, column in cohort.columns.items() if key not in taken}
     return replace(cohort, covariates=values, columns=columns)
 
 
-def table_cohort(table: Table, features: dict[str, Array]) -> Cohort:
+def _of_table(table: Table, features: dict[str, Array]) -> Cohort:
     """What the table itself says of its cases, without opening their files."""
     columns = audit_columns(table, features)
     features["age"] = np.array(table.ages_years(), float)
     features["sex"] = np.array([sex_number(sex) for sex in table.sexes()])
     names = table.headings | {name: name for name in DEMOGRAPHICS}
-    has_features = "settings" in table.headings and bool(own_features(table))
+    has_features = "settings" in table.headings and bool(pneumoct_features(table))
     if not has_features and not is_batch(table):
         return Cohort(table, features, names, columns, [None] * len(table), None)
     traits: list[Traits | None] = [
@@ -251,82 +245,50 @@ def table_cohort(table: Table, features: dict[str, Array]) -> Cohort:
     return Cohort(table, features, names, columns, traits, extraction)
 
 
-def _with_scans(cohort: Cohort, extraction: Extraction) -> Cohort:
-    settings = extraction.settings()
-    extract = partial(scan_features, settings=settings, cache=extraction.cache)
-    scans = each_input(cohort.table, extract, extraction.progress)
-    return replace(
-        with_measured(cohort, scans),
-        extraction=StoredSettings(**settings.to_dict()) if settings else None,
-        measurements=as_columns([scan.measurements for scan in scans]),
-        measured_scans=True,
-    )
-
-
-def with_measured(cohort: Cohort, scans: Sequence[ScanFeatures]) -> Cohort:
-    """The cohort with what its files showed. The table's age and sex overrule the headers'."""
-    features = as_columns([scan.values for scan in scans])
+def _of_files(
+    table: Table, measure: Callable[[CaseFiles], MeasuredCase], progress: Progress
+) -> Cohort:
+    """With what the cases' files show. The table's age and sex overrule the headers'."""
+    cohort, cases = _of_table(table, {}), each_input(table, measure, progress)
+    features = as_columns([case.features for case in cases])
     for name in DEMOGRAPHICS:
-        features[name] = np.where(
-            np.isnan(cohort.features[name]), features[name], cohort.features[name]
-        )
-    from_headers = {
-        name: np.array([scan.header[name] or "" for scan in scans]) for name in scans[0].header
+        stated = cohort.features[name]
+        features[name] = np.where(np.isnan(stated), features[name], stated)
+    headers = {
+        name: np.array([case.header[name] or "" for case in cases]) for name in cases[0].header
     }
-    trivial_names = dict.fromkeys(name for scan in scans for name in scan.trivial)
     return replace(
         cohort,
         features=features,
-        names=cohort.names | {column_key(name): name for own in scans for name in own.values},
-        columns=from_headers | cohort.columns,
-        traits=[protocol_traits(scan.codes, scan.header["kernel"]) for scan in scans],
-        trivial={
-            name: np.array([scan.trivial.get(name, np.nan) for scan in scans], float)
-            for name in trivial_names
-        },
-        image_signatures=np.array([scan.signature for scan in scans], np.float32),
+        names=cohort.names | {column_key(name): name for case in cases for name in case.features},
+        columns=headers | cohort.columns,
+        traits=[case.traits for case in cases],
+        trivial=as_columns([case.trivial for case in cases]),
+        image_signatures=np.array([case.signature for case in cases]),
+        measurements=as_columns([case.measurements for case in cases]),
+        views=[case.views for case in cases if case.views],
     )
 
 
-def each_input(
-    table: Table, measure: Callable[[CaseFiles], Measured], progress: Progress
-) -> list[Measured]:
-    """Every row is tried, so that one run names all that fail; none is dropped in silence."""
-    scans, failures = [], []
-    masks = {
-        name: table.paths(name, keyword=NONE)
-        for name in STRUCTURES
-        if name == "lungs" or table.names_files(name)
-    }
-    series, removed = table.optional_texts("series"), table.optional_texts("removed")
-    for row, path in enumerate(table.paths("path")):
-        given = {name: mask for name in masks if (mask := masks[name][row])}
-        blank = tuple(name for name in masks if table.texts(name)[row].casefold() == NONE)
-        try:
-            if path is None:
-                raise InputError("the 'path' cell is empty.")
-            scans.append(measure(CaseFiles(path, given, series[row] or None, blank, removed[row])))
-        except InputError as error:
-            failures.append(str(table.error(row, str(error))))
-        progress(row + 1, len(table), "reading the cases")
-    if failures:
-        listed = "".join(f"\n  {failure}" for failure in failures[:_LISTED_FAILURES])
-        raise InputError(
-            f"{len(failures)} scan(s) cannot be measured. Mend or remove their rows:{listed}"
-        )
-    return scans
+def load_image_cohort(
+    table: Table, preparation: Preparation, cache: Path | None, progress: Progress
+) -> Cohort:
+    if "path" not in table.headings:
+        raise InputError(f"{table.path.name} needs a 'path' column, of scans or pictures.")
+    return _of_files(table, lambda case: case_views(case, preparation, cache), progress)
 
 
 def cohort_for(model: FeatureModel, table: Table, cache: Path | None, progress: Progress) -> Cohort:
     """The table's cases, with features that were extracted as the model's were."""
-    extraction = Extraction(model.scan_settings, cache, progress)
     # A table that lacks a covariate is refused now, before any scan is read.
     model.covariate_values(table)
     cohort = load_cohort(
         table,
-        extraction,
+        model.scan_settings,
+        cache,
+        progress,
         not_features=[model.outcome.column],
-        expected=model.features,
+        expected=model.card.features,
         covariates=model.covariates,
     )
     model.require_rows(table.path.name, cohort.extraction)

@@ -76,14 +76,14 @@ def on_renamed_column(table: Table, name: str) -> list[str]:
 
 def lists_scans(table: Table) -> bool:
     """Whether the features are yet to be extracted."""
-    return "path" in table.headings and not own_features(table)
+    return "path" in table.headings and not pneumoct_features(table)
 
 
 def radiomics_name(heading: str) -> FeatureName | None:
     return feature_name(heading) or feature_name(column_key(heading))
 
 
-def own_features(table: Table) -> list[str]:
+def pneumoct_features(table: Table) -> list[str]:
     """The columns of pneumoct's features. PyRadiomics' names count only beside our `settings`."""
     names = {key: radiomics_name(heading) for key, heading in table.headings.items()}
     ours = "settings" in table.headings
@@ -92,8 +92,8 @@ def own_features(table: Table) -> list[str]:
 
 def likely_features(table: Table) -> list[str]:
     """In a table from elsewhere, the numeric columns. A batch's other columns are the user's."""
-    if (own := own_features(table)) or is_batch(table):
-        return own
+    if (ours := pneumoct_features(table)) or is_batch(table):
+        return ours
     return [
         key
         for key in _candidates(table)
@@ -106,7 +106,7 @@ def likely_features(table: Table) -> list[str]:
 
 def audit_columns(table: Table, features: Collection[str]) -> dict[str, Array]:
     """Numbers and dates as numbers, and the rest as text."""
-    skipped = {*features, *own_features(table)}
+    skipped = {*features, *pneumoct_features(table)}
     return {key: np.array(_audited(table, key)) for key in _candidates(table) if key not in skipped}
 
 
@@ -202,12 +202,14 @@ def _as_days(texts: list[str]) -> list[float] | None:
     return (372 * year + 31 * month + day).tolist()
 
 
+# By the table's line, and then by heading.
+JoinKeys = dict[int, dict[str, str]]
 # predictions.csv has these of its own.
 _TAKEN = re.compile(r"set|line|label|repeat|fold|would_abstain|(probability|predicted)(_.*)?")
 
 
-def join_keys(table: Table, key: str | None, *, named: bool) -> dict[str, list[str]]:
-    """The cells to copy, by heading.
+def join_keys(table: Table, key: str | None, *, named: bool) -> JoinKeys:
+    """The cells that predictions.csv copies, by which it is joined to the user's table.
 
     A model folder is made to be passed on. So unless the output is `named`, or the user asks for a
     `key`, nothing that holds a patient's id is copied.
@@ -224,7 +226,10 @@ def join_keys(table: Table, key: str | None, *, named: bool) -> dict[str, list[s
             raise InputError(f"predictions.csv has its own '{wanted}'. Give another `key`.")
         heading = wanted if wanted in ("patient", "case") else table.headings[wanted]
         keys[heading] = table.texts(wanted)
-    return keys
+    return {
+        line: {heading: cells[row] for heading, cells in keys.items()}
+        for row, line in enumerate(table.lines)
+    }
 
 
 def _cases_name_patients(table: Table) -> bool:
@@ -259,7 +264,7 @@ def settings_of_rows(table: Table) -> StoredSettings:
         except ValueError as error:
             raise table.error(texts.index(text), "the 'settings' cell has been altered.") from error
         region = stored.region or _region_of_format_1(
-            stored, table.where([own == text for own in texts])
+            stored, table.where([cell == text for cell in texts])
         )
         by_text[text] = StoredSettings.model_validate(dict(stored) | {"region": region})
         first_text, first = next(iter(by_text.items()))

@@ -5,13 +5,19 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+from scipy.spatial import KDTree
 from scipy.stats import rankdata
 
 from pneumoct.classify.cards import ClassifierCard, SeenCases
 from pneumoct.classify.covariates import DEMOGRAPHICS
 from pneumoct.classify.distribution import Scaling
 from pneumoct.classify.outcome import Outcome
-from pneumoct.classify.signatures import MINIMUM_FEATURES, Signatures, feature_signatures
+from pneumoct.classify.signatures import (
+    MINIMUM_FEATURES,
+    Signatures,
+    duplicate_radius,
+    feature_signatures,
+)
 from pneumoct.errors import InputError
 from pneumoct.io.table import Table
 from pneumoct.models.seen import Seen
@@ -23,8 +29,8 @@ from pneumoct.volume.geometry import Array
 _FEW_VALUES = 12
 
 
-def telling_columns(names: Sequence[str], values: Array) -> list[int]:
-    """Those in which two patients do not agree by chance. A copy may bear another age and sex."""
+def identifying_columns(names: Sequence[str], values: Array) -> list[int]:
+    """Those in which two patients do not agree by chance. Age and sex may be mistyped."""
     return [
         position
         for position, name in enumerate(names)
@@ -32,16 +38,16 @@ def telling_columns(names: Sequence[str], values: Array) -> list[int]:
     ]
 
 
-def link_copies(cohort: Cohort) -> Cohort:
+def link_duplicates(cohort: Cohort) -> Cohort:
     """Find cases filed under two patients. Across the table's own split, that is refused."""
     table, patients = cohort.table, cohort.patients
     values = np.column_stack(list(cohort.features.values()))
     scaled = Scaling.fit(values)(values)
-    columns = telling_columns(list(cohort.features), values)
-    sides, copies = [split_name(text) for text in table.texts("split")], set()
+    columns = identifying_columns(list(cohort.features), values)
+    sides, pairs = [split_name(text) for text in table.texts("split")], set()
     for kind, rows in _signatures(cohort, scaled, columns).items():
-        for row, earlier in Signatures.of(rows, kind).matches(rows):
-            if row <= earlier or patients[row] == patients[earlier]:
+        for earlier, row in sorted(KDTree(rows).query_pairs(duplicate_radius(rows, kind))):
+            if patients[row] == patients[earlier]:
                 continue
             if sides[row] != sides[earlier]:
                 raise table.error(
@@ -49,26 +55,21 @@ def link_copies(cohort: Cohort) -> Cohort:
                     f"this duplicates line {table.lines[earlier]} (the same {kind}), on the other "
                     "side of the split. Remove one of them.",
                 )
-            copies.add((earlier, row))
-    return replace(cohort, copies=sorted(copies))
+            pairs.add((earlier, row))
+    return replace(cohort, duplicates=sorted(pairs))
 
 
 def seen_cases(
     cohort: Cohort, rows: Array, scaled: Array | None = None, columns: Sequence[int] = ()
 ) -> SeenCases:
-    """What a card keeps of its training `rows`. `columns` are the telling ones of `scaled`."""
+    """What a card keeps of its training `rows`. `columns` are the identifying ones of `scaled`."""
     ids = cohort.table.texts("patient")
     patients = Seen.of((ids[row].casefold() for row in rows), ())
-    stored = {
-        kind: Signatures.of(signatures[rows], kind).stored()
-        for kind, signatures in _signatures(cohort, scaled, columns).items()
+    signatures = {
+        kind: Signatures.of(found[rows], kind)
+        for kind, found in _signatures(cohort, scaled, columns).items()
     }
-    return SeenCases(
-        **dict(patients),
-        columns=tuple(columns),
-        image=stored.get("image"),
-        features=stored.get("features"),
-    )
+    return SeenCases.model_validate(dict(patients) | signatures | {"columns": columns})
 
 
 def unseen_rows(card: ClassifierCard, table: Table) -> Table:
@@ -77,23 +78,20 @@ def unseen_rows(card: ClassifierCard, table: Table) -> Table:
         table = table.where(is_test.tolist())
     # A wrong label is refused now, before any scan is read.
     card.outcome.labels(table)
-    ids = (name.casefold() for name in table.texts("patient", required=True))
-    if known := card.seen.among(ids):
-        raise InputError(
-            f"The model was trained on {len(known)} of these patients, such as '{known[0]}'. Test "
-            "on others. If two cohorts merely number their patients alike, give the ids a prefix."
-        )
+    card.seen.refuse_patients(
+        (name.casefold() for name in table.texts("patient", required=True)),
+        "If two cohorts merely number their patients alike, give the ids a prefix.",
+    )
     return table
 
 
-def refuse_seen_copies(seen: SeenCases, cohort: Cohort, scaled: Array | None = None) -> None:
+def refuse_seen_cases(seen: SeenCases, cohort: Cohort, scaled: Array | None = None) -> None:
     """`scaled` holds a feature model's inputs."""
-    stored = {"image": seen.image, "features": seen.features}
     for kind, rows in _signatures(cohort, scaled, seen.columns).items():
-        if (known := stored[kind]) and (copies := Signatures.from_stored(known).matches(rows)):
-            raise cohort.table.error(
-                copies[0][0], f"the model was trained on the same {kind}, under another patient id."
-            )
+        known: Signatures | None = getattr(seen, kind)
+        if known and (near := KDTree(known.rows).query(rows)[0] <= known.radius).any():
+            problem = f"the model was trained on the same {kind}, under another patient id."
+            raise cohort.table.error(int(near.argmax()), problem)
 
 
 def _signatures(cohort: Cohort, scaled: Array | None, columns: Sequence[int]) -> dict[str, Array]:
@@ -128,10 +126,10 @@ def without_outcome_copies(cohort: Cohort, outcome: Outcome) -> Cohort:
         if _agreement(column, labels) >= _NEAR_COPY:
             near.append(covariate.name)
     features, copies = dict(cohort.features), {}
-    unnamed = cohort.features | {
-        key: own for key, own in cohort.measurements.items() if key == SCORE
-    }
-    for key in (outcome.key, *(own.key for own in cohort.covariates)):
+    unnamed = dict(cohort.features)
+    if SCORE in cohort.measurements:
+        unnamed[SCORE] = cohort.measurements[SCORE]
+    for key in (outcome.key, *(covariate.key for covariate in cohort.covariates)):
         unnamed.pop(key, None)
     for key, column in unnamed.items():
         name = cohort.names.get(key, key)
@@ -167,14 +165,13 @@ def _agreement(column: Array, labels: Array) -> float:
         return 0.0
     if labels.dtype.kind == "f":
         return abs(float(np.corrcoef(rankdata(column), rankdata(labels))[0, 1]))
-    classes, (values, codes) = np.unique(labels), np.unique(column, return_inverse=True)
+    values, codes = np.unique(column, return_inverse=True)
+    classes = labels == np.unique(labels)[:, None]
     if len(values) <= 2 * len(classes):
-        counts = np.array(
-            [np.bincount(codes[labels == own], minlength=len(values)) for own in classes]
-        )
+        counts = np.array([np.bincount(codes[rows], minlength=len(values)) for rows in classes])
         # Each class weighs the same, or any column would agree with a rare outcome.
         return float((counts / counts.sum(axis=1, keepdims=True)).max(axis=0).sum() / len(classes))
-    ranges = sorted((column[labels == own].min(), column[labels == own].max()) for own in classes)
+    ranges = sorted((column[rows].min(), column[rows].max()) for rows in classes)
     return float(all(lower[1] < upper[0] for lower, upper in pairwise(ranges)))
 
 

@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from pneumoct.analysis import Analysis, analyze
 from pneumoct.analysis.measurements import measurements
+from pneumoct.classify.covariates import Value
+from pneumoct.classify.distribution import PICTURE_TRAITS, Traits, protocol_traits
 from pneumoct.classify.signatures import image_signature
+from pneumoct.classify.views import Preparation, Views, picture_lungs
+from pneumoct.errors import InputError
 from pneumoct.io.cache import cached
+from pneumoct.io.pictures import picture_files, read_pictures
 from pneumoct.io.reading import files_of, read_ct
+from pneumoct.io.table import NONE, Table
 from pneumoct.notes import Note
+from pneumoct.progress import Progress
 from pneumoct.radiomics.scans.regions import demographics
 from pneumoct.radiomics.settings import Settings
 from pneumoct.segment.models import shipped_digests
-from pneumoct.volume.images import CTVolume
+from pneumoct.segment.pictures import grey_anchors
+from pneumoct.volume.geometry import Array
+from pneumoct.volume.structures import STRUCTURES
+
+_LISTED_FAILURES = 10
+
+Measured = TypeVar("Measured")
 
 
 @dataclass(frozen=True)
@@ -30,12 +43,13 @@ class CaseFiles:
     """
 
     path: Path
-    masks: dict[str, Any]
+    masks: dict[str, Path]
     series: str | None
     blank_masks: tuple[str, ...] = ()
     removed: str = ""
 
-    def analysed(self, ct: CTVolume, radiomics: Settings | None = None) -> Analysis:
+    def analysed(self, radiomics: Settings | None = None) -> Analysis:
+        ct = read_ct(self.path, series=self.series)
         masks: dict[str, Any] = self.masks | {
             name: ct.to_input_grid(np.zeros(ct.hu.shape, np.uint8)) for name in self.blank_masks
         }
@@ -51,53 +65,106 @@ class CaseFiles:
         return [shipped_digests(), self.series, files, self.blank_masks, self.removed]
 
 
-@dataclass(frozen=True)
-class ScanFeatures:
-    """A scan's features, with what the duplicate check and the shortcut audit need."""
+@dataclass(frozen=True, eq=False)
+class MeasuredCase:
+    """A case's `features` or `views`, with what the duplicate check and the shortcut audit need."""
 
-    values: dict[str, float | str | None]
-    codes: list[str]
+    features: Mapping[str, Value]
+    traits: Traits
     header: dict[str, str | None]
     trivial: dict[str, float]
-    signature: list[float]
-    measurements: dict[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def of(
-        cls, ct: CTVolume, values: dict[str, float | str | None], notes: Iterable[Note]
-    ) -> ScanFeatures:
-        header = {"scanner": ct.acquisition.scanner, "kernel": ct.acquisition.kernel}
-        codes = [note.code.value for note in notes]
-        return cls(values, codes, header, _trivial_statistics(ct), image_signature(ct.hu).tolist())
+    signature: Array
+    measurements: Mapping[str, Value] = field(default_factory=dict)
+    views: Views | None = None
 
 
-def scan_features(case: CaseFiles, settings: Settings | None, cache: Path | None) -> ScanFeatures:
+def each_input(
+    table: Table, measure: Callable[[CaseFiles], Measured], progress: Progress
+) -> list[Measured]:
+    """Every row is tried, so that one run names all that fail; none is dropped in silence."""
+    scans, failures = [], []
+    masks = {
+        name: table.paths(name, keyword=NONE)
+        for name in STRUCTURES
+        if name == "lungs" or table.names_files(name)
+    }
+    series, removed = table.optional_texts("series"), table.optional_texts("removed")
+    for row, path in enumerate(table.paths("path")):
+        given = {name: mask for name in masks if (mask := masks[name][row])}
+        blank = tuple(name for name in masks if table.texts(name)[row].casefold() == NONE)
+        try:
+            if path is None:
+                raise InputError("the 'path' cell is empty.")
+            scans.append(measure(CaseFiles(path, given, series[row] or None, blank, removed[row])))
+        except InputError as error:
+            failures.append(str(table.error(row, str(error))))
+        progress(row + 1, len(table), "reading the cases")
+    if failures:
+        listed = "".join(f"\n  {failure}" for failure in failures[:_LISTED_FAILURES])
+        raise InputError(
+            f"{len(failures)} scan(s) cannot be measured. Mend or remove their rows:{listed}"
+        )
+    return scans
+
+
+def scan_features(case: CaseFiles, settings: Settings | None, cache: Path | None) -> MeasuredCase:
     """Without `settings`, the scan is only measured."""
     key = ["measured", settings and settings.to_dict(), case.state()]
     return cached(cache, key, lambda: _extract(case, settings))
 
 
-def _extract(case: CaseFiles, settings: Settings | None) -> ScanFeatures:
-    ct = read_ct(case.path, series=case.series)
-    result = case.analysed(ct, settings)
-    if settings:
-        features = result.whole_lung_features()
-        found = ScanFeatures.of(ct, dict(features), features.notes)
-    else:
-        found = ScanFeatures.of(ct, demographics(ct), result.notes)
-    return replace(found, measurements=dict(measurements(result.document)))
+def case_views(case: CaseFiles, preparation: Preparation, cache: Path | None) -> MeasuredCase:
+    key = ["views", asdict(preparation), case.state()]
+    return cached(cache, key, lambda: _prepare(case, preparation, cache))
 
 
-def _trivial_statistics(ct: CTVolume) -> dict[str, float]:
-    """What can be told without looking at the patient."""
+def _extract(case: CaseFiles, settings: Settings | None) -> MeasuredCase:
+    result = case.analysed(settings)
+    if not settings:
+        return _measured(result, result.notes)
+    features = result.whole_lung_features()
+    return replace(_measured(result, features.notes), features=dict(features))
+
+
+def _prepare(case: CaseFiles, preparation: Preparation, cache: Path | None) -> MeasuredCase:
+    if not (files := picture_files(case.path)):
+        result = case.analysed()
+        if result.severity.withheld:
+            raise InputError(result.severity.withheld)
+        views = preparation.of_scan(result.ct, result.segmentation.lungs)
+        return replace(_measured(result, result.notes), views=views, measurements={})
+    if case.masks or case.series:
+        raise InputError("Masks and 'series' go with scans, not with pictures.")
+    grey, (rows, columns) = read_pictures(files)
+    air, tissue = grey_anchors(grey)
+    lungs = cached(cache, ["picture lungs", case.state()], lambda: picture_lungs(grey))
+    return MeasuredCase(
+        {"age": None, "sex": None},
+        PICTURE_TRAITS,
+        {"scanner": None, "kernel": None},
+        {"slices": len(grey), "rows": rows, "columns": columns, "air": air, "tissue": tissue},
+        image_signature(grey),
+        views=preparation.of_pictures(grey, lungs),
+    )
+
+
+def _measured(result: Analysis, notes: Iterable[Note]) -> MeasuredCase:
+    ct, header = result.ct, result.ct.acquisition
     top_rows = ct.hu[::4, : max(2, ct.hu.shape[1] // 40)]
     air = top_rows[top_rows < -800] if (top_rows < -800).any() else top_rows
-    return {
-        "slices": len(ct.hu),
-        "rows": ct.hu.shape[1],
-        "columns": ct.hu.shape[2],
+    # What can be told without looking at the patient.
+    trivial = {
+        **dict(zip(("slices", "rows", "columns"), ct.hu.shape, strict=True)),
         "slice spacing": ct.geometry.spacing_mm[0],
         "pixel size": ct.geometry.spacing_mm[2],
         "brightness outside the body": float(np.mean(air, dtype=float)),
         "noise outside the body": float(np.std(air, dtype=float)),
     }
+    return MeasuredCase(
+        demographics(ct),
+        protocol_traits((note.code for note in notes), header.kernel),
+        {"scanner": header.scanner, "kernel": header.kernel},
+        trivial,
+        image_signature(ct.hu),
+        measurements(result.document),
+    )

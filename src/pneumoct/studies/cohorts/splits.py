@@ -5,7 +5,6 @@ Labels may be of any outcome: booleans, class numbers, or floats for a number.
 
 import numpy as np
 
-from pneumoct.errors import InputError
 from pneumoct.io.table import Table
 from pneumoct.volume.geometry import Array
 
@@ -14,7 +13,9 @@ _SPLIT_NAMES |= dict.fromkeys(("val", "valid", "validation", "dev"), "validation
 # A number is stratified by up to this many bands, each of at least so many patients.
 _MOST_BANDS, _BAND_PATIENTS = 5, 8
 
+# Row numbers to train and to test on, and those of each fold of each repeat.
 Split = tuple[Array, Array]
+Repeats = list[list[Split]]
 
 
 def split_name(text: str) -> str | None:
@@ -37,37 +38,28 @@ def marked_as_test(table: Table) -> Array | None:
     return np.array(splits) == ("test" if "test" in splits else "validation")
 
 
-def class_patients(labels: Array, patients: Array) -> int:
-    """How many patients the rarest class has; 0 if there is one class. A number has two halves."""
-    if len(classes := np.unique(labels)) < 2:
-        return 0
-    if labels.dtype.kind == "f":
-        return len(np.unique(patients)) // 2
-    return min(len(np.unique(patients[labels == value])) for value in classes)
-
-
 def _places(labels: Array, patients: Array, rng: np.random.Generator) -> tuple[Array, Array, Array]:
     """For each row: its patient's rank in a shuffle of their stratum, that stratum's size, and the
     number of patients in the strata before it.
     """
-    _, owner = np.unique(patients, return_inverse=True)
-    strata = _strata(labels, owner)
+    _, patient = np.unique(patients, return_inverse=True)
+    strata = _strata(labels, patient)
     ranks = np.empty(len(strata), int)
     for stratum in np.unique(strata):
         ranks[strata == stratum] = rng.permutation(np.count_nonzero(strata == stratum))
-    sizes, own = np.bincount(strata), strata[owner]
-    return ranks[owner], sizes[own], (np.cumsum(sizes) - sizes)[own]
+    sizes, of_row = np.bincount(strata), strata[patient]
+    return ranks[patient], sizes[of_row], (np.cumsum(sizes) - sizes)[of_row]
 
 
-def _strata(labels: Array, owner: Array) -> Array:
+def _strata(labels: Array, patient: Array) -> Array:
     """For each patient: the class of most of their scans, or the band of their mean number."""
-    scans = np.bincount(owner)
+    scans = np.bincount(patient)
     if labels.dtype.kind == "f":
-        order = np.argsort(np.bincount(owner, labels) / scans, kind="stable")
+        order = np.argsort(np.bincount(patient, labels) / scans, kind="stable")
         bands = np.clip(len(scans) // _BAND_PATIENTS, 1, _MOST_BANDS)
         return np.argsort(order) * bands // len(scans)
     votes = np.zeros((len(scans), int(labels.max()) + 1))
-    np.add.at(votes, (owner, labels.astype(int)), 1)
+    np.add.at(votes, (patient, labels.astype(int)), 1)
     # Of classes that tie, the last wins.
     return votes.shape[1] - 1 - votes[:, ::-1].argmax(axis=1)
 
@@ -95,21 +87,14 @@ def patient_share(labels: Array, patients: Array, share: float, rng: np.random.G
     return ranks < np.minimum(np.ceil(share * sizes), sizes - 1)
 
 
-def set_aside(
-    table: Table,
-    labels: Array,
-    patients: Array,
-    test_share: float,
-    needed: int,
-    rng: np.random.Generator,
-) -> Split:
-    """The rows to develop a model on, with `needed` patients of each class, and those to test."""
-    is_test = marked_as_test(table)
-    if is_test is None:
-        is_test = patient_share(labels, patients, test_share, rng)
-    if (found := class_patients(labels[~is_test], patients[~is_test])) < needed:
-        raise InputError(
-            f"Training needs {needed} patients of each class outside the test set; the rarest has "
-            f"{found}."
-        )
-    return np.flatnonzero(~is_test), np.flatnonzero(is_test)
+def tested_rows(repeats: Repeats) -> Array:
+    return np.sort(np.concatenate([test for _, test in repeats[0]]))
+
+
+def class_patients(labels: Array, patients: Array) -> int:
+    """How many patients the rarest class has; 0 if there is one class. A number has two halves."""
+    if len(classes := np.unique(labels)) < 2:
+        return 0
+    if labels.dtype.kind == "f":
+        return len(np.unique(patients)) // 2
+    return min(len(np.unique(patients[labels == value])) for value in classes)

@@ -14,22 +14,24 @@ from onnx import TensorProto, helper, numpy_helper
 
 from pneumoct.classify.cards import TunedDesign
 from pneumoct.classify.distribution import Scaling
-from pneumoct.classify.outcome import Line, Outcome
+from pneumoct.classify.outcome import LinearCalibration, Outcome
 from pneumoct.errors import ModelError
 from pneumoct.models.runtime import Network
 from pneumoct.studies.assessment.linear import Linear, fit_linear
 from pneumoct.studies.cohorts.splits import patient_share
-from pneumoct.studies.learners.lasso import inner_lassos, inner_splits
+from pneumoct.studies.learners.lasso import inner_lassos
 from pneumoct.studies.learners.mlp import Mlp, fit_mlp
 from pneumoct.studies.learners.settings import EARLY_STOPPING_SHARE, NETWORKS
 from pneumoct.volume.geometry import Array
 
 _RANDOM_TRIALS = 8
+_OPSET, _IR_VERSION = 17, 8
+_MAXIMUM_RELATIVE_ERROR = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
 class Learned:
-    """The networks, and a `plain` linear model of the same inputs. Each has its calibration.
+    """The networks, and a `linear` model of the same inputs. Each has its calibration.
 
     Where the linear model did better, it stands in `networks` too, as one without hidden layers.
     """
@@ -39,9 +41,9 @@ class Learned:
     selected: Array
     design: TunedDesign
     networks: list[Mlp]
-    network_line: Line
-    plain: Linear
-    plain_line: Line
+    network_line: LinearCalibration
+    linear: Linear
+    linear_line: LinearCalibration
     threshold: float | None
 
     @property
@@ -55,11 +57,8 @@ class Learned:
         inputs = self.inputs(values)
         return self.network_line(np.mean([each(inputs) for each in self.networks], axis=0))
 
-    def predictions(self, values: Array) -> Array:
-        return self.outcome.expected(self.scores(values))
-
-    def plain_predictions(self, values: Array) -> Array:
-        return self.outcome.expected(self.plain_line(self.plain(self.inputs(values))))
+    def linear_scores(self, values: Array) -> Array:
+        return self.linear_line(self.linear(self.inputs(values)))
 
 
 def learn(
@@ -79,46 +78,46 @@ def learn(
     folds, as it often does with few patients.
     """
     targets = outcome.encoded(labels)
-    folds, whole, penalty = inner_lassos(values, targets, kept, inner_splits(labels, patients, rng))
+    folds, whole, penalty = inner_lassos(values, kept, outcome, labels, patients, rng)
     # The features of each inner fold are its own, or tuning and calibration would be flattered.
     inputs = [fold.scaled[:, fold.chosen(penalty)] for fold in folds]
-    watched = [
+    validations = [
         patient_share(labels[f.train], patients[f.train], EARLY_STOPPING_SHARE, rng) for f in folds
     ]
 
     def held_out_scores(design: TunedDesign) -> Array:
         scores = np.zeros(targets.shape)
-        for fold, own, watch in zip(folds, inputs, watched, strict=True):
-            network = fit_mlp(own[fold.train], outcome, targets[fold.train], watch, design, rng)
-            scores[fold.test] = network(own[fold.test])
+        for fold, chosen, held in zip(folds, inputs, validations, strict=True):
+            network = fit_mlp(chosen[fold.train], outcome, targets[fold.train], held, design, rng)
+            scores[fold.test] = network(chosen[fold.test])
         return scores
 
     def held_out_loss(design: TunedDesign) -> float:
         return float(outcome.loss(held_out_scores(design), targets).mean())
 
-    def plain(own: Array, rows: Array) -> Linear:
-        return fit_linear(outcome, own[rows], targets[rows], np.ones(len(rows)))
+    def ridge(chosen: Array, rows: Array) -> Linear:
+        return fit_linear(outcome, chosen[rows], targets[rows], np.ones(len(rows)))
 
     design = _tuned(held_out_loss, trials, int(rng.integers(2**31)))
-    plain_scores = np.zeros(targets.shape)
-    for fold, own in zip(folds, inputs, strict=True):
-        plain_scores[fold.test] = plain(own, fold.train)(own[fold.test])
+    linear_scores = np.zeros(targets.shape)
+    for fold, chosen in zip(folds, inputs, strict=True):
+        linear_scores[fold.test] = ridge(chosen, fold.train)(chosen[fold.test])
 
     selected = whole.chosen(penalty)
     final, networks = whole.scaled[:, selected], []
     for _ in range(NETWORKS):
-        watch = patient_share(labels, patients, EARLY_STOPPING_SHARE, rng)
-        networks.append(fit_mlp(final, outcome, targets, watch, design, rng))
-    network_scores, linear = held_out_scores(design), plain(final, whole.train)
-    line, plain_line = (outcome.calibration(own, labels) for own in (network_scores, plain_scores))
+        held = patient_share(labels, patients, EARLY_STOPPING_SHARE, rng)
+        networks.append(fit_mlp(final, outcome, targets, held, design, rng))
+    network_scores, linear = held_out_scores(design), ridge(final, whole.train)
+    line, linear_line = (outcome.calibration(s, labels) for s in (network_scores, linear_scores))
     # Calibrated scores of a number are in its own units.
     truth = targets if outcome.names else labels[:, None]
     network_loss = outcome.loss(line(network_scores), truth).mean()
-    if may_be_linear and outcome.loss(plain_line(plain_scores), truth).mean() <= network_loss:
-        networks, line = [Mlp([(linear.weights, linear.offsets)], [])], plain_line
+    if may_be_linear and outcome.loss(linear_line(linear_scores), truth).mean() <= network_loss:
+        networks, line = [Mlp([(linear.weights, linear.offsets)], [])], linear_line
     scaling, threshold = Scaling.fit(values), outcome.threshold(labels)
     return Learned(
-        outcome, scaling, selected, design, networks, line, linear, plain_line, threshold
+        outcome, scaling, selected, design, networks, line, linear, linear_line, threshold
     )
 
 
@@ -143,11 +142,8 @@ def _tuned(loss: Callable[[TunedDesign], float], trials: int, seed: int) -> Tune
     return TunedDesign(**study.best_params)
 
 
-_OPSET, _IR_VERSION = 17, 8
-_MAXIMUM_RELATIVE_ERROR = 1e-4
-
-
 def export_learned(learned: Learned, samples: Array) -> bytes:
+    """As ONNX: scaled features in, calibrated logits or the number out."""
     constants: list[TensorProto] = []
     nodes, ends = [], []
 

@@ -17,7 +17,7 @@ from pneumoct.io.table import column_key
 from pneumoct.studies.assessment.linear import fit_baseline
 from pneumoct.studies.cohorts.cohort import Cohort
 from pneumoct.studies.cohorts.columns import SCORE, radiomics_name
-from pneumoct.studies.learners.lasso import inner_lassos, inner_splits
+from pneumoct.studies.learners.lasso import inner_lassos
 from pneumoct.studies.learners.settings import RadiomicsSettings
 from pneumoct.volume.geometry import Array
 
@@ -39,7 +39,10 @@ def fit_steps(
     patients: Array,
     rng: np.random.Generator,
 ) -> list[NestedModel]:
-    """`columns` holds the training rows and no others, by key."""
+    """All are the same ridge model, so that a gain comes from the inputs and not from the learner.
+
+    `columns` holds the training rows and no others, by key.
+    """
     models: list[NestedModel] = []
     for step in steps:
         earlier = models[-1].inputs if models else []
@@ -48,8 +51,7 @@ def fit_steps(
         shrink = np.ones(len(names))
         if step.name == WITH_RADIOMICS:
             kept = np.arange(len(names)) < len(earlier)
-            splits = inner_splits(labels, patients, rng)
-            _, whole, penalty = inner_lassos(values, outcome.encoded(labels), kept, splits)
+            _, whole, penalty = inner_lassos(values, kept, outcome, labels, patients, rng)
             chosen = whole.chosen(penalty)
             names, values = [names[index] for index in chosen], values[:, chosen]
             # Features that were picked from many look better than they are. Together they get
@@ -62,8 +64,7 @@ def fit_steps(
                 name=step.name,
                 adds=step.adds,
                 inputs=names,
-                median=scaling.median.tolist(),
-                spread=scaling.spread.tolist(),
+                **dict(scaling),
                 weights=(linear.weights * shrink[:, None]).tolist(),
                 offsets=linear.offsets.tolist(),
             )
@@ -101,54 +102,59 @@ class Inputs:
             for key, column in cohort.inputs.items()
             if key not in barred and not np.isnan(column[rows]).all()
         }
-        covariates = list(cohort.covariates)
-        for covariate in covariates:
-            if not known & set(map(column_key, covariate.input_names)):
+        for covariate in cohort.covariates:
+            if known.isdisjoint(map(column_key, covariate.input_names)):
                 raise InputError(f"The training patients have no values of '{covariate.name}'.")
         people = [key for key in DEMOGRAPHICS if key in known]
         features = _features(cohort, known, protocol.model)
-        has_score = SCORE in known and (SCORE in cohort.features or SCORE in cohort.measurements)
-        score = [Covariate(name=SCORE, measured=True)] if has_score else []
-        if any(own.key == SCORE for own in covariates):
-            score = []
-        if (
-            not features
-            and protocol.model != "demographic"
-            and not any(own.measured for own in covariates)
-        ):
+        clinical, measured = _clinical_and_measured(cohort, known)
+        covariates = list(cohort.covariates)
+        wants_ct = protocol.model != "demographic"
+        if wants_ct and not features and not any(named.measured for named in covariates):
             # Without radiomics, the score is what CT has to offer.
-            covariates += score
-        named = [name for own in covariates for name in own.input_names]
-        if not features and not named and not (protocol.model == "demographic" and people):
-            wanted = (
-                "age or sex"
-                if protocol.model == "demographic"
-                else "'path' column and no numeric features"
-            )
+            covariates += measured
+        named = _input_names(covariates)
+        if not (features or named) and (wants_ct or not people):
+            wanted = "'path' column and no numeric features" if wants_ct else "age or sex"
             raise InputError(f"{cohort.table.path.name} has no {wanted}.")
         names = list(dict.fromkeys([*features, *people, *named]))
         kept = np.array([name in named or not features for name in names])
+        return cls(names, kept, covariates, _steps(clinical, measured, features))
 
-        clinical = [Covariate(name=key) for key in people]
-        clinical += [own for own in covariates if not own.measured and own.key not in people]
-        measured = list(dict.fromkeys([*score, *(own for own in covariates if own.measured)]))
-        steps = [_step(COVARIATES, clinical)]
-        if measured:
-            steps.append(_step(WITH_SCORE, measured))
-        rest = [name for name in features if column_key(name) != SCORE]
-        # Where the names show which columns are of the CT, no other may speak for it.
-        if any(map(radiomics_name, rest)):
-            rest = [
-                name for name in rest if radiomics_name(name) or column_key(name) in MEASUREMENTS
-            ]
-        if rest:
-            steps.append(Step(WITH_RADIOMICS, [f"a choice of {len(rest):,} features"], rest))
-        return cls(names, kept, covariates, steps)
+    def matrix(self, columns: Mapping[str, Array]) -> Array:
+        return np.column_stack([columns[column_key(name)] for name in self.names])
 
 
-def _step(name: str, covariates: Sequence[Covariate]) -> Step:
-    inputs = [input_name for own in covariates for input_name in own.input_names]
-    return Step(name, [own.name for own in covariates], inputs)
+def _input_names(covariates: Sequence[Covariate]) -> list[str]:
+    return [name for covariate in covariates for name in covariate.input_names]
+
+
+def _clinical_and_measured(
+    cohort: Cohort, known: set[str]
+) -> tuple[list[Covariate], list[Covariate]]:
+    """Age, sex and the covariates that need no scan; and the score and those that do."""
+    named = {covariate.key: covariate for covariate in cohort.covariates}
+    clinical = [Covariate(name=key) for key in DEMOGRAPHICS if key in known]
+    measured = [Covariate(name=SCORE, measured=True)] if SCORE in known - named.keys() else []
+    for key, covariate in named.items():
+        if key not in DEMOGRAPHICS:
+            (measured if covariate.measured else clinical).append(covariate)
+    return clinical, measured
+
+
+def _steps(clinical: list[Covariate], measured: list[Covariate], features: list[str]) -> list[Step]:
+    groups = {COVARIATES: clinical} | ({WITH_SCORE: measured} if measured else {})
+    steps = [
+        Step(name, [covariate.name for covariate in group], _input_names(group))
+        for name, group in groups.items()
+    ]
+    rest = [name for name in features if column_key(name) != SCORE]
+    # Where the names show which columns are of the CT, no other may speak for it.
+    if any(map(radiomics_name, rest)):
+        rest = [name for name in rest if radiomics_name(name) or column_key(name) in MEASUREMENTS]
+    if rest:
+        steps.append(Step(WITH_RADIOMICS, [f"a choice of {len(rest):,} features"], rest))
+    return steps
 
 
 def _features(cohort: Cohort, known: set[str], model: str) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import lasso_path
 
 from pneumoct.classify.distribution import Scaling
+from pneumoct.classify.outcome import Outcome
 from pneumoct.studies.cohorts.splits import Split, patient_folds
 from pneumoct.studies.learners.settings import INNER_FOLDS
 from pneumoct.volume.geometry import Array
@@ -40,7 +40,7 @@ class Lasso:
     def fit(cls, values: Array, targets: Array, kept: Array, split: Split) -> Lasso:
         train, test = split
         scaled = Scaling.fit(values[train])(values)
-        inputs, rest = (_unexplained(own, scaled[:, kept], train) for own in (scaled, targets))
+        inputs, rest = (_unexplained(part, scaled[:, kept], train) for part in (scaled, targets))
         inputs[:, kept] = 0
         spread = inputs[train].std(axis=0)
         inputs /= np.where(spread > 1e-9, spread, 1)
@@ -57,16 +57,18 @@ class Lasso:
 
 
 def inner_lassos(
-    values: Array, targets: Array, kept: Array, splits: Sequence[Split]
+    values: Array,
+    kept: Array,
+    outcome: Outcome,
+    labels: Array,
+    patients: Array,
+    rng: np.random.Generator,
 ) -> tuple[list[Lasso], Lasso, int]:
-    """A LASSO for each inner split, one of all rows, and the penalty that did best in those."""
-    inner = [Lasso.fit(values, targets, kept, split) for split in splits]
-    whole = Lasso.fit(values, targets, kept, (np.arange(len(values)), np.arange(0)))
-    return inner, whole, int(np.sum([own.errors for own in inner], axis=0).argmin())
-
-
-def inner_splits(labels: Array, patients: Array, rng: np.random.Generator) -> list[Split]:
-    return patient_folds(labels, patients, INNER_FOLDS, rng)
+    """A LASSO for each inner fold, one of all rows, and the penalty that did best in those."""
+    targets, all_rows = outcome.encoded(labels), (np.arange(len(values)), np.arange(0))
+    splits = [*patient_folds(labels, patients, INNER_FOLDS, rng), all_rows]
+    *inner, whole = (Lasso.fit(values, targets, kept, split) for split in splits)
+    return inner, whole, int(np.sum([fold.errors for fold in inner], axis=0).argmin())
 
 
 def _unexplained(columns: Array, by: Array, train: Array) -> Array:

@@ -38,11 +38,11 @@ def fit_mlp(
     inputs: Array,
     outcome: Outcome,
     targets: Array,
-    watched: Array,
+    held_out: Array,
     design: TunedDesign,
     rng: np.random.Generator,
 ) -> Mlp:
-    """Train on the rows that are not `watched`, and keep the epoch that is best on the rest."""
+    """Train on the rows that are not `held_out`, and keep the epoch that is best on the rest."""
     sizes = (inputs.shape[1], *[design.units] * design.layers, outcome.width)
     # One flat vector for all weights makes the optimiser's step a few array operations.
     weights, gradient, mean, variance = np.zeros(
@@ -53,8 +53,8 @@ def fit_mlp(
         matrix[...] = rng.uniform(-1, 1, matrix.shape) * np.sqrt(6 / sum(matrix.shape))
     layers[-1][1][...] = outcome.neutral_scores(targets)
     inputs, targets = inputs.astype(np.float32), targets.astype(np.float32)
-    train = np.flatnonzero(~watched)
-    watched = watched if watched.any() else ~watched
+    train = np.flatnonzero(~held_out)
+    held_out = held_out if held_out.any() else ~held_out
     history: list[tuple[float, float]] = []
     best, best_loss, best_epoch, step = weights.copy(), np.inf, 0, 0
     while len(history) < min(MAXIMUM_EPOCHS, best_epoch + PATIENCE_EPOCHS):
@@ -63,7 +63,7 @@ def fit_mlp(
             step += 1
             nadam_step(weights, gradient, mean, variance, step, design.learning_rate)
         losses = outcome.loss(_scores(layers, inputs), targets)
-        history.append((float(losses[train].mean()), float(losses[watched].mean())))
+        history.append((float(losses[train].mean()), float(losses[held_out].mean())))
         if history[-1][1] < best_loss - 1e-4:
             best, best_loss, best_epoch = weights.copy(), history[-1][1], len(history)
     return Mlp(_as_layers(best, sizes), history)

@@ -15,10 +15,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pneumoct.classify.outcome import SeveralClasses
-from pneumoct.classify.voting import for_call
 from pneumoct.io.table_writer import csv_text
 from pneumoct.models.figures import Nested
-from pneumoct.studies.assessment.classifiers import Assessment, Look
+from pneumoct.studies.assessment.classifiers import Assessment, HeatMap
 from pneumoct.studies.assessment.metrics import Scored
 from pneumoct.volume.geometry import Array
 
@@ -41,6 +40,8 @@ _TSNE_CASES = 1500
 _EXACT_TSNE_CASES = 200
 _LEGEND_ENTRIES, _LEGEND_LETTERS = 6, 24
 _MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png", "csv": "text/csv"}
+_HEAT_MAP_PIXELS, _HEAT_MAP_OPACITY = 256, 0.6
+_FOR, _AGAINST = (255, 130, 20), (30, 130, 255)
 
 Rows = list[dict[str, Any]]
 
@@ -54,7 +55,7 @@ class Chart:
     contents: dict[str, bytes]
 
     def files(self, prefix: str) -> dict[str, bytes]:
-        return {f"{prefix}{self.name}.{kind}": own for kind, own in self.contents.items()}
+        return {f"{prefix}{self.name}.{kind}": content for kind, content in self.contents.items()}
 
     def url(self, kind: str) -> str:
         return f"data:{_MEDIA_TYPES[kind]};base64,{base64.b64encode(self.contents[kind]).decode()}"
@@ -77,9 +78,9 @@ def roc_chart(models: dict[str, Scored]) -> Chart:
     grid, rows = np.linspace(0, 1, 401), []
     for name, scored in models.items():
         curves = [
-            np.interp(grid, *roc_curve(own.labels, repeat[:, 0], drop_intermediate=False)[:2])
-            for own in _as_two_classes(scored).values()
-            for repeat in own.predictions
+            np.interp(grid, *roc_curve(two.labels, repeat[:, 0], drop_intermediate=False)[:2])
+            for two in _as_two_classes(scored).values()
+            for repeat in two.predictions
         ]
         x, y = np.r_[0, grid], np.r_[0, np.mean(curves, axis=0)]
         rows += _rows(curve=name, false_positive_rate=x, sensitivity=y)
@@ -131,7 +132,7 @@ def _chart(name: str, caption: str, rows: Rows, draw: Callable[[Axes], None]) ->
 
 
 def _rows(**columns: Any) -> Rows:
-    cells = (own.tolist() for own in np.broadcast_arrays(*columns.values()))
+    cells = (column.tolist() for column in np.broadcast_arrays(*columns.values()))
     return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
 
 
@@ -147,7 +148,7 @@ def _lines(axes: Axes, rows: Rows, style: str, legend_at: Any) -> None:
 def _as_two_classes(scored: Scored) -> dict[str, Scored]:
     if not isinstance(scored.outcome, SeveralClasses):
         return {"Model": scored}
-    return {name: own for name, own in scored.against_rest().items() if own.varies}
+    return {name: two for name, two in scored.against_rest().items() if two.varies}
 
 
 def _class_charts(assessment: Assessment) -> Iterator[Chart]:
@@ -166,8 +167,8 @@ def _class_charts(assessment: Assessment) -> Iterator[Chart]:
 
 def _calibration_chart(scored: Scored) -> Chart:
     rows, bins = [], int(np.clip(len(scored.labels) // 20, 2, 10))
-    for name, own in _as_two_classes(scored).items():
-        probabilities, labels = own.predictions.ravel(), np.tile(own.labels, len(own.predictions))
+    for name, two in _as_two_classes(scored).items():
+        probabilities, labels = two.predictions.ravel(), np.tile(two.labels, len(two.predictions))
         groups = np.array_split(probabilities.argsort(), bins)
         rows += _rows(
             curve=name,
@@ -192,8 +193,8 @@ def _decision_chart(scored: Scored) -> Chart:
     }
     rows = [
         row
-        for name, own in benefits.items()
-        for row in _rows(curve=name, threshold=thresholds, net_benefit=own)
+        for name, benefit in benefits.items()
+        for row in _rows(curve=name, threshold=thresholds, net_benefit=benefit)
     ]
 
     def draw(axes: Axes) -> None:
@@ -250,7 +251,7 @@ def _tsne_charts(assessment: Assessment) -> Iterator[Chart]:
     groups = {"site": assessment.sites}
     if outcome.names:
         groups = {"class": np.array(outcome.names)[labels.astype(int)]} | groups
-    shown = {name: own for name, own in groups.items() if own is not None}
+    shown = {name: cells for name, cells in groups.items() if cells is not None}
     if not shown or len(labels) < 5 or not np.ptp(assessment.inputs, axis=0).any():
         return
     cases = np.random.default_rng(0).permutation(len(labels))[:_TSNE_CASES]
@@ -260,8 +261,8 @@ def _tsne_charts(assessment: Assessment) -> Iterator[Chart]:
         perplexity=perplexity, method=method, init="random", max_iter=400, random_state=0
     )
     points = embedding.fit_transform(assessment.inputs[cases])
-    for name, own in shown.items():
-        yield _scatter_chart(name, points, own[cases])
+    for name, cells in shown.items():
+        yield _scatter_chart(name, points, cells[cases])
 
 
 def _scatter_chart(name: str, points: Array, groups: Array) -> Chart:
@@ -271,8 +272,8 @@ def _scatter_chart(name: str, points: Array, groups: Array) -> Chart:
     def draw(axes: Axes) -> None:
         axes.plot(*points[~np.isin(groups, shown)].T, ".", ms=3, color=_GREY)
         size = 4 if len(points) > 100 else 8
-        dots = [axes.plot(*points[groups == own].T, ".", ms=size, alpha=0.7)[0] for own in shown]
-        legend = [own[:_LEGEND_LETTERS] for own in shown]
+        dots = [axes.plot(*points[groups == g].T, ".", ms=size, alpha=0.7)[0] for g in shown]
+        legend = [group[:_LEGEND_LETTERS] for group in shown]
         axes.legend(dots, legend, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2)
         axes.set_axis_off()
 
@@ -280,38 +281,10 @@ def _scatter_chart(name: str, points: Array, groups: Array) -> Chart:
     return _chart(f"tsne-by-{name}", f"t-SNE of the model's features, by {name}", rows, draw)
 
 
-_PIXELS = 256
-_FOR, _AGAINST = (255, 130, 20), (30, 130, 255)
-_OPACITY = 0.6
-
-
-@dataclass(frozen=True, eq=False)
-class HeatMap:
-    line: int
-    label: str
-    called: str
-    probability: float
-    picture: Array
-
-
-def heat_maps(assessment: Assessment) -> list[HeatMap]:
-    scored, names = assessment.scored, assessment.outcome.names
-    calls = scored.calls[0].astype(int)
-    return [
-        HeatMap(
-            line=assessment.cohort.table.lines[assessment.rows[look.case]],
-            label=names[int(scored.labels[look.case])],
-            called=names[calls[look.case]],
-            probability=float(for_call(scored.predictions[0, look.case], calls[look.case])),
-            picture=overlay(look),
-        )
-        for look in assessment.looks
-    ]
-
-
-def overlay(look: Look) -> Array:
-    grey = cv2.resize(look.image, (_PIXELS, _PIXELS), interpolation=cv2.INTER_AREA)[..., None]
-    evidence = cv2.resize(look.evidence, (_PIXELS, _PIXELS), interpolation=cv2.INTER_CUBIC)
+def overlay(heat_map: HeatMap) -> Array:
+    size = (_HEAT_MAP_PIXELS,) * 2
+    grey = cv2.resize(heat_map.image, size, interpolation=cv2.INTER_AREA)[..., None]
+    evidence = cv2.resize(heat_map.evidence, size, interpolation=cv2.INTER_CUBIC)
     evidence = evidence[..., None] / (np.abs(evidence).max() or 1)
-    share = _OPACITY * np.abs(evidence)
+    share = _HEAT_MAP_OPACITY * np.abs(evidence)
     return (grey * (1 - share) + np.where(evidence > 0, _FOR, _AGAINST) * share).astype(np.uint8)

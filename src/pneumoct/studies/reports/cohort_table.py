@@ -58,13 +58,8 @@ def by_outcome(cohort: Cohort, outcome: Outcome) -> CohortTable:
 
 def by_set(cohort: Cohort, outcome: Outcome, test_rows: Array) -> CohortTable:
     is_test = np.isin(np.arange(len(cohort.table)), test_rows)
-    return _table(
-        "The cohort, by set",
-        cohort,
-        outcome,
-        {"training": ~is_test, "test": is_test},
-        with_outcome=True,
-    )
+    sets = {"training": ~is_test, "test": is_test}
+    return _table("The cohort, by set", cohort, outcome, sets, with_outcome=True)
 
 
 def standardised_difference(groups: list[Array], *, binary: bool) -> float | None:
@@ -73,8 +68,8 @@ def standardised_difference(groups: list[Array], *, binary: bool) -> float | Non
     With more than two groups, it is the size of the largest between any two.
     """
     found = []
-    for first, second in combinations([own for own in groups if len(own) > 1], 2):
-        variance = np.mean([own.var(ddof=0 if binary else 1) for own in (first, second)])
+    for first, second in combinations([group for group in groups if len(group) > 1], 2):
+        variance = np.mean([group.var(ddof=0 if binary else 1) for group in (first, second)])
         if variance > 1e-12 * first.mean() ** 2:
             found.append(float((second.mean() - first.mean()) / np.sqrt(variance)))
     if not found:
@@ -91,15 +86,15 @@ def _table(
     with_outcome: bool = False,
 ) -> CohortTable:
     """A patient counts once in a group, with the first of their rows."""
-    marks = {name: own for name, own in marks.items() if own.any()}
+    marks = {name: rows for name, rows in marks.items() if rows.any()}
     everyone = [np.ones(len(cohort.table), bool), *marks.values()]
     groups = [
-        np.flatnonzero(own)[np.unique(cohort.patients[own], return_index=True)[1]]
-        for own in everyone
+        np.flatnonzero(marked)[np.unique(cohort.patients[marked], return_index=True)[1]]
+        for marked in everyone
     ]
     rows = [
-        Characteristic("Patients", "n", [str(len(own)) for own in groups]),
-        Characteristic("Scans", "n", [str(own.sum()) for own in everyone]),
+        Characteristic("Patients", "n", [str(len(group)) for group in groups]),
+        Characteristic("Scans", "n", [str(marked.sum()) for marked in everyone]),
     ]
     columns = _characteristics(cohort, outcome)
     if with_outcome or not outcome.names:
@@ -119,12 +114,10 @@ def _characteristics(cohort: Cohort, outcome: Outcome) -> dict[str, Array]:
     if SCORE in cohort.inputs:
         found[SCORE] = cohort.inputs[SCORE]
     found.pop(outcome.key, None)
-    for own, values in cohort.covariates.items():
-        if own.key not in (*DEMOGRAPHICS, SCORE):
-            is_number = own.levels is None
-            found[own.name] = (
-                np.array(values, float) if is_number else np.array([v or "" for v in values])
-            )
+    for covariate, values in cohort.covariates.items():
+        if covariate.key not in (*DEMOGRAPHICS, SCORE):
+            texts = np.array([value or "" for value in values])
+            found[covariate.name] = np.array(values, float) if covariate.levels is None else texts
     for key in _CIRCUMSTANCES:
         if key in cohort.columns and key != outcome.key:
             found[cohort.names.get(key, key)] = cohort.columns[key]
@@ -132,16 +125,18 @@ def _characteristics(cohort: Cohort, outcome: Outcome) -> dict[str, Array]:
 
 
 def _of_number(name: str, column: Array, groups: list[Array]) -> Iterator[Characteristic]:
-    known = [column[own][~np.isnan(column[own])] for own in groups]
+    known = [column[group][~np.isnan(column[group])] for group in groups]
     if not len(known[0]):
         return
     means = [
-        f"{rounded(own.mean())} ({rounded(own.std(ddof=1))})" if len(own) > 1 else ""
-        for own in known
+        f"{rounded(group.mean())} ({rounded(group.std(ddof=1))})" if len(group) > 1 else ""
+        for group in known
     ]
     medians = [
-        "{} ({} to {})".format(*map(rounded, np.percentile(own, (50, 25, 75)))) if len(own) else ""
-        for own in known
+        "{} ({} to {})".format(*map(rounded, np.percentile(group, (50, 25, 75))))
+        if len(group)
+        else ""
+        for group in known
     ]
     difference = standardised_difference(known[1:], binary=False)
     yield Characteristic(name, "mean (SD)", means, len(groups[0]) - len(known[0]), difference)
@@ -149,10 +144,10 @@ def _of_number(name: str, column: Array, groups: list[Array]) -> Iterator[Charac
 
 
 def _of_category(name: str, column: Array, groups: list[Array]) -> Iterator[Characteristic]:
-    known = [column[own][column[own] != ""] for own in groups]
+    known = [column[group][column[group] != ""] for group in groups]
     for number, level in enumerate(np.unique(known[0])[:_MOST_LEVELS]):
-        has = [(own == level).astype(float) for own in known]
-        cells = [f"{own.sum():.0f} ({own.mean():.0%})" if len(own) else "" for own in has]
+        has = [(group == level).astype(float) for group in known]
+        cells = [f"{group.sum():.0f} ({group.mean():.0%})" if len(group) else "" for group in has]
         missing = None if number else len(groups[0]) - len(known[0])
         difference = standardised_difference(has[1:], binary=True)
         yield Characteristic(f"{name}: {level}", "n (%)", cells, missing, difference)

@@ -1,138 +1,62 @@
-"""What `train`, `evaluate` and `compare` write."""
+"""The files that `train` and `evaluate` write about a model."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 
 from pneumoct.classify.answer import rounded
 from pneumoct.classify.cards import ClassifierCard
-from pneumoct.classify.classifier import Classifier
-from pneumoct.classify.outcome import outcome_fields
-from pneumoct.evaluate.documents import METRICS, PREDICTIONS, TEST, ClassifierMetrics
-from pneumoct.io.output import OutputFolder, json_text, text_sha256
+from pneumoct.classify.outcome import TwoClasses, outcome_fields
+from pneumoct.evaluate.documents import (
+    METRICS,
+    PREDICTIONS,
+    TEST,
+    ClassifierMetrics,
+    MaskMetrics,
+    probability_columns,
+)
 from pneumoct.io.result_files import REPORT
 from pneumoct.io.table_writer import csv_text
-from pneumoct.models import folder as model_folder
 from pneumoct.report.pages import render
-from pneumoct.studies.assessment.classifiers import Assessment, TrainedClassifier
+from pneumoct.studies.assessment.classifiers import Assessment
 from pneumoct.studies.assessment.masks import (
     IDENTITY,
     LESION_DICE_FROM_PERCENT,
-    MaskEvaluation,
+    Row,
 )
-from pneumoct.studies.comparison import Comparison
+from pneumoct.studies.cohorts.columns import JoinKeys
 from pneumoct.studies.reports import charts, cohort_table
-from pneumoct.studies.reports.charts import heat_maps
 from pneumoct.studies.reports.methods import methods_of
 
 METHODS, COHORT_TABLE, SETS_TABLE = "methods.txt", "table-cohort.csv", "table-sets.csv"
 MODEL_EXTRAS = (METRICS, PREDICTIONS, REPORT, METHODS, COHORT_TABLE)
 _FIGURE = "figure-"
+_WORST = 10
 
 
-@dataclass(frozen=True)
-class Context:
-    """The `keys` that predictions.csv copies from the table, and the `remarks` on that table."""
-
-    keys: dict[str, list[str]]
-    remarks: list[str]
-
-
-def write_classifier(
-    trained: TrainedClassifier, context: Context, path: Path, *, overwrite: bool
-) -> None:
-    """The model with its own evaluation, in which no patient is named unasked."""
-    card, assessments = trained.card, trained.assessments
-    predictions = _predictions(assessments, context)
-    digests = {PREDICTIONS: text_sha256(predictions)}
-    metrics = _metrics(card, assessments, context).model_copy(update={"files": digests})
-    files = _report_files(card, assessments, context, external=False)
-    files |= {PREDICTIONS: predictions, METRICS: json_text(metrics.model_dump(mode="json"))}
-    model_folder.save(path, card, trained.onnx, files, overwrite=overwrite)
-
-
-def write_test(
-    model: Classifier, assessment: Assessment, context: Context, folder: OutputFolder
-) -> ClassifierMetrics:
-    assessments = {TEST: assessment}
-    metrics = _metrics(model.card, assessments, context, model.folder.sha256)
-    files = _report_files(model.card, assessments, context, external=True)
-    files[PREDICTIONS] = _predictions(assessments, context)
-    replace(folder, names=list(files)).publish_texts(metrics.model_dump(mode="json"), files)
-    return metrics
-
-
-def comparison_page(comparison: Comparison) -> str:
-    evaluations = comparison.evaluations
-    ranked = {
-        each.name: each.scored
-        for each in evaluations
-        if each.scored.outcome.names and each.scored.varies
+def evaluation_files(
+    card: ClassifierCard, assessments: list[Assessment], keys: JoinKeys, remarks: list[str]
+) -> tuple[ClassifierMetrics, dict[str, str | bytes]]:
+    """The content of metrics.json; and the predictions, the page and the material for a paper."""
+    first, last = assessments[0], assessments[-1]
+    external = first.repeats is None
+    tables = {COHORT_TABLE: cohort_table.by_outcome(first.cohort, card.outcome)}
+    if last.name == TEST and not external:
+        tables[SETS_TABLE] = cohort_table.by_set(first.cohort, card.outcome, last.rows)
+    methods = methods_of(card, assessments)
+    files: dict[str, str | bytes] = {
+        **{name: csv_text(table.to_rows()) for name, table in tables.items()},
+        METHODS: methods.text,
+        PREDICTIONS: csv_text([row for each in assessments for row in _predictions(each, keys)]),
     }
-    return render(
-        "comparison.html",
-        evaluations=evaluations,
-        tests=comparison.tests,
-        charts=[charts.roc_chart(ranked)] if ranked else [],
-    )
-
-
-def _metrics(
-    card: ClassifierCard,
-    assessments: dict[str, Assessment],
-    context: Context,
-    model_sha256: str | None = None,
-) -> ClassifierMetrics:
-    first, *further = assessments
-    return ClassifierMetrics(
-        **dict(assessments[first].summary),
-        **outcome_fields(card.outcome),
-        kind=card.kind,
-        set=first,
-        test=assessments[TEST].summary if further else None,
-        model_sha256=model_sha256,
-        remarks=context.remarks,
-    )
-
-
-def _predictions(assessments: dict[str, Assessment], context: Context) -> str:
-    return csv_text(
-        [
-            {"set": name} | row
-            for name, each in assessments.items()
-            for row in each.predictions(context.keys)
-        ]
-    )
-
-
-def _report_files(
-    card: ClassifierCard, assessments: dict[str, Assessment], context: Context, *, external: bool
-) -> dict[str, str | bytes]:
-    """The page, and the material for a paper."""
-    cohort = next(iter(assessments.values())).cohort
-    tables = {COHORT_TABLE: cohort_table.by_outcome(cohort, card.outcome)}
-    if TEST in assessments and not external:
-        tables[SETS_TABLE] = cohort_table.by_set(cohort, card.outcome, assessments[TEST].rows)
-    methods = methods_of(card, assessments, external=external)
-    files: dict[str, str | bytes] = {name: csv_text(own.to_rows()) for name, own in tables.items()}
-    files[METHODS] = methods.text
-    sections = []
-    for name, each in assessments.items():
-        prefix, drawn = f"{_FIGURE}{name.replace('_', '-')}-", charts.assessment_charts(each)
-        for chart in drawn:
-            files |= chart.files(prefix)
-        sections.append(
-            {
-                "summary": each.summary,
-                "confusion": each.scored.confusion().tolist() if card.outcome.names else None,
-                "charts": drawn,
-                "prefix": prefix,
-                "worst": each.worst_errors(named=external),
-                "looks": heat_maps(each),
-            }
-        )
+    sections = [_section(each, named=external) for each in assessments]
     training = charts.training_chart(card.training_curves) if card.training_curves else None
+    for section in sections:
+        for chart in section["charts"]:
+            files |= chart.files(section["prefix"])
     files |= training.files(_FIGURE) if training else {}
     files[REPORT] = render(
         "classifier.html",
@@ -143,27 +67,94 @@ def _report_files(
         tables=tables,
         methods=methods,
         methods_file=METHODS,
-        remarks=context.remarks,
+        remarks=remarks,
         rounded=rounded,
     )
-    return files
-
-
-def evaluation_folder(path: Path, *, overwrite: bool) -> OutputFolder:
-    return OutputFolder(path, METRICS, (PREDICTIONS, REPORT), overwrite)
-
-
-def write_mask_evaluation(result: MaskEvaluation, folder: OutputFolder) -> None:
-    columns = list(
-        dict.fromkeys(name for row in result.rows for name in row if name not in IDENTITY)
+    metrics = ClassifierMetrics(
+        **dict(first.summary),
+        **outcome_fields(card.outcome),
+        kind=card.kind,
+        set=first.name,
+        test=None if last is first else last.summary,
+        remarks=remarks,
     )
+    return metrics, files
+
+
+def mask_evaluation_files(metrics: MaskMetrics, rows: list[Row]) -> dict[str, str]:
     page = render(
         "mask_evaluation.html",
-        metrics=result.metrics,
-        summary=result.metrics.means,
-        rows=result.rows,
-        columns=columns,
+        metrics=metrics,
+        summary=metrics.means,
+        rows=rows,
+        columns=list(dict.fromkeys(name for row in rows for name in row if name not in IDENTITY)),
         lesion_from=LESION_DICE_FROM_PERCENT,
     )
-    document = result.metrics.model_dump(mode="json")
-    folder.publish_texts(document, {PREDICTIONS: csv_text(result.rows), REPORT: page})
+    return {PREDICTIONS: csv_text(rows), REPORT: page}
+
+
+def _section(assessment: Assessment, *, named: bool) -> dict[str, Any]:
+    return {
+        "summary": assessment.summary,
+        "confusion": assessment.scored.confusion().tolist() if assessment.outcome.names else None,
+        "charts": charts.assessment_charts(assessment),
+        "prefix": f"{_FIGURE}{assessment.name.replace('_', '-')}-",
+        "worst": _worst_errors(assessment, named=named),
+        "heat_maps": [(shown, charts.overlay(shown)) for shown in assessment.heat_maps],
+    }
+
+
+def _worst_errors(assessment: Assessment, *, named: bool) -> list[dict[str, object]]:
+    """`prediction` is the probability of the true class, or the predicted number."""
+    scored, table, sites = assessment.scored, assessment.cohort.table, assessment.sites
+    mean, cases = scored.predictions.mean(axis=0), np.arange(len(scored.labels))
+    if scored.outcome.names:
+        shown = scored.outcome.class_probabilities(mean)[cases, scored.labels.astype(int)]
+        errors = 1 - shown
+        cases = cases[(scored.calls != scored.labels).mean(axis=0) >= 0.5]
+    else:
+        shown = mean[:, 0]
+        errors = np.abs(shown - scored.labels)
+    return [
+        {
+            "line": table.lines[assessment.rows[case]],
+            "patient": table.texts("patient")[assessment.rows[case]] if named else None,
+            "label": scored.outcome.name_of(scored.labels[case]),
+            "prediction": shown[case],
+            "site": None if sites is None else sites[case],
+        }
+        for case in sorted(cases, key=lambda case: -errors[case])[:_WORST]
+    ]
+
+
+def _predictions(assessment: Assessment, keys: JoinKeys) -> Iterator[dict[str, object]]:
+    """One row a case and repeat, in an order that depends on the patients alone.
+
+    Unless `keys` name the patients, those are only counted, in a form that no join mistakes for
+    an id.
+    """
+    scored, name_of = assessment.scored, assessment.outcome.name_of
+    numbers = np.unique(scored.patients, return_inverse=True)[1]
+    columns = probability_columns(scored.outcome)
+    for repeat, splits in enumerate(assessment.repeats or [[]]):
+        folds = {row: number for number, (_, test) in enumerate(splits, 1) for row in test}
+        for case in assessment.order:
+            line = assessment.cohort.table.lines[assessment.rows[case]]
+            row = {
+                "set": assessment.name,
+                "line": line,
+                "patient": f"anonymous-{numbers[case] + 1}",
+                **keys[line],
+                "label": name_of(scored.labels[case]),
+                "repeat": repeat + 1,
+                "fold": None if assessment.name == TEST else folds[assessment.rows[case]],
+                **dict(zip(columns, scored.predictions[repeat, case].tolist(), strict=False)),
+                "predicted": name_of(scored.calls[repeat, case]),
+                "would_abstain": assessment.abstained and assessment.abstained[case],
+            }
+            for name, member in assessment.members.items():
+                if isinstance(scored.outcome, TwoClasses):
+                    row[f"probability_{name}"] = member.predictions[repeat, case].item()
+                else:
+                    row[f"predicted_{name}"] = name_of(member.calls[repeat, case])
+            yield row

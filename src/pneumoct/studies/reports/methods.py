@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pneumoct.classify.cards import WITH_RADIOMICS, ClassifierCard, RadiomicsCard
+from pneumoct.classify.cards import WITH_RADIOMICS, ClassifierCard, ImageCard, RadiomicsCard
 from pneumoct.classify.covariates import DEMOGRAPHICS
 from pneumoct.classify.outcome import SeveralClasses, TwoClasses
-from pneumoct.evaluate.documents import CROSS_VALIDATION, TEST
+from pneumoct.evaluate.documents import TEST
 from pneumoct.io.table import BEYOND_LIMIT
 from pneumoct.radiomics.stored import StoredSettings
 from pneumoct.studies.assessment.baselines import listed
@@ -52,18 +52,16 @@ class Methods:
 
     @property
     def text(self) -> str:
-        numbered = (f"{number}. {own}\n" for number, own in enumerate(self.references, 1))
+        numbered = (f"{number}. {cited}\n" for number, cited in enumerate(self.references, 1))
         return f"Methods\n\n{self.paragraph}\n\nReferences\n\n{''.join(numbered)}"
 
 
-def methods_of(
-    card: ClassifierCard, assessments: dict[str, Assessment], *, external: bool
-) -> Methods:
-    first = next(iter(assessments.values()))
-    sentences = [*_cohort(card, assessments, external=external)]
+def methods_of(card: ClassifierCard, assessments: list[Assessment]) -> Methods:
+    first = assessments[0]
+    sentences, external = [*_cohort(card, assessments)], first.repeats is None
     if isinstance(card, RadiomicsCard):
         sentences += [*_inputs(card, first), *_learning(card, external=external), *_nested(first)]
-    else:
+    elif isinstance(card, ImageCard):
         sentences.append(card.method())
     sentences += _statistics(first)
     text = " ".join(sentences)
@@ -72,16 +70,14 @@ def methods_of(
     return Methods(paragraph, [REFERENCES[name] for name in cited])
 
 
-def _cohort(
-    card: ClassifierCard, assessments: dict[str, Assessment], *, external: bool
-) -> Iterator[str]:
-    cohort, outcome = next(iter(assessments.values())).cohort, card.outcome
+def _cohort(card: ClassifierCard, assessments: list[Assessment]) -> Iterator[str]:
+    cohort, outcome, last = assessments[0].cohort, card.outcome, assessments[-1]
     kind = "" if outcome.names else ", as a number"
     yield (
         f"We analysed {len(cohort.table)} cases of {len(set(cohort.patients))} patients with "
         f"pneumoct {__version__}. The outcome was {outcome.title}{kind}."
     )
-    if external:
+    if last.repeats is None:
         yield (
             f"The model had been developed on {card.data.cases} cases of {card.data.patients} "
             f"patients with pneumoct {card.version}, and was applied unchanged."
@@ -89,27 +85,25 @@ def _cohort(
         return
     if isinstance(card, RadiomicsCard) and card.settings.subset:
         yield f"Only rows with {listed(card.settings.subset)} were used."
-    if cohort.copies:
+    if cohort.duplicates:
         yield "Cases that were duplicates of each other counted as one patient."
-    if test := assessments.get(TEST):
+    if last.name == TEST:
         by_table = "split" in cohort.table.headings
         how = "named beforehand" if by_table else "drawn at random, stratified by outcome,"
-        yield f"{test.summary.patients} patients were {how} for an independent test."
-    if CROSS_VALIDATION in assessments and isinstance(card, RadiomicsCard):
+        yield f"{last.summary.patients} patients were {how} for an independent test."
+    if isinstance(card, RadiomicsCard):
         settings = card.settings
         times = "once" if settings.repeats == 1 else f"{settings.repeats} times"
         yield (
-            f"{'The other' if test else 'All'} {card.data.patients} patients entered a "
-            f"{settings.folds}-fold cross-validation that was split by patient, stratified by "
-            f"outcome and run {times} (seed {settings.seed})."
+            f"{'The other' if last.name == TEST else 'All'} {card.data.patients} patients "
+            f"entered a {settings.folds}-fold cross-validation that was split by patient, "
+            f"stratified by outcome and run {times} (seed {settings.seed})."
         )
 
 
 def _inputs(card: RadiomicsCard, assessment: Assessment) -> Iterator[str]:
-    cohort = assessment.cohort
-    named = {name for own in card.covariates for name in own.input_names}
+    cohort, features, named = assessment.cohort, card.features, card.covariate_inputs
     people = [name for name in DEMOGRAPHICS if name in card.inputs.names and name not in named]
-    features = [name for name in card.inputs.names if name not in {*named, *DEMOGRAPHICS}]
     if card.measured_scans:
         yield (
             "Lungs, lobes and opacities were segmented automatically, unless a mask was given. The "
@@ -117,7 +111,7 @@ def _inputs(card: RadiomicsCard, assessment: Assessment) -> Iterator[str]:
         )
     if features and card.extraction:
         yield _extraction(card.extraction)
-    always = [own.name for own in card.covariates]
+    always = [covariate.name for covariate in card.covariates]
     if not features:
         yield f"The inputs were {listed([*people, *always])}."
     else:
@@ -127,20 +121,19 @@ def _inputs(card: RadiomicsCard, assessment: Assessment) -> Iterator[str]:
             f"LASSO [@tibshirani], with the penalty chosen in {INNER_FOLDS} inner "
             f"folds{kept}; the final model has {len(card.selected)}."
         )
-    for own, values in cohort.covariates.items():
-        cells = cohort.table.texts(own.key)
-        if own.levels is None and any(map(BEYOND_LIMIT.match, cells)):
+    for covariate, values in cohort.covariates.items():
+        cells = cohort.table.texts(covariate.key)
+        if covariate.levels is None and any(map(BEYOND_LIMIT.match, cells)):
             yield (
-                f"Values of {own.name} below a limit of detection counted as half that limit, and "
-                "those above one as the limit."
+                f"Values of {covariate.name} below a limit of detection counted as half that "
+                "limit, and those above one as the limit."
             )
         if missing := values.count(None):
-            yield f"{own.name} was missing in {missing} of the cases."
-    categories = "Categories were coded as indicators. " * any(
-        own.levels for own in card.covariates
-    )
+            yield f"{covariate.name} was missing in {missing} of the cases."
+    if any(covariate.levels for covariate in card.covariates):
+        yield "Categories were coded as indicators."
     yield (
-        f"{categories}Inputs were scaled by their median and quartiles, and missing values were "
+        "Inputs were scaled by their median and quartiles, and missing values were "
         "replaced by the median."
     )
 
@@ -152,8 +145,8 @@ def _extraction(extraction: StoredSettings) -> str:
     else:
         voxel, span = extraction.voxel_mm, extraction.range_hu
         widths = [
-            f"{family} {'/'.join(f'{width:g}' for width in own)}"
-            for family, own in extraction.bin_widths_hu.items()
+            f"{family} {'/'.join(f'{width:g}' for width in widths_hu)}"
+            for family, widths_hu in extraction.bin_widths_hu.items()
         ]
         how = listed(
             [
@@ -230,10 +223,9 @@ def _statistics(assessment: Assessment) -> Iterator[str]:
         f"We report {figure} {averaged}with 95% intervals from {RESAMPLES:,} bootstrap resamples "
         "of the patients [@efron], which leave out the variation from retraining."
     )
-    if assessment.audit.shortcuts:
-        names = [own.name for own in assessment.audit.shortcuts]
+    if names := [shortcut.name for shortcut in assessment.summary.audit.shortcuts]:
         yield f"As a check, the model was compared with linear models of: {'; '.join(names)}."
-    if assessment.audit.shortcuts or assessment.steps[1:]:
+    if names or assessment.steps[1:]:
         yield (
             "In every comparison the baseline counted as no worse than chance. The interval of a "
             "difference was expanded for small samples [@hesterberg], and its lower end was at "

@@ -7,8 +7,8 @@ from torch.nn import functional
 from pneumoct.errors import InputError
 from pneumoct.train.engine.backbones import GreyBackbone, Source
 from pneumoct.train.images.capsules import SMALLEST_GRID, CapsuleHead
-from pneumoct.train.images.class_scores import class_scores
 from pneumoct.train.images.ensemble_network import DROPOUT
+from pneumoct.train.images.trained import class_scores
 
 # These are cut one stage short, as in DECAPS: after layer3 and after Mixed_6e.
 _SHORTENED = ("resnet50", "inception_v3")

@@ -13,7 +13,7 @@ from torch.nn import functional
 from pneumoct.classify.cards import HeadTraining
 from pneumoct.train.engine.backbones import GreyBackbone
 from pneumoct.train.engine.loop import PlainAdam, Trainer, steps_per_pass
-from pneumoct.train.images.class_scores import class_logits
+from pneumoct.train.images.trained import class_logits
 from pneumoct.volume.geometry import Array
 
 DROPOUT = 0.5
@@ -164,12 +164,12 @@ class ExportedEnsemble(nn.Module):
         self.members, self.slopes = nn.ModuleList(members), slopes
 
     def forward(self, grey: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        scores, maps, descriptions = [], [], []
+        scores, maps, embeddings = [], [], []
         for member, slope in zip(self.members, self.slopes, strict=True):
             assert isinstance(member, Member)
             features = member.backbone(grey)
             evidence = member.evidence(features)
             scores.append(member.scores(evidence))
             maps.append(slope * functional.interpolate(evidence, _EVIDENCE_GRID, mode="bilinear"))
-            descriptions.append(member.backbone.describe(features))
-        return torch.cat(scores, 1), torch.stack(maps).mean(0), torch.cat(descriptions, 1)
+            embeddings.append(member.backbone.describe(features))
+        return torch.cat(scores, 1), torch.stack(maps).mean(0), torch.cat(embeddings, 1)

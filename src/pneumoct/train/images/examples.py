@@ -6,7 +6,7 @@ import hashlib
 import math
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -27,6 +27,10 @@ from pneumoct.volume.geometry import Array
 _TURN_DEGREES = 15
 _ZOOM = 0.12
 _PIXELS_IN_A_BATCH = 16 * 224**2
+# In training, this is about 4 GB of activations for DenseNet-121 with capsules, or VGG.
+_PIXELS_AT_ONCE = 4 * 512**2
+_MAPS_AT_ONCE = 32
+_LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
 def augmented(image: Array, rng: np.random.Generator) -> Array:
@@ -39,20 +43,10 @@ def augmented(image: Array, rng: np.random.Generator) -> Array:
 
 
 @torch.no_grad()
-def descriptions_of(backbone: GreyBackbone, images: Array, device: torch.device) -> Array:
-    def describe(inputs: Array) -> Array:
-        return backbone.describe(run_network(backbone.eval(), inputs, device)).cpu().numpy()
-
-    return np.concatenate([*applied(describe, images)])
-
-
-def applied(predict: Callable[[Array], Array], images: Array) -> Iterator[Array]:
-    return map(predict, network_batches(images, _PIXELS_IN_A_BATCH))
-
-
-# About 4 GB of activations for DenseNet-121 with capsules, or VGG.
-_PIXELS_AT_ONCE = 4 * 512**2
-_MAPS_AT_ONCE = 32
+def embeddings_of(backbone: GreyBackbone, images: Array, device: torch.device) -> Array:
+    batches = network_batches(images, _PIXELS_IN_A_BATCH)
+    maps = (run_network(backbone.eval(), batch, device) for batch in batches)
+    return np.concatenate([backbone.describe(batch).cpu().numpy() for batch in maps])
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +55,15 @@ class Images:
 
     cases: list[Array]
     case_labels: Array
-    patients: int
+    case_patients: Array
+
+    def where(self, cases: Array) -> Images:
+        chosen = [self.cases[case] for case in cases]
+        return Images(chosen, self.case_labels[cases], self.case_patients[cases])
+
+    @property
+    def patients(self) -> int:
+        return len(set(self.case_patients))
 
     @cached_property
     def images(self) -> Array:
@@ -69,7 +71,7 @@ class Images:
 
     @cached_property
     def counts(self) -> Array:
-        return np.array([len(own) for own in self.cases])
+        return np.array(list(map(len, self.cases)))
 
     @cached_property
     def labels(self) -> Array:
@@ -81,10 +83,10 @@ class Images:
 
     def inputs(self, rows: Array, rng: np.random.Generator | None = None) -> Array:
         images = self.images[rows]
-        return network_input(np.stack([augmented(own, rng) for own in images]) if rng else images)
+        return network_input(np.stack([augmented(one, rng) for one in images]) if rng else images)
 
     def pooled(self, scores: Array, pooling: Pooling) -> Array:
-        return np.array([pooling(own) for own in np.split(scores, self.counts.cumsum()[:-1])])
+        return np.array([pooling(case) for case in np.split(scores, self.counts.cumsum()[:-1])])
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +101,6 @@ class FeatureMaps:
     def inputs(self, rows: Array, rng: np.random.Generator | None = None) -> Array:
         forms = rng.integers(len(self.maps), size=len(rows)) if rng else 0
         return self.maps[forms, rows].astype(np.float32)
-
-
-_LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
 def frozen_features(
@@ -144,8 +143,8 @@ def frozen_features(
     return maps
 
 
-def descriptions_of_maps(backbone: GreyBackbone, maps: Array) -> Array:
-    means = np.array([own.mean((1, 2), np.float32, keepdims=True) for own in maps])
+def embeddings_of_maps(backbone: GreyBackbone, maps: Array) -> Array:
+    means = np.array([one.mean((1, 2), np.float32, keepdims=True) for one in maps])
     return backbone.cpu().describe(torch.from_numpy(means)).numpy()
 
 
@@ -156,8 +155,8 @@ def _feature_maps(
     if form:
         rng = np.random.default_rng((int(digest, 16), form))
         images = np.stack([augmented(image, rng) for image in images])
-    parts = applied(lambda batch: run_network(backbone, batch, device).cpu().numpy(), images)
-    maps = np.concatenate([*parts])
+    batches = network_batches(images, _PIXELS_IN_A_BATCH)
+    maps = np.concatenate([run_network(backbone, batch, device).cpu().numpy() for batch in batches])
     if pool:
         maps = maps.mean((2, 3), keepdims=True)
     return maps.clip(-_LARGEST_HALF, _LARGEST_HALF).astype(np.float16)

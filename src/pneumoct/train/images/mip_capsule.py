@@ -1,4 +1,4 @@
-"""Training the capsule network, calibrating it on validation patients, and testing it once."""
+"""Training the capsule network, and calibrating it on validation patients."""
 
 from dataclasses import asdict, replace
 from functools import partial
@@ -12,22 +12,20 @@ from torch import Tensor
 from pneumoct.classify.cards import CapsuleCard, CapsuleTraining
 from pneumoct.classify.outcome import Outcome, SeveralClasses
 from pneumoct.classify.voting import Calibration, Pooling
-from pneumoct.studies.assessment.classifiers import TrainedClassifier
 from pneumoct.train.engine.backbones import Source
 from pneumoct.train.engine.epochs import Fitted, cross_entropy, fit_epochs
 from pneumoct.train.engine.loop import Schedule, choose_device, steps_per_pass
 from pneumoct.train.engine.run import Run
 from pneumoct.train.images.capsule_network import CapsuleNetwork, ExportedCapsules
 from pneumoct.train.images.capsules import spread_loss, spread_margin
-from pneumoct.train.images.class_scores import class_scores
 from pneumoct.train.images.examples import (
     FeatureMaps,
     Images,
-    descriptions_of,
-    descriptions_of_maps,
+    embeddings_of,
+    embeddings_of_maps,
     frozen_features,
 )
-from pneumoct.train.images.image_study import ImageStudy
+from pneumoct.train.images.trained import TrainedNetwork, class_scores
 from pneumoct.train.settings import CapsuleSettings
 from pneumoct.volume.geometry import Array
 
@@ -49,28 +47,28 @@ def untrained_network(settings: CapsuleSettings, outcome: Outcome) -> CapsuleNet
 
 
 def fit_mip_capsule(
-    study: ImageStudy, network: CapsuleNetwork, settings: CapsuleSettings, run: Run, cache: Path
-) -> TrainedClassifier:
-    rows = study.with_validation(settings.validation_share)
-    training, validation = map(study.images, rows)
-    identity = [study.data, rows[1].tolist()]
-    fitted, descriptions = fit_network(
-        network, training, validation, settings, run, cache, identity
-    )
+    network: CapsuleNetwork,
+    training: Images,
+    validation: Images,
+    outcome: Outcome,
+    settings: CapsuleSettings,
+    run: Run,
+    cache: Path,
+    identity: object,
+) -> TrainedNetwork:
+    fitted, embeddings = fit_network(network, training, validation, settings, run, cache, identity)
     scores = class_scores(fitted.outputs).numpy()[:, None]
     pooling = Pooling.TOP_QUARTER if settings.mip else Pooling.MAJORITY
-    rule = study.rule(
+    described = CapsuleTraining(**_described(settings, training), kept_epoch=fitted.kept_epoch)
+    return TrainedNetwork(
+        ExportedCapsules(network),
         [settings.backbone],
         pooling,
-        _calibrated(study.outcome, validation.pooled(scores, pooling), validation.case_labels),
-        _calibrated(study.outcome, scores, validation.labels),
+        _calibrated(outcome, validation.pooled(scores, pooling), validation.case_labels),
+        _calibrated(outcome, scores, validation.labels),
+        embeddings,
+        partial(CapsuleCard, settings=described, training_curves=[fitted.curve]),
     )
-    make_card = partial(
-        CapsuleCard,
-        settings=CapsuleTraining(**_described(settings, training), kept_epoch=fitted.kept_epoch),
-        training_curves=[fitted.curve],
-    )
-    return study.conclude(ExportedCapsules(network), rule, descriptions, make_card, run.progress)
 
 
 def fit_network(
@@ -82,7 +80,7 @@ def fit_network(
     cache: Path,
     identity: object,
 ) -> tuple[Fitted, Array]:
-    """Trains the head, or the whole network. Also gives the training images' descriptions.
+    """Trains the head, or the whole network. Also gives the training images' embeddings.
 
     A checkpoint is resumed only for the same `identity` of the data.
     """
@@ -93,7 +91,7 @@ def fit_network(
     fit = partial(fit_epochs, trainer, loss=loss, epochs=settings.epochs, work=run.work)
     if settings.trains_backbone:
         fitted = fit(training, validation)
-        return fitted, descriptions_of(network.backbone, training.images, trainer.device)
+        return fitted, embeddings_of(network.backbone, training.images, trainer.device)
 
     def mapped(images: Images, copies: int) -> FeatureMaps:
         device = choose_device(run.device)
@@ -104,7 +102,7 @@ def fit_network(
     network.head.standardise.momentum = None
     learned = mapped(training, settings.copies)
     fitted = fit(learned, mapped(validation, 0))
-    return fitted, descriptions_of_maps(network.backbone, learned.maps[0])
+    return fitted, embeddings_of_maps(network.backbone, learned.maps[0])
 
 
 def _schedule(settings: CapsuleSettings, training: Images) -> Schedule:

@@ -8,30 +8,29 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from sklearn.metrics import roc_auc_score
 
 from pneumoct.classify.cards import EnsembleCard, EnsembleTraining, FeatureSweep, HeadTraining
+from pneumoct.classify.outcome import Outcome
 from pneumoct.classify.voting import Calibration, Pooling
 from pneumoct.errors import ModelError
-from pneumoct.studies.assessment.classifiers import TrainedClassifier
-from pneumoct.studies.cohorts.splits import patient_folds
 from pneumoct.train.engine.backbones import GreyBackbone, Source
 from pneumoct.train.engine.epochs import cross_entropy, fit_epochs
 from pneumoct.train.engine.loop import PlainAdam, choose_device, steps_per_pass
 from pneumoct.train.engine.run import Run
-from pneumoct.train.images.class_scores import class_scores
 from pneumoct.train.images.ensemble_network import ExportedEnsemble, Heads, Member, fit_heads
 from pneumoct.train.images.examples import (
     Images,
-    descriptions_of,
-    descriptions_of_maps,
+    embeddings_of,
+    embeddings_of_maps,
     frozen_features,
 )
-from pneumoct.train.images.image_study import MINIMUM_CLASS_PATIENTS, ImageStudy
+from pneumoct.train.images.trained import TrainedNetwork, class_scores
 from pneumoct.train.settings import EnsembleSettings
 from pneumoct.volume.geometry import Array
 
 SIZE = 224
-FOLDS = MINIMUM_CLASS_PATIENTS
+FOLDS = 4
 _POOLING = Pooling.TOP_QUARTER
 _FINE_TUNING_RATE = 1e-5
 
@@ -43,7 +42,7 @@ class _Fitted:
     member: Member
     held_out: Images
     scores: Array
-    descriptions: Array
+    embeddings: Array
     sweep: FeatureSweep
     curves: list[list[list[float]]]
 
@@ -76,70 +75,62 @@ def fine_tuning_runs(run: Run, count: int) -> list[Run]:
     return [replace(run, part=f".{number + 1}") for number in range(count)]
 
 
-def fit_slice_ensemble(
-    study: ImageStudy,
-    backbones: dict[str, GreyBackbone],
-    settings: EnsembleSettings,
-    run: Run,
-    cache: Path,
-) -> TrainedClassifier:
-    described = EnsembleTraining(
-        heads=HeadTraining(**dict(settings), counts=tuple(sorted(set(settings.features)))),
-        copies=settings.copies,
-        pool=settings.pool,
-        fine_tune_epochs=settings.fine_tune,
-        pretrained=settings.pretrained,
-        folds=FOLDS,
-        last_stage=settings.last_stage,
-    )
-    fitter = _Fitter(study, described, cache)
-    fitted = [
-        fitter.fit(name, backbone, own)
-        for (name, backbone), own in zip(
-            backbones.items(), fine_tuning_runs(run, len(backbones)), strict=True
+class EnsembleTrainer:
+    """Fits each member on the same images and folds.
+
+    A checkpoint is resumed only for the same `identity` of the data.
+    """
+
+    def __init__(
+        self,
+        images: Images,
+        folds: list[tuple[Array, Array]],
+        outcome: Outcome,
+        settings: EnsembleSettings,
+        cache: Path,
+        identity: object,
+    ) -> None:
+        self.images, self.folds, self.outcome = images, folds, outcome
+        self.cache, self.identity = cache, identity
+        self.case_of_image = np.repeat(np.arange(len(images.cases)), images.counts)
+        self.settings = EnsembleTraining(
+            **dict(settings),
+            heads=HeadTraining(**dict(settings), counts=tuple(sorted(set(settings.features)))),
+            fine_tune_epochs=settings.fine_tune,
+            folds=len(folds),
         )
-    ]
-    held_out, scores = fitted[0].held_out, np.stack([each.scores for each in fitted], axis=1)
-    by_slice = Calibration.fit(study.outcome, scores, held_out.labels)
-    by_case = Calibration.fit(
-        study.outcome, held_out.pooled(scores, _POOLING), held_out.case_labels
-    )
-    make_card = partial(
-        EnsembleCard,
-        settings=described,
-        selection={name: each.sweep for name, each in zip(backbones, fitted, strict=True)},
-        training_curves=[curve for each in fitted for curve in each.curves],
-    )
-    return study.conclude(
-        ExportedEnsemble([each.member for each in fitted], by_slice.slopes),
-        study.rule(list(backbones), _POOLING, by_case, by_slice),
-        np.column_stack([each.descriptions for each in fitted]),
-        make_card,
-        run.progress,
-    )
 
+    def fit(self, backbones: dict[str, GreyBackbone], run: Run) -> TrainedNetwork:
+        parts = zip(backbones.items(), fine_tuning_runs(run, len(backbones)), strict=True)
+        fitted = [self._fit_member(name, backbone, part) for (name, backbone), part in parts]
+        held_out, scores = fitted[0].held_out, np.stack([each.scores for each in fitted], axis=1)
+        by_slice = Calibration.fit(self.outcome, scores, held_out.labels)
+        return TrainedNetwork(
+            ExportedEnsemble([each.member for each in fitted], by_slice.slopes),
+            list(backbones),
+            _POOLING,
+            Calibration.fit(self.outcome, held_out.pooled(scores, _POOLING), held_out.case_labels),
+            by_slice,
+            np.column_stack([each.embeddings for each in fitted]),
+            partial(
+                EnsembleCard,
+                settings=self.settings,
+                selection={name: each.sweep for name, each in zip(backbones, fitted, strict=True)},
+                training_curves=[curve for each in fitted for curve in each.curves],
+            ),
+        )
 
-class _Fitter:
-    """Fits each member on the same images and folds."""
-
-    def __init__(self, study: ImageStudy, settings: EnsembleTraining, cache: Path) -> None:
-        self.study, self.settings, self.cache = study, settings, cache
-        rows = study.development
-        self.all = study.images(rows)
-        self.folds = patient_folds(study.labels[rows], study.patients[rows], FOLDS, study.rng)
-        self.owners = np.repeat(np.arange(len(rows)), self.all.counts)
-
-    def fit(self, name: str, backbone: GreyBackbone, run: Run) -> _Fitted:
+    def _fit_member(self, name: str, backbone: GreyBackbone, run: Run) -> _Fitted:
         settings, device = self.settings, choose_device(run.device)
-        cases, copies = self.all.cases, settings.copies
+        cases, copies = self.images.cases, settings.copies
         maps = frozen_features(
             backbone, cases, copies, self.cache, device, run.progress, pool=settings.pool
         )
         features, counts = maps.reshape(-1, maps[0, 0].size), settings.heads.counts
-        scores, by_fold = np.zeros((len(self.owners), len(counts), self.study.outcome.width)), []
+        scores, by_fold = np.zeros((len(self.case_of_image), len(counts), self.outcome.width)), []
         for train, test in self.folds:
             by_fold.append(self._heads(features, train))
-            rows = np.flatnonzero(np.isin(self.owners, test))
+            rows = np.flatnonzero(np.isin(self.case_of_image, test))
             scores[rows] = by_fold[-1].scores(features, rows)
             run.progress(len(by_fold), FOLDS, f"{name}: choosing features")
         aucs = [self._auc(scores[:, head]) for head in range(len(counts))]
@@ -152,34 +143,31 @@ class _Fitter:
         if self.settings.fine_tune_epochs:
             member = Member(backbone, by_fold[0], best, maps.shape[2:])
             return self._fine_tuned(name, member, sweep, run)
-        heads = self._heads(features, np.arange(len(self.all.counts)))
-        descriptions = descriptions_of_maps(backbone, maps[0])
+        heads = self._heads(features, np.arange(len(self.images.counts)))
+        embeddings = embeddings_of_maps(backbone, maps[0])
         member = Member(backbone, heads, best, maps.shape[2:])
-        return _Fitted(member, self.all, scores[:, best], descriptions, sweep, [])
+        return _Fitted(member, self.images, scores[:, best], embeddings, sweep, [])
 
     def _auc(self, scores: Array) -> float:
         """Over the cases. With several classes, the mean of each against the rest."""
-        from sklearn.metrics import roc_auc_score
-
-        outcome = self.study.outcome
-        predictions = outcome.expected(self.all.pooled(scores, _POOLING))
-        return float(roc_auc_score(outcome.encoded(self.all.case_labels), predictions))
+        predictions = self.outcome.expected(self.images.pooled(scores, _POOLING))
+        return float(roc_auc_score(self.outcome.encoded(self.images.case_labels), predictions))
 
     def _heads(self, features: Array, cases: Array) -> Heads:
-        rows = np.flatnonzero(np.isin(self.owners, cases))
-        copies = rows + len(self.owners) * np.arange(self.settings.copies + 1)[:, None]
-        labels, width = self.all.labels[rows], self.study.outcome.width
+        rows = np.flatnonzero(np.isin(self.case_of_image, cases))
+        copies = rows + len(self.case_of_image) * np.arange(self.settings.copies + 1)[:, None]
+        labels, width = self.images.labels[rows], self.outcome.width
         return fit_heads(features, copies, labels, width, self.settings.heads)
 
     def _fine_tuned(self, name: str, member: Member, sweep: FeatureSweep, run: Run) -> _Fitted:
-        """The first fold's head goes on learning with its backbone; that fold watches."""
-        study, size = self.study, self.settings.heads.batch_size
-        training, validation = (study.images(study.development[own]) for own in self.folds[0])
+        """The first fold's head goes on learning with its backbone; that fold validates."""
+        size, seed = self.settings.heads.batch_size, self.settings.heads.seed
+        training, validation = map(self.images.where, self.folds[0])
         epochs = self.settings.fine_tune_epochs
         steps = epochs * steps_per_pass(len(training.labels), size)
-        run = replace(run, schedule=PlainAdam(steps, size, _FINE_TUNING_RATE, study.seed))
-        trainer = run.trainer(lambda _: member, [self.settings, name, study.data])
+        run = replace(run, schedule=PlainAdam(steps, size, _FINE_TUNING_RATE, seed))
+        trainer = run.trainer(lambda _: member, [self.settings, name, self.identity])
         fitted = fit_epochs(trainer, training, validation, cross_entropy, epochs, run.work)
-        descriptions = descriptions_of(member.backbone, training.images, trainer.device)
+        embeddings = embeddings_of(member.backbone, training.images, trainer.device)
         scores = class_scores(fitted.outputs).numpy()
-        return _Fitted(member.cpu(), validation, scores, descriptions, sweep, [fitted.curve])
+        return _Fitted(member.cpu(), validation, scores, embeddings, sweep, [fitted.curve])
