@@ -8,9 +8,19 @@ from dicom_writer import STUDY_UID, save, segmentation, slices_of, structure_set
 from phantom import codes, save_nifti
 from pydicom import Dataset
 
-from pneumoct import InputError, analyze, radiomics, read_ct, read_mask, read_mask_layers
+from pneumoct import (
+    InputError,
+    analyze,
+    radiomics,
+    read_ct,
+    read_mask,
+    read_mask_layers,
+    read_result,
+    run_batch,
+)
 from pneumoct.io.naming import paths_withheld
 from pneumoct.io.table import read_table
+from pneumoct.results.scans import find_scan
 from pneumoct.segment.user_masks.given import given_mask, whole_mask
 from pneumoct.segment.user_masks.numbering import as_lobes
 from pneumoct.volume.geometry import reorient
@@ -199,3 +209,19 @@ def test_a_seg_whose_frames_each_begin_a_byte_is_refused(phantom, tmp_path):
     seg.PixelData = np.packbits(frames, axis=1, bitorder="little").tobytes()
     with pytest.raises(InputError, match="longer than its header allows"):
         read_mask(save(tmp_path, [seg]))
+
+
+def test_a_batch_follows_the_named_segments_and_finds_the_named_series_again(phantom, tmp_path):
+    for number in (1, 2):
+        images = slices_of(phantom.hu + number, phantom.geometry, SeriesNumber=number)
+        save(tmp_path / f"study/{number}", images)
+    halves = phantom.lesions * (1 + (np.arange(36) > 10)[:, None, None]).astype("u1")
+    save(tmp_path / "seg", [segmentation(images, halves, ["Herd", "Fleck"])])
+    save_nifti(tmp_path / "lobes.nii", phantom.lobes, phantom.geometry)
+    for label, name in enumerate(("Herd", "Fleck"), 1):
+        manifest = tmp_path / "cases.csv"
+        manifest.write_text(f"case,path,lobes,lesions,pleura\na,study,lobes.nii,seg#{name},none\n")
+        run_batch(manifest, tmp_path / "out")
+        result = read_result(tmp_path / "out/cases/a")
+        np.testing.assert_array_equal(result.masks["lesions"].labels > 0, halves == label)
+    np.testing.assert_array_equal(find_scan(result).hu, phantom.hu + 2)

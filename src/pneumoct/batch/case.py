@@ -88,7 +88,8 @@ def _updated(
             f"{shown(job.scan.path.name)} is an archive of a kind that pneumoct does not read. "
             "Unpack it, or pack each study as a .zip."
         )
-    ct = job.scan.read(replace(settings.read_options, age_years=job.age_years, sex=job.sex))
+    options = replace(settings.read_options, age_years=job.age_years, sex=job.sex)
+    ct = job.scan.read(options, job.mask_paths)
     chosen = {ct.dicom.path / name for name, _, _ in ct.dicom.frames} if ct.dicom else set()
     # The slices of an archive are no files of their own.
     series = chosen & digests.keys() or job.scan_files()
@@ -96,7 +97,7 @@ def _updated(
         settings=settings_key,
         files=files_key,
         series=key_of(sorted(digests[file] for file in series)),
-        masks=key_of([digests[file] for file in job.mask_files()]),
+        masks=key_of([digests[file] for file in job.mask_files()], *job.selections),
         regions=key_of([digests[file] for file in job.region_files()]),
         corrections=protected(stored) is Protected.SCAN_AND_MASKS,
     )

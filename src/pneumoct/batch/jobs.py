@@ -9,6 +9,7 @@ from pathlib import Path
 from pneumoct.batch.settings import CaseSettings
 from pneumoct.classify.covariates import Value
 from pneumoct.io.dicom.files import FileSet
+from pneumoct.io.naming import split_selection
 from pneumoct.io.output import text_sha256
 from pneumoct.io.reading import files_of
 from pneumoct.io.secrets import Secret
@@ -35,6 +36,16 @@ class Job:
     def location(self) -> Path:
         return self.scan.path / self.scan.parts[0] if self.scan.parts else self.scan.path
 
+    @property
+    def mask_paths(self) -> list[Path]:
+        return [*self.masks.values(), *filter(None, [self.region_mask])]
+
+    @property
+    def selections(self) -> list[str]:
+        """The segments that the masks' paths name. Empty if none does."""
+        named = [split_selection(path)[1] for path in self.mask_paths]
+        return named if any(named) else []
+
     def scan_files(self) -> list[Path]:
         source = self.scan.source()
         if isinstance(source, FileSet):
@@ -52,7 +63,8 @@ class Job:
 
     def settings_key(self, settings: CaseSettings) -> str:
         stated = self.scan.series, self.age_years, self.sex, self.covariates, self.removed
-        return key_of(settings.effects(), stated, [*self.masks], self.blank_masks, self.interrupted)
+        masks = [*self.masks, *self.selections]
+        return key_of(settings.effects(), stated, masks, self.blank_masks, self.interrupted)
 
     def quick_key(self, settings: CaseSettings, secret: Secret) -> str:
         """Changes with the settings and with the files' times, sizes and paths."""

@@ -111,8 +111,9 @@ class Table:
         texts = {text for text in self.optional_texts(column) if text}
         if {text.casefold() for text in texts} == {NONE}:
             return True
-        return any(
-            _FILE_NAME.search(text) or os.path.exists(self.path.parent / text) for text in texts
+        names = {text.partition("#")[0] for text in texts} - {""}
+        return any(map(_FILE_NAME.search, texts)) or any(
+            os.path.exists(self.path.parent / name) for name in texts | names
         )
 
     def numbers(self, column: str) -> list[float]:

@@ -313,7 +313,8 @@ def analyze_scan(
     folder = ResultFolder(Path(output), overwrite, pdf, dicom, label)
     folder.check(radiomics=has_features)
     progress(0, 3, "Reading the scan")
-    ct = scan if isinstance(scan, CTVolume) else read_ct(scan, **given)
+    drawn = [*masks.values(), region_mask]
+    ct = scan if isinstance(scan, CTVolume) else read_ct(scan, masks=drawn, **given)
     if dicom:
         from pneumoct.report.dicom.source import require_origin
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 import math
 import os
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -20,7 +21,7 @@ from typing import Any
 import numpy as np
 from platformdirs import user_state_path
 
-from pneumoct.analysis.result import Result
+from pneumoct.analysis.result import Analysis, Result
 from pneumoct.analysis.steps import scan_code
 from pneumoct.errors import InputError, OutputError
 from pneumoct.io.dicom.files import FileSet, is_clutter
@@ -58,8 +59,8 @@ class ScanLocation:
         files = (path for path in paths if not path.is_dir() and not is_clutter(path.name))
         return FileSet(self.path, [file.relative_to(self.path).as_posix() for file in files])
 
-    def read(self, options: ReadOptions) -> CTVolume:
-        return read_ct(self.source(), series=self.series, **vars(options))
+    def read(self, options: ReadOptions, masks: Iterable[Path] = ()) -> CTVolume:
+        return read_ct(self.source(), series=self.series, masks=masks, **vars(options))
 
 
 def hints(key: str) -> list[dict[str, Any]]:
@@ -79,7 +80,11 @@ def remember(key: str, location: ScanLocation) -> None:
 
 
 def remember_scan(result: Result, location: ScanLocation) -> None:
-    remember(result.document.provenance.scan_code or key_in_version_0_4(result), location)
+    key = result.document.provenance.scan_code or key_in_version_0_4(result)
+    if isinstance(result, Analysis) and result.ct.dicom and location.series is None:
+        # A mask may have chosen a series that the rule would not.
+        remember(key, replace(location, series=result.ct.dicom.series_key))
+    remember(key, location)
 
 
 def remembered_locations(result: Result) -> list[ScanLocation]:

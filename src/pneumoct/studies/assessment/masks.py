@@ -10,7 +10,6 @@ import numpy as np
 from pneumoct.analysis import analyze
 from pneumoct.errors import InputError, NoLungsError
 from pneumoct.evaluate.documents import MaskMetrics, MeanScore
-from pneumoct.io.reading import read_ct
 from pneumoct.measure.overlap import dice
 from pneumoct.models.cards import LobesCard, MaskCard
 from pneumoct.models.folder import ModelFolder
@@ -57,7 +56,7 @@ def evaluate_masks(
             _refuse_if_seen(model.card, case, reference)
             scores = score_lobes(network, reference, geometry)
         else:
-            ct = read_ct(case.ct)
+            ct = case.read_scan()
             _refuse_if_seen(model.card, case, ct.hu)
             scores = score_segmentation(network, ct, case.masks_on(ct))
         rows.append({"case": case.name, "patient": case.patient, "source": case.source} | scores)

@@ -49,7 +49,7 @@ class CaseFiles:
     removed: str = ""
 
     def analysed(self, radiomics: Settings | None = None) -> Analysis:
-        ct = read_ct(self.path, series=self.series)
+        ct = read_ct(self.path, series=self.series, masks=self.masks.values())
         masks: dict[str, Any] = self.masks | {
             name: ct.to_input_grid(np.zeros(ct.hu.shape, np.uint8)) for name in self.blank_masks
         }
@@ -58,7 +58,7 @@ class CaseFiles:
     def state(self) -> list[object]:
         """Changes whenever the input or the shipped networks do, without reading them."""
         files = [
-            (role, str(file.resolve()), (stat := file.stat()).st_size, stat.st_mtime_ns)
+            (role, str(path), str(file.resolve()), (stat := file.stat()).st_size, stat.st_mtime_ns)
             for role, path in {"path": self.path, **self.masks}.items()
             for file in files_of(path)
         ]

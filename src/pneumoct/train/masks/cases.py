@@ -10,7 +10,7 @@ import numpy as np
 
 from pneumoct.errors import InputError
 from pneumoct.io.masks import read_mask_layers
-from pneumoct.io.reading import read_mask
+from pneumoct.io.reading import read_ct, read_mask
 from pneumoct.io.table import NONE, SYNONYMS, Table, read_table
 from pneumoct.segment.user_masks.given import given_mask
 from pneumoct.segment.user_masks.numbering import as_lobes
@@ -42,6 +42,10 @@ class LabelledCase:
     @property
     def has_masks(self) -> bool:
         return bool(self.lung or self.lesion or self.pleura or self.lesion_free or self.pleura_free)
+
+    def read_scan(self) -> CTVolume:
+        assert self.ct
+        return read_ct(self.ct, masks=filter(None, (self.lung, self.lesion, self.pleura)))
 
     def masks_on(self, ct: CTVolume) -> tuple[Array | None, ...]:
         """Binary lung, lesion, effusion and pneumothorax, each None where it is not labelled."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pneumoct.errors import InputError
-from pneumoct.io.reading import read_ct, read_mask
+from pneumoct.io.reading import read_mask
 from pneumoct.models.cards import Card, ChestCard, MaskCard, MaskTraining, PoseCard
 from pneumoct.models.folder import ModelFolder
 from pneumoct.models.seen import voxel_digest
@@ -70,7 +70,7 @@ def _read(case: LabelledCase) -> tuple[ChestExample, str, str]:
     """With the digests of its scan and its cavities."""
     if case.lung is None:
         raise InputError(f"{case.name} has no 'lungs' mask.")
-    ct = read_ct(case.ct)
+    ct = case.read_scan()
     fluid = case.masks_on(ct)[EFFUSION]
     fluid = np.zeros(ct.hu.shape, bool) if fluid is None else fluid
     filled = with_unnumbered(ct.aligned(read_mask(case.lung)), fluid)

@@ -10,7 +10,6 @@ from scipy.special import expit
 from torch import Tensor, nn
 
 from pneumoct.errors import InputError, ModelError
-from pneumoct.io.reading import read_ct
 from pneumoct.measure.overlap import dice
 from pneumoct.models.cards import SegmentationCard, SegmentationTraining
 from pneumoct.models.folder import ModelFolder
@@ -178,7 +177,7 @@ def fine_tune_segmentation(
 
 
 def _read(case: LabelledCase) -> tuple[Example, str]:
-    ct = read_ct(case.ct)
+    ct = case.read_scan()
     example = Example.from_scan(ct.hu, ct.geometry, case.masks_on(ct), case.weight)
     return example, voxel_digest(ct.hu)
 
