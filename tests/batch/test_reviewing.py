@@ -1,19 +1,24 @@
 """A reader's corrections, ratings and remarks in a cohort's folder."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from batches import GEOMETRY, correct, stored_bytes, write_cohort
 from cohorts import read_json, read_rows, write_rows
 from phantom import make_phantom, save_nifti
-from reviews import IN_LESION, Tab, removal
+from reviews import IN_LEFT_WALL, IN_LESION, Tab, removal, saved_masks
 
-from pneumoct import CaseSettings, read_result, review_results, run_batch
+from pneumoct import CaseSettings, analysis, read_result, review_results, run_batch, write_result
 from pneumoct.batch.records import CohortFolder
 from pneumoct.batch.reviewing import ReviewedCohort
 from pneumoct.io.output import OutputFolder
+from pneumoct.results.folder import ResultFolder
 from pneumoct.results.reader_work import Verdict, write_verdict
+from pneumoct.results.scans import find_scan
+from pneumoct.volume.anatomy import Pleura
 
 STORED = Path(__file__).parents[1] / "stored"
 REMARK = "=Vessels, <b>not</b> opacity"
@@ -118,3 +123,27 @@ def test_a_released_folder_is_refreshed_with_all_its_columns(tmp_path, release):
         assert (row["review_rating"], row["manifest_corrected"]) == ("2", "by me")
         same = old.keys() - {"corrected", "format_version"}
         assert {name: row[name] for name in same} == {name: old[name] for name in same}
+
+
+def test_free_air_is_suspected_until_its_masks_are_approved_or_drawn(cohort):
+    output, folder = cohort[1], cohort[1] / "cases/ill"
+    ct = find_scan(stored := read_result(folder))
+    air = np.zeros(ct.hu.shape, np.uint8)
+    air[IN_LEFT_WALL] = Pleura.PNEUMOTHORAX
+    found = analysis.segment(ct, earlier=stored)
+    masks = {**found.masks, "pleura": replace(found.masks["pleura"], labels=air, made_by="network")}
+    write_result(analysis.measure(ct, replace(found, masks=masks)), folder)
+
+    def first_listed(rating):
+        write_verdict(folder, Verdict(rating=rating))
+        rows = ReviewedCohort(output).work_list()
+        ill = read_rows(output / "cohort.csv")[1]
+        assert ("suspected" in ill["warnings"]) == ("suspected" in ill["findings"])
+        return rows[0]["case"], "suspected" in ill["warnings"]
+
+    assert first_listed(3) == ("ill", True)
+    assert first_listed(4) == ("well", False)
+    correct(output, "ill")
+    assert first_listed(None) == ("ill", True)
+    ResultFolder(folder).save(ct, saved_masks(folder) | {"pleura": air | np.roll(air, 1, 0)})
+    assert first_listed(None) == ("well", False)

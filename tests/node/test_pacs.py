@@ -18,6 +18,9 @@ from pneumoct.node.receiver import NodeAddress, start_receiver
 from pneumoct.node.run import run_node
 from pneumoct.node.sender import Destination, Hindrance
 from pneumoct.node.settings import NodeSettings
+from pneumoct.results.reader_work import Verdict, write_verdict
+from pneumoct.results.scans import find_scan
+from pneumoct.results.stored import read_result
 
 
 def send(port, datasets):
@@ -102,6 +105,23 @@ def test_a_result_outlasts_later_series_and_each_object_is_sent_once(chest, tmp_
     assert stored_bytes(tmp_path / "cases") == result
     assert offered == {"SR": 2, "DOC": 1}
     assert log().count("gave up") == 1
+
+
+def test_a_reviewed_case_keeps_its_images_and_outlasts_later_slices(chest, tmp_path, monkeypatch):
+    monkeypatch.setattr("pneumoct.node.run.LONGEST_RETRY_SECONDS", 0)
+    slices = coarse_chest(chest)
+    with node(tmp_path) as (port, log):
+        send(port, slices[2:])
+        wait_for(lambda: list(tmp_path.glob("incoming/*/finished")))
+    (case,) = tmp_path.glob("cases/*")
+    write_verdict(case, Verdict(remark="To be finished"))
+    with node(tmp_path, keep_hours=0) as (port, log):
+        wait_for(lambda: "images are kept" in log())
+        send(port, slices[:2])
+        wait_for(lambda: "work on another scan" in log())
+        assert len(find_scan(read_result(case)).hu) == len(slices) - 2
+        write_verdict(case, Verdict())
+        wait_for(lambda: "images were deleted" in log())
 
 
 def test_objects_that_are_turned_down_are_given_up_and_free_the_inbox(chest, tmp_path, monkeypatch):

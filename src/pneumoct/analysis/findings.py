@@ -9,6 +9,7 @@ from pneumoct.measure.foci import LEAST_FOCUS_ML, Foci, Focus
 from pneumoct.notes import Code
 from pneumoct.volume.anatomy import Lobe, Side
 
+PNEUMOTHORAX, SUSPECTED_PNEUMOTHORAX = "Pneumothorax", "A suspected pneumothorax"
 # With these notes the figures of opacity may be far off, so no sentence gives them.
 _NOT_DESCRIBED = {
     Code.SEGMENTATION_IMPLAUSIBLE: "The lungs could not be outlined reliably",
@@ -131,7 +132,7 @@ def _pleura(result: ResultDocument) -> list[str]:
     sentences = []
     for key, noun in (
         ("effusion_ml", "Pleural effusion"),
-        ("pneumothorax_ml", "A suspected pneumothorax" if suspected else "Pneumothorax"),
+        ("pneumothorax_ml", SUSPECTED_PNEUMOTHORAX if suspected else PNEUMOTHORAX),
     ):
         volumes = {side: getattr(lung, key) for side, lung in result.sides.items()}
         if found := [f"{_ml(ml)} on the {side}" for side, ml in volumes.items() if ml]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
+from pneumoct.analysis.findings import PNEUMOTHORAX, SUSPECTED_PNEUMOTHORAX
 from pneumoct.batch.curves import changes_page
 from pneumoct.batch.follow_up import CHANGE_COLUMNS, pair_row
 from pneumoct.batch.records import (
@@ -29,7 +30,7 @@ from pneumoct.io.output import OutputFolder
 from pneumoct.io.table_writer import csv_line, csv_text
 from pneumoct.notes import Code
 from pneumoct.report.pages import render
-from pneumoct.results.reader_work import APPROVING_RATINGS, RATINGS, Verdict, read_verdict
+from pneumoct.results.reader_work import RATINGS, Verdict, read_verdict
 
 # These hold for a whole protocol, and cast no doubt on one case.
 _PROTOCOL_NOTES = {Code.CONTRAST, Code.THICK_SLICES, Code.LOSSY_COMPRESSION, Code.DICOM_UNLINKED}
@@ -174,8 +175,16 @@ def table_row(folder: CohortFolder, case: str, record: CaseRecord, listed: Row) 
         verdict = read_verdict(folder.result(case))
     except (InputError, OSError):
         verdict, reason = Verdict(), f"{reason} Its rating and remark cannot be read.".strip()
+    measured = record.row
+    if verdict.approved and measured:
+        warnings = str(measured.get("warnings") or "").split()
+        findings = str(measured.get("findings") or "")
+        measured = measured | {
+            "warnings": " ".join(code for code in warnings if not verdict.settles(code)),
+            "findings": findings.replace(SUSPECTED_PNEUMOTHORAX, PNEUMOTHORAX),
+        }
     return {
-        **record.row,
+        **measured,
         **given,
         "case": case,
         "status": record.status.value,
@@ -196,9 +205,7 @@ def doubtful_first(rows: list[Row]) -> list[Row]:
 
 
 def _doubt(row: Row) -> tuple[bool, bool, int, int]:
-    """A reader who has approved the masks has looked at what the warnings point to."""
-    approved = row["review_rating"] in APPROVING_RATINGS and not row["review_outdated"]
-    warnings = set(str(row["warnings"] or "").split()) if not approved else set()
+    warnings = set(str(row["warnings"] or "").split())
     return (
         row["status"] != Status.OK,
         row["score"] is None,

@@ -21,6 +21,7 @@ from pneumoct.io.output import file_sha256, json_text, publish_file, text_sha256
 from pneumoct.io.result_files import RESULT
 from pneumoct.io.stored_json import stored_json
 from pneumoct.models.document import Document
+from pneumoct.notes import Code
 from pneumoct.results.draft import has_draft
 from pneumoct.results.stored import (
     MASK_FILES,
@@ -58,6 +59,10 @@ class Verdict(Document):
     @property
     def approved(self) -> bool:
         return self.rating in APPROVING_RATINGS and not self.outdated
+
+    def settles(self, code: str) -> bool:
+        """Whether a note only asked for a look at the masks, which an approval has given."""
+        return self.approved and code in (Code.PNEUMOTHORAX_SUSPECTED, Code.CENTRAL_OPACITY)
 
 
 class _StoredVerdict(Document):

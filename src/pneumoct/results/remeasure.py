@@ -28,7 +28,7 @@ from pneumoct.results.stored import StoredResult
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume, LabelMap, Maker, ReadOptions
-from pneumoct.volume.structures import LOBES, STRUCTURES
+from pneumoct.volume.structures import LOBES, PLEURA, STRUCTURES
 
 _NO_CLASSIFIER = "the masks were corrected, and the classifier was not at hand to apply again"
 _NO_INPUTS = (
@@ -210,6 +210,10 @@ def _edit(
 
 
 def _noting(found: Segmentation, edits: Mapping[str, Edit]) -> Segmentation:
+    if PLEURA.name in edits:
+        # Free air that a reader has drawn or left in it is no longer suspected.
+        pleura = replace(found.masks[PLEURA.name], made_by="user")
+        found = replace(found, masks={**found.masks, PLEURA.name: pleura})
     if LOBES.name in edits:
         notes = tuple(note for note in found.notes if note.code != Code.LOBES_ESTIMATED)
         found = replace(found, notes=notes, fissures_seen_percent=None)

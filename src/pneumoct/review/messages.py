@@ -77,19 +77,19 @@ def scene_message(case: OpenCase) -> dict[str, Any]:
 
 def state_message(case: OpenCase) -> dict[str, Any]:
     document, history = case.stored.document, case.history
-    withheld = document.severity.withheld
+    withheld, verdict = document.severity.withheld, reader_work.read_verdict(case.folder)
     return {
         "version": case.version,
         "heading": document.heading,
         "figures": live_figures(history.counts, case.ct.geometry.voxel_ml, withheld=bool(withheld)),
         "saved_score": document.severity.score,
         "withheld": withheld,
-        "notes": [note.model_dump() for note in document.notes],
+        "notes": [note.model_dump() for note in document.notes if not verdict.settles(note.code)],
         "corrected": bool(document.provenance.edits),
         "unsaved": bool(history.unsaved) or case.edited_outside,
         "undoable": len(history.undoable),
         "redoable": len(history.redoable),
-        "verdict": reader_work.read_verdict(case.folder).model_dump(),
+        "verdict": verdict.model_dump(),
     }
 
 
