@@ -138,3 +138,9 @@ def test_written_text_is_no_formula():
         csv_text([{"=a": "=cmd()", "b": -1.5, "c": " @x", "d": None}])
         == "'=a,b,c,d\n'=cmd(),-1.5,' @x,\n"
     )
+
+
+def test_an_age_that_may_end_in_a_sex_is_refused(tmp_path):
+    (path := tmp_path / "cases.csv").write_text("path,age\na,006M\nb,6 months\nc,48M\n")
+    with pytest.raises(InputError, match="line 4: '48M'"):
+        read_table(path, ("path",)).ages_years()

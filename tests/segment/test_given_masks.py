@@ -9,6 +9,7 @@ from phantom import codes, save_nifti
 from pydicom import Dataset
 
 from pneumoct import (
+    Geometry,
     InputError,
     analyze,
     radiomics,
@@ -225,3 +226,24 @@ def test_a_batch_follows_the_named_segments_and_finds_the_named_series_again(pha
         result = read_result(tmp_path / "out/cases/a")
         np.testing.assert_array_equal(result.masks["lesions"].labels > 0, halves == label)
     np.testing.assert_array_equal(find_scan(result).hu, phantom.hu + 2)
+
+
+def test_lungs_that_are_named_the_wrong_way_round_get_a_warning(phantom):
+    for names, expected in [
+        (("Lung_R", "Lung_L"), set()),
+        (("Lung_L", "Lung_R"), {"mask_mismatch"}),
+    ]:
+        mask = replace(phantom.mask(phantom.lungs), names=dict(enumerate(names, 1)))
+        lungs = given_mask(LUNGS, [mask], phantom.ct)
+        np.testing.assert_array_equal(lungs.labels, phantom.lungs)
+        assert codes(lungs) == expected
+
+
+def test_one_frame_of_a_thicker_series_is_not_taken_for_one_thin_slice(phantom, tmp_path):
+    ct = read_ct(save(tmp_path / "ct", slices_of(phantom.hu, phantom.geometry)))
+    grid = phantom.geometry
+    thick = Geometry.from_steps((12, 52, 64), grid.steps_mm * [[3], [1], [1]], grid.origin_mm)
+    nodule = phantom.lesions[::3] * (np.arange(12) == 4)[:, None, None]
+    seg = segmentation(slices_of(phantom.hu[::3], thick), nodule, ["Nodule"])
+    with pytest.raises(InputError, match="not on the scan's grid"):
+        read_mask(save(tmp_path / "seg", [seg]), ct)

@@ -11,7 +11,8 @@ _SEXES |= {"m": "male", "male": "male", "man": "male"}
 
 def parse_age_years(text: str) -> float | None:
     match = _AGE.fullmatch(text.strip().casefold())
-    if not match:
+    # "48M" is how clinicians write a man of 48. DICOM's months have three digits.
+    if not match or (match[2] == "m" and len(match[1]) != 3):
         return None
     years = float(match[1].replace(",", ".")) * _YEARS_PER_UNIT[(match[2] or "y")[0]]
     return years if years <= _OLDEST_YEARS else None

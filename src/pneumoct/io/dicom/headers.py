@@ -39,7 +39,13 @@ _DIRECTORY_RECORDS = 0x00041220
 _ALWAYS_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 _DATED = ("Study", "Series", "Acquisition")
 # Codes of an image's derivation (PS3.16, CID 7203), as the words that an image type would have.
-_DERIVATIONS = {"113078": "MAXIMUM", "113079": "MINIMUM", "113062": "SUBTRACTION"}
+_DERIVATIONS = {
+    **dict.fromkeys(("113078", "113048"), "MAXIMUM"),
+    **dict.fromkeys(("113079", "113051"), "MINIMUM"),
+    **dict.fromkeys(("113074", "113075"), "VRT"),
+    **{"113042": "ADDITION", "113062": "SUBTRACTION", "113049": "MEAN"},
+    **{"113053": "MULTIPLICATION", "113046": "DIVISION"},
+}
 _GATING = (
     *("NominalPercentageOfCardiacPhase", "NominalPercentageOfRespiratoryPhase"),
     *("NominalCardiacTriggerDelayTime", "NominalRespiratoryTriggerDelayTime", "TriggerTime"),
@@ -251,7 +257,7 @@ def _frame(
 
 
 def _age_years(age: str, born: str, scanned: str) -> float | None:
-    if years := parse_age_years(age):
+    if years := parse_age_years(age.zfill(4) if age.endswith("M") else age):
         return years
     # Anonymisers often set the birth date to 1900, or to the day of the scan.
     if re.fullmatch(r"\d{16}", born + scanned) and "19010101" < born < scanned:

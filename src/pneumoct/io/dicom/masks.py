@@ -45,7 +45,9 @@ def read_dicom_mask(path: Path, ct: CTVolume | None) -> list[MaskLayer]:
             raise InputError(f"{name} is no mask. Give {_FORMATS}.")
         link = _link(dataset, ct.dicom, name) if ct and ct.dicom else None
         if "SegmentSequence" in dataset:
-            geometry, segments = read_segmentation(dataset, ct, name)
+            geometry, segments = read_segmentation(
+                dataset, ct, name, other_images=link == "other images"
+            )
         elif ct:
             geometry, segments = read_contours(
                 dataset, ct, name, linked=link is not None, same_images=link == "same images"

@@ -25,16 +25,21 @@ _NO_LESION_CATEGORIES = ("91723000", "123037004", "T-D000A", "260787004", "A-000
 
 
 def read_segmentation(
-    dataset: Dataset, ct: CTVolume | None, name: str
+    dataset: Dataset, ct: CTVolume | None, name: str, *, other_images: bool
 ) -> tuple[Geometry, Iterator[Segment]]:
-    """A SEG leaves out empty slices. With `ct`, its grid has all those of the scan."""
+    """A SEG leaves out empty slices. With `ct`, its grid has all those of the scan.
+
+    `other_images` says that it was drawn on another series.
+    """
     groups = frame_groups(dataset)
     positions_mm = np.array([_numbers(group, "ImagePositionPatient", 3) for group in groups])
     geometry = _frame_grid(dataset, groups[0], positions_mm)
     # Where the scan's slices were uneven, its images do not lie on its grid either.
     uneven = ct is not None and ct.bridged_mm is not None
     if ct:
-        geometry = _on_slices_of(ct.input_grid.header, geometry, name, uneven=uneven)
+        # One or two frames show their series' step only if that is known to be another series.
+        has_step = not uneven and (geometry.shape[0] > 2 or other_images)
+        geometry = _on_slices_of(ct.input_grid.header, geometry, name, has_step=has_step)
     check_geometry(name, geometry)
     places = geometry.to_index(positions_mm)
     slices = np.rint(places[:, 0]).astype(int)
@@ -77,13 +82,13 @@ def _frame_grid(dataset: Dataset, group: dict[str, Any], positions_mm: Array) ->
     return Geometry.from_steps((count, dataset.Rows, dataset.Columns), steps, first)
 
 
-def _on_slices_of(scan: Geometry, mask: Geometry, name: str, *, uneven: bool) -> Geometry:
+def _on_slices_of(scan: Geometry, mask: Geometry, name: str, *, has_step: bool) -> Geometry:
     """The mask's rows and columns, on each of the scan's slices."""
     to_index = np.linalg.inv(scan.steps_mm)
     in_scan_steps = np.abs(mask.steps_mm @ to_index)
     axis = int(in_scan_steps[1:].sum(axis=0).argmin())
     # Drawn on thicker slices, it would fill only some of these.
-    if mask.shape[0] > 2 and in_scan_steps[0, axis] > 1.5 and not uneven:
+    if has_step and in_scan_steps[0, axis] > 1.5:
         raise _other_grid(name, scan, mask)
     step = scan.steps_mm[axis]
     origin_mm = mask.origin_mm - ((mask.origin_mm - scan.origin_mm) @ to_index)[axis] * step

@@ -124,7 +124,8 @@ def _by_names(structure: Structure, layers: list[MaskLayer], ct: CTVolume, name:
     if left_out := sum(not (meaning and meaning.structure) for meaning in meanings):
         message = f"{name} has {left_out} segment(s) of other things, which were left out."
         notes += (Note(Code.USER_MASK, message),)
-    return GivenMask(numbering.checked_by_position(structure, labels, name), True, notes)
+    labels, warnings = numbering.checked_by_position(structure, labels, name)
+    return GivenMask(labels, True, (*notes, *warnings))
 
 
 def _our_labels(structure: Structure, layer: MaskLayer) -> dict[int, int]:

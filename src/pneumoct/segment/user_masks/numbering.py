@@ -123,17 +123,20 @@ def by_numbers(
     return renumbered(labels, {n: n if ours else UNNUMBERED for n in counts}), notes
 
 
-def checked_by_position(structure: Structure, labels: Array, name: str) -> Array:
+def checked_by_position(structure: Structure, labels: Array, name: str) -> tuple[Array, list[Note]]:
     """Named lungs and lobes, unless they lie where their names say they cannot."""
-    if structure is LUNGS:
-        present = [side.value for side in Side if (labels == side.value).any()]
-        sides = _sides(labels, present)
-        if not sides:
-            return renumbered(labels, dict.fromkeys((*Side, UNNUMBERED), UNNUMBERED))
-        return renumbered(labels, sides | {UNNUMBERED: UNNUMBERED})
     if structure is LOBES and not _lie_as_lobes_do(labels):
         raise InputError(f"{name} has segments that do not lie as the lobes of their names do.")
-    return labels
+    if structure is not LUNGS:
+        return labels, []
+    sides = _sides(labels, [side.value for side in Side if (labels == side.value).any()])
+    message = (
+        f"{name} has its left lung on the scan's right. The sides follow the scan, so check that "
+        "it is not mirrored."
+    )
+    notes = [Note(Code.MASK_MISMATCH, message)] if sides and sides[Side.LEFT] != Side.LEFT else []
+    numbers = sides or dict.fromkeys(Side, UNNUMBERED)
+    return renumbered(labels, {**numbers, UNNUMBERED: UNNUMBERED}), notes
 
 
 def as_lobes(labels: Array, name: str, hu: Array | None = None) -> Array:
