@@ -35,8 +35,8 @@ def read_hounsfield(
     padded, replaced = False, {}
     voxel_type: np.dtype[Any] = np.dtype(np.uint8)
     for index, plane in enumerate(stored.planes()):
-        own_type = np.dtype(stored.voxel_type or plane.dtype.type)
-        voxel_type = np.promote_types(voxel_type, own_type) if index else own_type
+        plane_type = np.dtype(stored.voxel_type or plane.dtype.type)
+        voxel_type = np.promote_types(voxel_type, plane_type) if index else plane_type
         if (slope, offset) != (1, 0):
             plane = plane * np.float64(slope) + offset
         if plane.dtype.kind == "f" and not (finite := np.isfinite(plane)).all():
@@ -51,7 +51,7 @@ def read_hounsfield(
             hu, read_so_far = np.empty(hu.shape, np.float32), hu[:index]
             hu[:index] = read_so_far
         hu[index] = np.minimum(plane, np.float32(1e30)) if plane.dtype == np.float64 else plane
-        if every_digit and hu.dtype != np.int16 and own_type != np.float32:
+        if every_digit and hu.dtype != np.int16 and plane_type != np.float32:
             changed = hu[index] != original
         if changed is not None and len(values := original[changed]):
             one_value = values.min() == values.max()

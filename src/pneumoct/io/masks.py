@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from pneumoct.io.volume_files import VolumeSource, existing, is_volume_file, ope
 from pneumoct.volume.geometry import Array, Geometry
 from pneumoct.volume.images import HIGHEST_LABEL, CTVolume, LabelMap
 
-MaskSource = VolumeSource | LabelMap
+MaskSource: TypeAlias = VolumeSource | LabelMap
 
 # Writers that scale labels to fill an integer type leave them slightly off.
 _ROUNDING = 0.02

@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 import nibabel
 import numpy as np
@@ -12,7 +12,7 @@ from isal import igzip, isal_zlib
 from nibabel.affines import voxel_sizes
 from nibabel.analyze import AnalyzeHeader
 from nibabel.arrayproxy import ArrayProxy
-from nibabel.spatialimages import HeaderDataError
+from nibabel.spatialimages import HeaderDataError, SpatialImage
 from nibabel.wrapstruct import WrapStructError
 
 from pneumoct.errors import InputError
@@ -79,7 +79,7 @@ def open_nifti(path: Path) -> StoredVolume:
         raise InputError(f"{name} is not a readable NIfTI file: {fault_of(error)}.") from error
 
 
-def from_nibabel(image: Any) -> StoredVolume:
+def from_nibabel(image: SpatialImage) -> StoredVolume:
     def planes() -> Iterator[Array]:
         yield from np.asarray(image.dataobj).reshape(image.shape[:3]).T
 
@@ -122,7 +122,7 @@ def _label_table(names: Mapping[int, str]) -> bytes:
     ).encode()
 
 
-def _label_names(header: Any) -> dict[int, str]:
+def _label_names(header: AnalyzeHeader) -> dict[int, str]:
     contents = (extension.content for extension in getattr(header, "extensions", ()))
     entries = _LABEL.findall(b"".join(contents).decode(errors="replace"))
     return {int(key): raw or html.unescape(escaped) for key, raw, escaped in entries if int(key)}
@@ -138,7 +138,7 @@ def file_of_pair(path: Path, suffixes: tuple[str, ...]) -> Path | None:
     return next(filter(Path.is_file, others), None)
 
 
-def _open(path: Path) -> Any:
+def _open(path: Path) -> BinaryIO:
     """By content, since browsers unpack a download and leave it its name."""
     with path.open("rb") as file:
         compressed = file.read(3) == b"\x1f\x8b\x08"
@@ -159,8 +159,8 @@ def _header_class(start: bytes, *, paired: bool) -> Any:
 
 def _stored(
     name: str,
-    header: Any,
-    voxels: Any,
+    header: AnalyzeHeader,
+    voxels: ArrayProxy | Array,
     affine: Array,
     pixdim: Array,
     read: Callable[[], Iterator[Array]],
@@ -196,7 +196,9 @@ def _stored(
     )
 
 
-def _placement(name: str, header: Any, affine: Array, pixdim: Array) -> tuple[Array, str | None]:
+def _placement(
+    name: str, header: AnalyzeHeader, affine: Array, pixdim: Array
+) -> tuple[Array, str | None]:
     """The true affine, and why its orientation cannot be used, if it cannot.
 
     `affine` is nibabel's choice: the sform if there is one, and otherwise the qform.
@@ -261,7 +263,7 @@ def _has_voxel_size(affine: Array, pixdim: Array) -> bool:
     return bool(np.isclose(sizes, pixdim, rtol=_SAME_SIZE_TOLERANCE, atol=0).any(axis=0).all())
 
 
-def _streamed(proxy: Any) -> Iterator[Array]:
+def _streamed(proxy: ArrayProxy) -> Iterator[Array]:
     """Slice by slice, since scaling a whole scan in double precision takes gigabytes."""
     columns, rows, count = (int(size) for size in proxy.shape[:3])
     with _open(Path(proxy.file_like)) as file:

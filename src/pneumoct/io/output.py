@@ -24,7 +24,7 @@ _STAGING = ".pneumoct-partial-"
 _ABANDONED_SECONDS = 600
 
 
-def json_text(document: Any) -> str:
+def json_text(document: object) -> str:
     return json.dumps(document, indent=2, allow_nan=False) + "\n"
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from pneumoct.notes import Code, Note
 from pneumoct.volume.geometry import Array, Geometry, reorient
 from pneumoct.volume.images import CTVolume, InputGrid, LabelMap, ReadOptions
 
-ScanSource = VolumeSource | FileSet
+ScanSource: TypeAlias = VolumeSource | FileSet
 
 _DIRECTIONS = {"L": (1, 0, 0), "R": (-1, 0, 0), "P": (0, 1, 0), "A": (0, -1, 0)}
 _DIRECTIONS |= {"S": (0, 0, 1), "I": (0, 0, -1)}

@@ -14,12 +14,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from pneumoct import limits
 from pneumoct.errors import InputError, LimitError
 from pneumoct.io.demographics import parse_age_years, parse_sex
 from pneumoct.io.naming import split_selection
+
+if TYPE_CHECKING:
+    from openpyxl.cell.read_only import ReadOnlyCell
 
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 50
@@ -76,7 +79,7 @@ class Table:
 
     def without(self, columns: Iterable[str]) -> Table:
         dropped = set(map(column_key, columns))
-        headings = {key: own for key, own in self.headings.items() if key not in dropped}
+        headings = {key: heading for key, heading in self.headings.items() if key not in dropped}
         return replace(self, headings=headings, cells={key: self.cells[key] for key in headings})
 
     def error(self, row: int, problem: str) -> InputError:
@@ -302,7 +305,7 @@ def _sheets(path: Path) -> list[Lines]:
         raise InputError(f"{path.name} is not a readable .xlsx workbook: {error}") from error
 
 
-def _shown(cell: Any) -> str:
+def _shown(cell: ReadOnlyCell) -> str:
     """A cell as Excel shows it: the id 007 is often the number 7 in the format 000."""
     value = cell.value
     if isinstance(value, int | float) and value == int(value):

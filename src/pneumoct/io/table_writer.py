@@ -5,7 +5,6 @@ import io
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 # A spreadsheet runs a cell that begins with one of these as a formula.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -18,13 +17,13 @@ def csv_line(cells: Iterable[object]) -> str:
     return file.getvalue()[:-1]
 
 
-def csv_text(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] | None = None) -> str:
+def csv_text(rows: Sequence[Mapping[str, object]], columns: Sequence[str] | None = None) -> str:
     columns = columns or list(dict.fromkeys(name for row in rows for name in row))
     lines = (columns, *(map(row.get, columns) for row in rows))
     return "".join(f"{csv_line(cells)}\n" for cells in lines)
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     if isinstance(value, str):
         # File names can hold bytes that are no text.
         value = value.encode(errors="replace").decode()

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from nibabel.spatialimages import SpatialImage
 
@@ -19,7 +19,7 @@ class ItkImage(Protocol):
     def GetDirection(self) -> tuple[float, ...]: ...  # noqa: N802
 
 
-VolumeSource = str | os.PathLike[str] | ItkImage | SpatialImage
+VolumeSource: TypeAlias = str | os.PathLike[str] | ItkImage | SpatialImage
 
 
 def existing(source: str | os.PathLike[str]) -> Path:

@@ -2,7 +2,6 @@
 
 import io
 import re
-from typing import Any
 from xml.sax.saxutils import escape
 
 from reportlab import platypus
@@ -11,6 +10,8 @@ from reportlab.lib import colors
 from reportlab.lib.pagesizes import A4
 from reportlab.lib.units import cm
 from reportlab.pdfbase.pdfmetrics import stringWidth
+from reportlab.pdfgen.canvas import Canvas
+from reportlab.platypus import Flowable
 
 from pneumoct.analysis import NOTICE, Analysis, tables
 from pneumoct.analysis.document import Provenance, ResultDocument
@@ -33,7 +34,7 @@ def scan_pdf(analysis: Analysis, volume: DisplayVolume) -> bytes:
     document = analysis.document
     story = [*_first_page(analysis, volume), *_details(analysis, volume)]
 
-    def footer(canvas: Any, template: Any) -> None:
+    def footer(canvas: Canvas, template: platypus.BaseDocTemplate) -> None:
         canvas.setFont(FONT, _FOOTER_POINTS)
         canvas.setFillColor(parts.SOFT)
         last = f"pneumoct {__version__} \u00b7 {NOTICE} \u00b7 Page {template.page} of "
@@ -46,7 +47,7 @@ def scan_pdf(analysis: Analysis, volume: DisplayVolume) -> bytes:
             line.textOut(piece)
         canvas.drawText(line)
 
-    def count_pages(canvas: Any) -> None:
+    def count_pages(canvas: Canvas) -> None:
         """Every footer refers to this form, which can be filled in only at the end."""
         canvas.beginForm("page_count")
         canvas.setFont(FONT, _FOOTER_POINTS)
@@ -74,7 +75,7 @@ def _shortened(words: str, width: float) -> str:
     return shown
 
 
-def _first_page(analysis: Analysis, volume: DisplayVolume) -> list[Any]:
+def _first_page(analysis: Analysis, volume: DisplayVolume) -> list[Flowable]:
     document = analysis.document
     warnings = (note for note in document.notes if note.level == "warning")
     warning_style = {"backColor": colors.HexColor("#fff4e0"), "borderPadding": (1, 3, 2)}
@@ -98,7 +99,7 @@ def _first_page(analysis: Analysis, volume: DisplayVolume) -> list[Any]:
     ]
 
 
-def _details(analysis: Analysis, volume: DisplayVolume) -> list[Any]:
+def _details(analysis: Analysis, volume: DisplayVolume) -> list[Flowable]:
     document = analysis.document
     projections = [(f"{plane} MIP", picture) for plane, picture in volume.projections.items()]
     remarks = " ".join(note.message for note in document.notes if note.level != "warning")
@@ -121,7 +122,7 @@ def _details(analysis: Analysis, volume: DisplayVolume) -> list[Any]:
     ]
 
 
-def _summary(document: ResultDocument) -> list[Any]:
+def _summary(document: ResultDocument) -> list[Flowable]:
     severity, corrected = document.severity, corrected_masks(document.provenance)
     score = "Withheld" if severity.withheld else f"{severity.score} / {severity.maximum}"
     low, high = severity.score_range or (0, 0)
@@ -136,12 +137,12 @@ def _summary(document: ResultDocument) -> list[Any]:
     ]
 
 
-def _diagram(document: ResultDocument) -> Any:
+def _diagram(document: ResultDocument) -> Flowable:
     scale, (width, height) = 0.5, diagram.SIZE
     drawing = shapes.Drawing(scale * width, scale * height)
     drawing.scale(scale, scale)
 
-    def draw(outline: str, **style: Any) -> None:
+    def draw(outline: str, **style: object) -> None:
         path = shapes.Path(**style)
         commands = {"M": path.moveTo, "L": path.lineTo, "C": path.curveTo, "Z": path.closePath}
         for command, numbers in re.findall(r"([MLCZ])([\d ]*)", outline):
@@ -151,7 +152,7 @@ def _diagram(document: ResultDocument) -> Any:
             commands[command](*points)
         drawing.add(path)
 
-    def label(words: str, x: int, y: int, size: int = 13, colour: Any = parts.INK) -> None:
+    def label(words: str, x: int, y: int, size: int = 13, colour: colors.Color = parts.INK) -> None:
         style = {"fontName": FONT, "fontSize": size, "fillColor": colour, "textAnchor": "middle"}
         drawing.add(shapes.String(x, height - y, words, **style))
 
@@ -168,7 +169,7 @@ def _diagram(document: ResultDocument) -> Any:
     return drawing
 
 
-def _legend(colours: dict[str, tuple[int, int, int]]) -> Any:
+def _legend(colours: dict[str, tuple[int, int, int]]) -> Flowable:
     entries = (
         f'<font color="#{bytes(colour).hex()}">\u25a0</font>\u00a0{escape(title)}'
         for title, colour in colours.items()
@@ -176,7 +177,7 @@ def _legend(colours: dict[str, tuple[int, int, int]]) -> Any:
     return parts.marked_up(" \u00a0".join(entries), 7, spaceBefore=9)
 
 
-def _places(analysis: Analysis) -> list[Any]:
+def _places(analysis: Analysis) -> list[Flowable]:
     if not (analysis.foci and analysis.foci.count):
         return []
     foci = [
@@ -186,46 +187,47 @@ def _places(analysis: Analysis) -> list[Any]:
     zones = [
         heading("Where the opacity lies"),
         *(
-            text(", ".join(f"{title} {number(share, 0)}%" for title, share in own.items()), 8)
-            for own in tables.zone_shares(analysis)
+            text(", ".join(f"{title} {number(share, 0)}%" for title, share in shares.items()), 8)
+            for shares in tables.zone_shares(analysis)
         ),
         aside("Peripheral is within 20 mm of the chest wall."),
     ]
     return [parts.side_by_side([foci, "", zones], (0.6 * WIDTH, 0.04 * WIDTH, 0.36 * WIDTH))]
 
 
-def _aeration_table(document: ResultDocument) -> Any:
+def _aeration_table(document: ResultDocument) -> Flowable:
     columns = {"volume_ml": 0, "wave_th_percent": 1, "wave_f_percent": 1, "fit_centre_hu": 0}
     rows = [["Region", "Volume ml", "WAVE.th %", "WAVE.f %", "Peak HU", "Method"]]
-    for name, own in document.aeration.regions.items():
-        figures = (number(getattr(own, key), digits) for key, digits in columns.items())
-        rows.append([name.replace("_", " ").capitalize(), *figures, own.method or ""])
+    for name, region in document.aeration.regions.items():
+        figures = (number(getattr(region, key), digits) for key, digits in columns.items())
+        rows.append([name.replace("_", " ").capitalize(), *figures, region.method or ""])
     return parts.table(rows)
 
 
-def _classification(answer: Classification) -> list[Any]:
+def _classification(answer: Classification) -> list[Flowable]:
     lines = [f"The model abstains: {answer.abstained}." if answer.abstained else answer.verdict]
     if slices := answer.slices:
         votes = "; ".join(
-            f"{own.slice}: {number(own.probability, 2)} ({number(own.votes, 0)}/{own.voters})"
-            for own in slices
+            f"{vote.slice}: {number(vote.probability, 2)} ({number(vote.votes, 0)}/{vote.voters})"
+            for vote in slices
         )
         lines.append(
             f"Mean probability of {answer.shown_class} and votes, in {len(slices)} of the "
             f"{answer.lung_slices} slices with lung. {votes}."
         )
-    for own in answer.results.values():
-        lines.append(f"{own.title}, {own.patients} patients: {own.main_text}. {own.audit.verdict}")
+    for tested in answer.results.values():
+        figures = f"{tested.title}, {tested.patients} patients: {tested.main_text}."
+        lines.append(f"{figures} {tested.audit.verdict}")
     return [heading(f"Classifier: {answer.title}"), *map(text, lines)]
 
 
-def _provenance(source: Provenance) -> Any:
+def _provenance(source: Provenance) -> Flowable:
     facts = [f"{name}: {fact}" for name, fact in scan_facts(source).items()]
     networks = [
-        f"{name.capitalize()} network: SHA-256 {own}" for name, own in source.models.items()
+        f"{name.capitalize()} network: SHA-256 {digest}" for name, digest in source.models.items()
     ]
     columns = (
-        [text(line, 6.5, spaceBefore=0, spaceAfter=0.5) for line in own]
-        for own in (facts, networks)
+        [text(line, 6.5, spaceBefore=0, spaceAfter=0.5) for line in lines]
+        for lines in (facts, networks)
     )
     return parts.side_by_side(list(columns), (WIDTH / 2, WIDTH / 2))

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import distribution
 from itertools import groupby
-from typing import Any
 from xml.sax.saxutils import escape
 
 from reportlab import platypus, rl_config
@@ -19,6 +18,7 @@ from reportlab.lib.utils import ImageReader
 from reportlab.pdfbase import pdfmetrics
 from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 from reportlab.pdfbase.ttfonts import TTFont
+from reportlab.platypus import Flowable
 
 from pneumoct.analysis.tables import FigureTable
 from pneumoct.report.pages import encoded, number
@@ -58,28 +58,28 @@ def _font_for(character: str) -> str | None:
     return None
 
 
-def marked_up(markup: str, size: float = 8.5, **style: Any) -> Any:
+def marked_up(markup: str, size: float = 8.5, **style: object) -> Flowable:
     usual = {"fontName": FONT, "textColor": INK, "spaceBefore": 2, "spaceAfter": 2}
     return platypus.Paragraph(
         markup, ParagraphStyle("", fontSize=size, leading=1.3 * size, **usual | style)
     )
 
 
-def text(words: str, size: float = 8.5, **style: Any) -> Any:
-    pieces = runs(words, style.get("fontName", FONT))
+def text(words: str, size: float = 8.5, **style: object) -> Flowable:
+    pieces = runs(words, str(style.get("fontName", FONT)))
     markup = "".join(f'<font name="{font}">{escape(piece)}</font>' for font, piece in pieces)
     return marked_up(markup, size, **style)
 
 
-def aside(words: str) -> Any:
+def aside(words: str) -> Flowable:
     return text(words, 7, textColor=SOFT)
 
 
-def heading(words: str) -> Any:
+def heading(words: str) -> Flowable:
     return text(words, 9, fontName=BOLD, spaceBefore=9, keepWithNext=True)
 
 
-def table(rows: list[list[str]], width: float = WIDTH, *, total: bool = False) -> Any:
+def table(rows: list[list[str]], width: float = WIDTH, *, total: bool = False) -> Flowable:
     """The first row is the head. Columns share the spare width evenly."""
     size, padding = 7, 1.5
     needed = [
@@ -96,17 +96,21 @@ def table(rows: list[list[str]], width: float = WIDTH, *, total: bool = False) -
         *((f"{side}PADDING", (0, 0), (-1, -1), padding) for side in ("TOP", "BOTTOM")),
         *((f"{side}PADDING", (0, 0), (-1, -1), 0) for side in ("LEFT", "RIGHT")),
     ]
-    return platypus.Table(rows, [own + spare for own in needed], style=style, splitByRow=False)
+    return platypus.Table(rows, [least + spare for least in needed], style=style, splitByRow=False)
 
 
-def figure_table(figures: FigureTable, width: float = WIDTH, *, total: bool = False) -> Any:
+def figure_table(figures: FigureTable, width: float = WIDTH, *, total: bool = False) -> Flowable:
     rows = [[figures.corner, *(f"{column.title}\n{column.unit}" for column in figures.columns)]]
     for title, row in figures.rows.items():
-        rows.append([title, *(number(row[own.key], own.digits) for own in figures.columns)])
+        rows.append(
+            [title, *(number(row[column.key], column.digits) for column in figures.columns)]
+        )
     return table(rows, width, total=total)
 
 
-def side_by_side(columns: Sequence[Any], widths: Sequence[float], align: str = "TOP") -> Any:
+def side_by_side(
+    columns: Sequence[Flowable | list[Flowable] | str], widths: Sequence[float], align: str = "TOP"
+) -> Flowable:
     style = [
         ("VALIGN", (0, 0), (-1, -1), align),
         *((f"{side}PADDING", (0, 0), (-1, -1), 0) for side in ("LEFT", "RIGHT", "BOTTOM")),
@@ -114,7 +118,7 @@ def side_by_side(columns: Sequence[Any], widths: Sequence[float], align: str = "
     return platypus.Table([list(columns)], widths, style=style, spaceBefore=4, spaceAfter=4)
 
 
-class PictureGrid(platypus.Flowable):
+class PictureGrid(Flowable):
     """Captioned pictures on black: two across, or three if there are just three.
 
     Rows shrink a little to fill the rest of a page, and otherwise run on to the next.
@@ -133,7 +137,7 @@ class PictureGrid(platypus.Flowable):
         self.width, self.height = width, rows * self._row
         return self.width, self.height
 
-    def split(self, width: float, height: float) -> list[Any]:
+    def split(self, width: float, height: float) -> list[Flowable]:
         if not (fitting := self._across * int(height // self._LOWEST_ROW)):
             return []
         # What runs on takes little room, since the next page has its own content.

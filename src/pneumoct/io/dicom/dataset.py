@@ -137,12 +137,12 @@ def code_meaning(dataset: Dataset, keyword: str) -> str:
     return " ".join(str(item.get("CodeMeaning") or "") for item in items).strip()
 
 
-def as_texts(value: Any) -> list[str]:
+def as_texts(value: object) -> list[str]:
     values = value if isinstance(value, MultiValue | list) else [value]
     return [str(item).strip() for item in values if item is not None]
 
 
-def as_numbers(value: Any, count: int) -> tuple[float, ...] | None:
+def as_numbers(value: object, count: int) -> tuple[float, ...] | None:
     try:
         # Software that runs in a European locale writes decimal commas.
         numbers = tuple(float(text.replace(",", ".")) for text in as_texts(value))
@@ -152,6 +152,6 @@ def as_numbers(value: Any, count: int) -> tuple[float, ...] | None:
     return numbers if usable else None
 
 
-def as_number(value: Any) -> float | None:
+def as_number(value: object) -> float | None:
     numbers = as_numbers(value, 1)
     return numbers[0] if numbers else None

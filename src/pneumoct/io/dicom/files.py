@@ -70,8 +70,8 @@ def open_origin(origin: DicomOrigin) -> AbstractContextManager[FileSet]:
 
 def list_folder(root: Path) -> list[str]:
     names: list[str] = []
-    for count, (_, own) in enumerate(walk_folders(root)):
-        names += own
+    for count, (_, inside) in enumerate(walk_folders(root)):
+        names += inside
         _check_count(root, len(names) + count)
     return sorted(names)
 

@@ -14,7 +14,7 @@ from pneumoct.errors import InputError
 from pneumoct.io.hounsfield import is_hounsfield, refuse_lost_intercept
 from pneumoct.io.masks import read_mask_layers
 from pneumoct.io.reading import read_image
-from pneumoct.io.segments import segment_notes
+from pneumoct.io.segments import MaskLayer, segment_notes
 from pneumoct.io.volume_files import is_volume_file
 from pneumoct.notes import Code, Note
 from pneumoct.radiomics.raster import Raster
@@ -204,8 +204,8 @@ def _for_scale(ct: CTVolume, settings: Settings, in_hu: bool) -> tuple[Settings,
 
 
 def _label_of_file(
-    setting: dict[str, Any], source: Any, layers: list[LabelMap], region: str | None
-) -> tuple[int | None, list[LabelMap]]:
+    setting: dict[str, Any], source: Any, layers: list[MaskLayer], region: str | None
+) -> tuple[int | None, list[MaskLayer]]:
     """The label and layer that PyRadiomics takes, unless the mask's names are to decide."""
     by_names = isinstance(source, str | os.PathLike) and not is_volume_file(Path(source))
     if not setting.keys() & {"label", "label_channel"} and (by_names or region in STRUCTURES):

@@ -104,7 +104,7 @@ def _statements(analysis: Analysis) -> list[sr.ContentItem]:
     if analysis.findings:
         items.append(sr.TextContentItem(codes.FINDINGS, " ".join(analysis.findings), _CONTAINS))
     comments = (NOTICE, *(note.message for note in analysis.notes))
-    return items + [sr.TextContentItem(codes.COMMENT, own, _CONTAINS) for own in comments]
+    return items + [sr.TextContentItem(codes.COMMENT, words, _CONTAINS) for words in comments]
 
 
 def _figures(analysis: Analysis, structure: Structure, part: Part) -> dict[str, Any]:
@@ -115,7 +115,9 @@ def _figures(analysis: Analysis, structure: Structure, part: Part) -> dict[str, 
         return vars(analysis.lobes[Lobe(part.label).key])
     if structure is PLEURA:
         key = f"{Pleura(part.label).name.lower()}_ml"
-        sides = {f"{side}_volume_ml": getattr(own, key) for side, own in analysis.sides.items()}
+        sides = {
+            f"{side}_volume_ml": getattr(of_side, key) for side, of_side in analysis.sides.items()
+        }
         return {"volume_ml": sum(sides.values())} | sides
     share = getattr(analysis.lungs, f"{Lesion(part.label).name.lower()}_percent")
     return {"volume_ml": analysis.lungs.volume_ml * share / 100}
@@ -123,11 +125,13 @@ def _figures(analysis: Analysis, structure: Structure, part: Part) -> dict[str, 
 
 def _figures_of_both_lungs(analysis: Analysis) -> dict[str, Any]:
     figures = analysis.rows()[-1] | vars(analysis.severity)
-    for side, own in analysis.sides.items():
-        figures |= {f"{side}_{key}": value for key, value in vars(own).items()}
+    for side, of_side in analysis.sides.items():
+        figures |= {f"{side}_{key}": value for key, value in vars(of_side).items()}
     if analysis.distribution:
         figures |= {f"zone_{key}": value for key, value in vars(analysis.distribution).items()}
     if foci := analysis.foci:
         figures["foci_count"] = foci.count
-        figures |= {f"focus_{rank}_ml": own.volume_ml for rank, own in enumerate(foci.largest, 1)}
+        figures |= {
+            f"focus_{rank}_ml": focus.volume_ml for rank, focus in enumerate(foci.largest, 1)
+        }
     return figures

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pydicom
@@ -141,20 +141,20 @@ def _shared_header(original: Dataset, ct: CTVolume) -> Dataset:
     return header
 
 
-def _decimals(numbers: Any) -> list[str]:
+def _decimals(numbers: Iterable[float]) -> list[str]:
     """A decimal string has at most 16 characters."""
     return [f"{number:.9g}" for number in numbers]
 
 
 def _are_usable(uids: list[str], *, different: int) -> bool:
-    return len(set(uids)) == different and all("." in own and UID(own).is_valid for own in uids)
+    return len(set(uids)) == different and all("." in uid and UID(uid).is_valid for uid in uids)
 
 
 def _replace_unusable_series_uids(originals: Sequence[Dataset]) -> list[str]:
     """Gives the first original new ones, and returns their keywords."""
     lost = []
     for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"):
-        if not _are_usable([str(own.get(keyword, "")) for own in originals], different=1):
+        if not _are_usable([str(image.get(keyword, "")) for image in originals], different=1):
             lost.append(keyword)
             setattr(originals[0], keyword, generate_uid(None))
     return lost

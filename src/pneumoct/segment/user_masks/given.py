@@ -12,7 +12,7 @@ from pneumoct.io.segments import MaskLayer, labels_present, listed_segments, seg
 from pneumoct.notes import Code, Note
 from pneumoct.segment.user_masks import numbering
 from pneumoct.segment.user_masks.numbering import UNNUMBERED, renumbered
-from pneumoct.volume.anatomy import SIDE_OF_LOBE
+from pneumoct.volume.anatomy import Lobe
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume, LabelMap
 from pneumoct.volume.structures import LESIONS, LOBES, LUNGS, PLEURA, STRUCTURES, Structure
@@ -135,8 +135,8 @@ def _our_labels(structure: Structure, layer: MaskLayer) -> dict[int, int]:
     for label, meaning in meanings.items():
         if meaning.structure is structure:
             table[label] = meaning.part or UNNUMBERED
-        elif meaning.structure is LOBES and structure is LUNGS:
-            table[label] = SIDE_OF_LOBE[meaning.part]
+        elif meaning.structure is LOBES and structure is LUNGS and meaning.part:
+            table[label] = Lobe(meaning.part).side
     if table and structure in (LUNGS, LOBES):
         # Within one layer a lesion takes its voxels from the lung in which it lies.
         table |= {n: UNNUMBERED for n, meaning in meanings.items() if meaning.structure is LESIONS}

@@ -21,8 +21,8 @@ _MASS_RADIUS_MM = 5.0
 
 def count_outside(labels: Array, region: Array) -> int:
     return sum(
-        int(np.count_nonzero(plane[own == 0]))
-        for plane, own in zip(labels, region, strict=True)
+        int(np.count_nonzero(plane[region_plane == 0]))
+        for plane, region_plane in zip(labels, region, strict=True)
         if plane.max()
     )
 
@@ -38,16 +38,16 @@ def without(labels: Array, region: Array) -> Array:
 
 def _cleared(labels: Array, region: Array, *, keep: bool) -> Array:
     cleared = labels.copy()
-    for plane, own in zip(cleared, region, strict=True):
-        plane *= (own > 0) == keep
+    for plane, region_plane in zip(cleared, region, strict=True):
+        plane *= (region_plane > 0) == keep
     return cleared
 
 
 def with_unnumbered(labels: Array, region: Array) -> Array:
     """The labels, extended over a region."""
     extended = labels.copy()
-    for plane, own in zip(extended, region, strict=True):
-        plane[(own > 0) & (plane == 0)] = UNNUMBERED
+    for plane, region_plane in zip(extended, region, strict=True):
+        plane[(region_plane > 0) & (plane == 0)] = UNNUMBERED
     return extended
 
 
@@ -74,8 +74,8 @@ def complete_lobes(lobes: Array, lungs: Array, spacing_mm: tuple[float, ...]) ->
         lung = lungs == side.value
         if open_voxels := int(np.count_nonzero(lung & (completed == 0))):
             box = bounding_box(lung)
-            own = with_unnumbered(completed[box] * lung[box], lung[box])
-            if (numbered := numbered_by_nearest(own, spacing_mm)) is None:
+            partly = with_unnumbered(completed[box] * lung[box], lung[box])
+            if (numbered := numbered_by_nearest(partly, spacing_mm)) is None:
                 raise InputError(f"The lobe mask has no lobe in the {side.key} lung.")
             np.copyto(completed[box], numbered, where=lung[box])
             filled += open_voxels
@@ -124,8 +124,8 @@ def added_masses(
 def same_outline(lesions: Array, other: Array) -> bool:
     """Whether one mask was made from the other: no two tools agree voxel for voxel in a slice."""
     equal = [
-        np.array_equal(plane > 0, own > 0)
-        for plane, own in zip(lesions, other, strict=True)
+        np.array_equal(plane > 0, other_plane > 0)
+        for plane, other_plane in zip(lesions, other, strict=True)
         if plane.max()
     ]
     return 4 * sum(equal) > len(equal)

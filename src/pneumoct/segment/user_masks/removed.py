@@ -48,14 +48,14 @@ def removed_side(removed: Iterable[Lobe]) -> Side | None:
 
 def without_side(lungs: Array, side: Side, hu: Array) -> Array:
     """What seemed lung on that side is scar and fluid or, if it holds air, the other lung."""
-    own, aerated = lungs == side.value, (lungs > 0) & (hu < _MOSTLY_AIR_BELOW_HU)
-    if (share := (own & aerated).sum() / max(aerated.sum(), 1)) > _MOST_BULGING_SHARE:
+    on_side, aerated = lungs == side.value, (lungs > 0) & (hu < _MOSTLY_AIR_BELOW_HU)
+    if (share := (on_side & aerated).sum() / max(aerated.sum(), 1)) > _MOST_BULGING_SHARE:
         raise InputError(
             f"`removed` names the {side.key} lung, but that side holds {share:.0%} of the aerated "
             "lung. Check the side, and the scan's orientation."
         )
     other = Side.LEFT if side is Side.RIGHT else Side.RIGHT
-    return np.where(own, aerated * np.uint8(other), lungs)
+    return np.where(on_side, aerated * np.uint8(other), lungs)
 
 
 def without_lobes(lobes: Array, removed: tuple[Lobe, ...]) -> Array:
@@ -63,6 +63,7 @@ def without_lobes(lobes: Array, removed: tuple[Lobe, ...]) -> Array:
     if not removed:
         return lobes
     heirs = {
-        lobe: next((own for own in (lobe, *_HEIRS[lobe]) if own not in removed), 0) for lobe in Lobe
+        lobe: next((heir for heir in (lobe, *_HEIRS[lobe]) if heir not in removed), 0)
+        for lobe in Lobe
     }
     return renumbered(lobes, {int(lobe): int(heir) for lobe, heir in heirs.items()})

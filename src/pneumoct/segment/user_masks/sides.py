@@ -83,12 +83,12 @@ def _return_sliced_pieces(
     lungs: Array, left: Array, is_left: bool, spacing_mm: tuple[float, ...]
 ) -> None:
     """A lung can bulge far over the midline, above all when the other has been removed."""
-    own, other = lungs & (left == is_left), lungs & (left != is_left)
-    if not own.any():
+    side, other = lungs & (left == is_left), lungs & (left != is_left)
+    if not side.any():
         return
-    box, other_voxels = bounding_box(own, margin=1), other.sum()
-    own, other, left = own[box], other[box], left[box]
-    pieces, count = ndimage.label(own)
+    box, other_voxels = bounding_box(side, margin=1), other.sum()
+    side, other, left = side[box], other[box], left[box]
+    pieces, count = ndimage.label(side)
     voxel_mm3 = np.prod(spacing_mm)
     contact_mm2 = np.zeros(count + 1)
     for axis in range(3):
@@ -97,9 +97,9 @@ def _return_sliced_pieces(
             for s in (slice(None, -1), slice(1, None))
         )
         for here, there in ((lower, upper), (upper, lower)):
-            touching = pieces[here][own[here] & other[there]]
+            touching = pieces[here][side[here] & other[there]]
             contact_mm2 += np.bincount(touching, minlength=count + 1) * voxel_mm3 / spacing_mm[axis]
-    sizes = np.bincount(pieces[own], minlength=count + 1)
+    sizes = np.bincount(pieces[side], minlength=count + 1)
     sliced = contact_mm2 > _SLICED_OFF_CONTACT * (sizes * voxel_mm3) ** (2 / 3)
     sliced &= sizes < 0.5 * other_voxels
     left[sliced[pieces]] = not is_left
