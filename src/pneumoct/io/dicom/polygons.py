@@ -3,9 +3,12 @@
 OpenCV's fill takes every pixel that an outline touches, which inflates small structures.
 """
 
+from dataclasses import dataclass
+from itertools import pairwise
+
 import numpy as np
 
-from pneumoct.volume.geometry import Array
+from pneumoct.volume.geometry import Array, Box
 
 # Pixel centres are tested this far to one side, so that none lies exactly on a contour.
 _NUDGE = 1e-3
@@ -28,82 +31,95 @@ def filled(polygons: list[Array], shape: tuple[int, ...], *, xor: bool, on_centr
     lies within another is a hole (DICOM PS3.3, C.8.8.6).
     """
     plane = np.zeros(shape, bool)
-    shapes = [_Polygon(np.rint(points) if on_centres else points, shape) for points in polygons]
+    sizes = np.array([len(points) for points in polygons])
+    firsts, starts = np.cumsum(sizes) - sizes, np.concatenate(polygons)
+    starts = np.rint(starts) if on_centres else starts
+    ends = np.roll(starts, -1, axis=0)
+    ends[firsts + sizes - 1] = starts[firsts]
+    shapes = _polygons(starts, ends, firsts, shape)
     if xor:
         for polygon in shapes:
             plane[polygon.box] ^= polygon.inside
     else:
-        for polygon, holes in _with_holes(shapes, on_centres=on_centres).items():
-            solid = polygon.inside.copy()
+        solid = np.zeros(shape, bool)
+        # A traced wall of one pixel has no thickness: both its outlines run through its centres.
+        for polygon, holes in _with_holes(
+            shapes, 0 if on_centres else _THINNEST_WALL_PIXELS
+        ).items():
+            solid[polygon.box] = polygon.inside
             for hole in holes:
-                in_polygon, in_hole = polygon.shared_box(hole)
-                solid[in_polygon] &= ~hole.inside[in_hole]
-            plane[polygon.box] |= solid
-    for polygon in shapes if on_centres else ():
-        centres = polygon.centres_on_outline()
+                solid[hole.box] &= ~hole.inside
+            plane[polygon.box] |= solid[polygon.box]
+    if on_centres:
+        spans = (ends - starts).astype(int)
+        counts = np.gcd(*spans.T).clip(1)
+        edges, steps = _counted(counts)
+        centres = starts[edges].astype(int) + (spans // counts[:, None])[edges] * steps[:, None]
         plane[tuple(centres[((centres >= 0) & (centres < shape)).all(axis=1)].T)] = True
     return plane
 
 
+@dataclass(frozen=True, eq=False)
 class _Polygon:
     """`inside` has the pixels of `box`, which is the part of the plane that the polygon spans."""
 
-    def __init__(self, points: Array, shape: tuple[int, ...]) -> None:
-        self.starts, self.ends = points, np.roll(points, -1, axis=0)
-        self.low, self.high = (
-            np.ceil(corner - _NUDGE).clip(0, shape).astype(int)
-            for corner in (points.min(axis=0), points.max(axis=0))
-        )
-        self.box = tuple(map(slice, self.low, self.high))
-        self.inside = self._enclosed()
-        self.area = abs(np.sum(self.starts * self.ends[:, ::-1] * (1, -1))) / 2
-
-    def _enclosed(self) -> Array:
-        """Along each row, every edge that is crossed leads in or out."""
-        rows, columns = self.high - self.low
-        starts, ends = (points - self.low - _NUDGE for points in (self.starts, self.ends))
-        first, stop = np.ceil(np.sort([starts[:, 0], ends[:, 0]], axis=0)).clip(0, rows).astype(int)
-        edges, steps = _counted(stop - first)
-        row, start, end = first[edges] + steps, starts[edges], ends[edges]
-        share = (row - start[:, 0]) / (end[:, 0] - start[:, 0])
-        column = np.ceil(start[:, 1] + share * (end[:, 1] - start[:, 1])).clip(0, columns)
-        crossings = np.zeros((rows, columns + 1), np.uint8)
-        np.bitwise_xor.at(crossings, (row, column.astype(int)), 1)
-        return np.bitwise_xor.accumulate(crossings, axis=1)[:, :columns].view(bool)
-
-    def centres_on_outline(self) -> Array:
-        """For a polygon whose points are whole numbers."""
-        spans = (self.ends - self.starts).astype(int)
-        counts = np.gcd(*spans.T).clip(1)
-        edges, steps = _counted(counts)
-        return self.starts[edges].astype(int) + (spans // counts[:, None])[edges] * steps[:, None]
-
-    def shared_box(self, other: "_Polygon") -> list[tuple[slice, ...]]:
-        """Where the two boxes overlap, as a part of each."""
-        low = np.maximum(self.low, other.low)
-        high = np.maximum(np.minimum(self.high, other.high), low)
-        return [tuple(map(slice, low - one.low, high - one.low)) for one in (self, other)]
+    box: Box
+    inside: Array
+    area: float
+    perimeter: float
 
     def holds(self, other: "_Polygon") -> bool:
-        in_self, in_other = self.shared_box(other)
-        shared = np.count_nonzero(self.inside[in_self] & other.inside[in_other])
-        return bool(shared and shared >= (1 - _JUTTING_SHARE) * np.count_nonzero(other.inside))
+        sides = zip(self.box, other.box, strict=True)
+        shared = [(max(a.start, b.start), min(a.stop, b.stop)) for a, b in sides]
+        if any(start >= stop for start, stop in shared):
+            return False
+        count = np.count_nonzero(self._within(shared) & other._within(shared))
+        return bool(count and count >= (1 - _JUTTING_SHARE) * np.count_nonzero(other.inside))
+
+    def _within(self, ends: list[tuple[int, int]]) -> Array:
+        sides = zip(ends, self.box, strict=True)
+        return self.inside[tuple(slice(a - side.start, b - side.start) for (a, b), side in sides)]
 
 
-def _with_holes(polygons: list[_Polygon], *, on_centres: bool) -> dict[_Polygon, list[_Polygon]]:
+def _polygons(starts: Array, ends: Array, firsts: Array, shape: tuple[int, ...]) -> list[_Polygon]:
+    """From the edges of all, of which each polygon's begin at its index in `firsts`."""
+    areas = np.abs(np.add.reduceat(starts[:, 0] * ends[:, 1] - starts[:, 1] * ends[:, 0], firsts))
+    perimeters = np.add.reduceat(np.linalg.norm(ends - starts, axis=1), firsts)
+    starts, ends = starts - _NUDGE, ends - _NUDGE
+    lows, highs = (
+        np.ceil(extreme.reduceat(starts, firsts)).clip(0, shape).astype(int)
+        for extreme in (np.minimum, np.maximum)
+    )
+    # Along each row, every edge that is crossed leads in or out.
+    top, bottom = np.ceil(np.sort([starts[:, 0], ends[:, 0]], axis=0)).clip(0, shape[0]).astype(int)
+    edges, steps = _counted(bottom - top)
+    rows, start, end = top[edges] + steps, starts[edges], ends[edges]
+    share = (rows - start[:, 0]) / (end[:, 0] - start[:, 0])
+    columns = np.ceil(start[:, 1] + share * (end[:, 1] - start[:, 1])).clip(0, shape[1]).astype(int)
+    bounds, polygons = pairwise([*np.searchsorted(edges, firsts), len(edges)]), []
+    for low, high, area, perimeter, (a, b) in zip(
+        lows, highs, areas, perimeters, bounds, strict=True
+    ):
+        crossings = np.zeros(high - low + (0, 1), np.uint8)
+        np.bitwise_xor.at(crossings, (rows[a:b] - low[0], columns[a:b] - low[1]), 1)
+        inside = np.bitwise_xor.accumulate(crossings, axis=1)[:, :-1].view(bool)
+        box = tuple(map(slice, low.tolist(), high.tolist()))
+        polygons.append(_Polygon(box, inside, area / 2, perimeter))
+    return polygons
+
+
+def _with_holes(polygons: list[_Polygon], thinnest_wall: float) -> dict[_Polygon, list[_Polygon]]:
     """Each solid polygon with its holes. A polygon within a hole is solid again."""
     polygons = sorted(polygons, key=lambda polygon: -polygon.area)
-    lows, highs = (np.array([getattr(p, end) for p in polygons]) for end in ("low", "high"))
+    boxes = np.array([[(side.start, side.stop) for side in polygon.box] for polygon in polygons])
     depths: dict[_Polygon, int] = {}
     solids: dict[_Polygon, list[_Polygon]] = {}
     for index, polygon in enumerate(polygons):
-        near = ((lows[:index] < polygon.high) & (highs[:index] > polygon.low)).all(axis=1)
+        low, high = boxes[index].T
+        near = ((boxes[:index, :, 0] < high) & (boxes[:index, :, 1] > low)).all(axis=1)
         larger = (polygons[other] for other in np.flatnonzero(near))
         around = [other for other in larger if other in depths and other.holds(polygon)]
-        # A traced wall of one pixel has no thickness: both its outlines run through its centres.
-        length = np.linalg.norm(polygon.ends - polygon.starts, axis=1).sum()
-        least_wall_area = 0 if on_centres else _THINNEST_WALL_PIXELS * length
-        if any(other.area - polygon.area <= least_wall_area for other in around):
+        if any(other.area - polygon.area <= thinnest_wall * polygon.perimeter for other in around):
             continue
         depths[polygon] = depth = max((depths[other] + 1 for other in around), default=0)
         if depth % 2 == 0:
