@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 
 from pneumoct import analyze, read_mask
 from pneumoct.demo.simulation import SAMPLE_CT
+from pneumoct.drawing.pictures import DisplayVolume
 from pneumoct.measure.histogram import CENTRES_HU
 from pneumoct.measure.overlap import dice
-from pneumoct.report.pictures import DisplayVolume
 from pneumoct.segment.qc.mass import LungWeight
 from pneumoct.segment.qc.orientation import heart_notes
 from pneumoct.segment.qc.segmentation import INCOMPLETE_EDGE
@@ -68,7 +68,7 @@ for (name, path), row in zip(scans.items(), fits.subplots(len(scans), 5), strict
         flush=True,
     )
 
-    volume = DisplayVolume.of(result)
+    volume = DisplayVolume.of(result.ct, result.segmentation)
     slices, rows = np.array(volume.hu.shape[:2]) - 1
     views = [volume.axial(int(i)) for i in np.linspace(0.97, 0.05, 5) * slices]
     views += [volume.axial(volume.key_slice), volume.coronal(volume.key_row)]

@@ -10,9 +10,9 @@ from pneumoct import CTVolume, Geometry, write_result
 from pneumoct.analysis import measure
 from pneumoct.analysis.document import Edit
 from pneumoct.analysis.result import stored_notes
+from pneumoct.drawing.pictures import DisplayVolume
 from pneumoct.notes import Code, Note
 from pneumoct.report.pdf import scan_pdf
-from pneumoct.report.pictures import DisplayVolume
 from pneumoct.report.scan_page import scan_page
 from pneumoct.volume.structures import LOBES
 
@@ -103,7 +103,7 @@ def test_printing_swaps_the_viewer_for_key_images_and_cuts_no_column_off(page):
 def test_a_long_label_and_many_warnings_lose_nothing(result):
     notes = [Note(Code.METAL, f"Warning {number}. " + "More words. " * 20) for number in range(9)]
     crowded = result.revised(label="long " * 39 + "end-7", notes=stored_notes(notes))
-    sheets = sheets_of(scan_pdf(crowded, DisplayVolume.of(crowded)))
+    sheets = sheets_of(scan_pdf(crowded, DisplayVolume.of(crowded.ct, crowded.segmentation)))
     assert all(f"Warning {number}." in sheets[0] for number in range(9))
     assert all("end-7" in sheet for sheet in sheets)
 
@@ -112,11 +112,13 @@ def test_scans_without_a_label_are_told_apart(chest_result):
     ct = chest_result.ct
     other = measure(CTVolume.from_array(ct.hu + 1, ct.geometry), chest_result.segmentation)
     assert chest_result.document.heading != other.document.heading
-    assert f"<title>{other.document.heading} " in scan_page(other, DisplayVolume.of(other))
+    assert f"<title>{other.document.heading} " in scan_page(
+        other, DisplayVolume.of(other.ct, other.segmentation)
+    )
 
 
 def test_pictures_have_the_patients_right_on_the_left_and_say_so(chest_result):
-    volume = DisplayVolume.of(chest_result)
+    volume = DisplayVolume.of(chest_result.ct, chest_result.segmentation)
     for picture in (*volume.key_images.values(), *volume.projections.values()):
         corners = picture[:28, :28], picture[:28, -28:]
         right_ink, left_ink = (np.mean(corner > 128) for corner in corners)
@@ -137,6 +139,8 @@ def test_foci_of_a_patient_on_one_side_are_linked_where_the_viewer_shows_them(ch
     }
     turned = measure(CTVolume.from_array(hu, grid), replace(found, masks=masks, turn_degrees=90.0))
     assert turned.findings == chest_result.findings
-    links = scan_page(turned, DisplayVolume.of(turned)).split('data-voxel="')[1:6]
+    links = scan_page(turned, DisplayVolume.of(turned.ct, turned.segmentation)).split(
+        'data-voxel="'
+    )[1:6]
     voxels = [tuple(map(int, link.split('"')[0].split(","))) for link in links]
     assert all(found.lesions[voxel] for voxel in voxels)

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from browser import opened
 
+from pneumoct.drawing.layers import Layer, viewer_box
 from pneumoct.report.pages import environment
-from pneumoct.report.viewer import Layer, viewer_box, viewer_data
+from pneumoct.report.viewer import viewer_data
 from pneumoct.volume.structures import LESIONS, LOBES
 
 PAGE = """{% from "viewer.html" import viewer, viewer_script, viewer_style %}<!doctype html>

@@ -1,5 +1,7 @@
-"""A reader's verdict on a result, under the name that the reference shows."""
+"""The public path of a reader's verdict. Nothing in the package imports it."""
 
-from pneumoct.results.reader_work import Verdict, write_verdict
+import lazy_loader
 
-__all__ = ["Verdict", "write_verdict"]
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    "pneumoct.results", submod_attrs={"reader_work": ["Verdict", "write_verdict"]}
+)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from pneumoct.analysis.document import LobeFigures, ResultDocument, StoredNote
 from pneumoct.classify.answer import Classification
+from pneumoct.drawing.pictures import DisplayVolume, data_url
 from pneumoct.errors import InputError
 from pneumoct.measure.aeration import Aeration
 from pneumoct.measure.density import LungFigures
@@ -23,6 +24,7 @@ from pneumoct.radiomics.row import Features
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.volume.images import CTVolume, LabelMap
 
+_NOTEBOOK_PIXELS = 256
 _CODES = {code.value: code for code in Code}
 
 
@@ -128,9 +130,13 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         """What a notebook shows."""
-        from pneumoct.report.notebook import result_html
+        from pneumoct.analysis.notebook import result_html
 
-        return result_html(self)
+        return result_html(self, self._key_images())
+
+    @abstractmethod
+    def _key_images(self) -> dict[str, str]:
+        """Data URLs by caption."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -159,6 +165,10 @@ class Analysis(Result):
             )
             for name, mask in self.segmentation.masks.items()
         }
+
+    def _key_images(self) -> dict[str, str]:
+        images = DisplayVolume.of(self.ct, self.segmentation, _NOTEBOOK_PIXELS).key_images
+        return {caption: data_url(picture) for caption, picture in images.items()}
 
     def whole_lung_features(self) -> Features:
         """The radiomics, for uses that cannot carry the doubt of a withheld score."""

@@ -1,12 +1,16 @@
 """A result's tables, as the terminal, the page, the PDF and a notebook all show them."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pneumoct.analysis.findings import focus_place
-from pneumoct.analysis.result import Result
 from pneumoct.measure.distribution import PARTINGS
 from pneumoct.volume.anatomy import Lobe, Side
+
+if TYPE_CHECKING:
+    from pneumoct.analysis.result import Result
 
 # As radiologists read: the patient's right first.
 READING_ORDER = tuple(sorted(Lobe, key=lambda lobe: lobe.side))
@@ -66,6 +70,13 @@ _FOCUS_COLUMNS = (
 _LOBE_ROWS = {lobe.title_text: lobe.key for lobe in READING_ORDER}
 _SIDE_ROWS = {f"{side.key.capitalize()} lung": f"{side.key}_lung" for side in Side}
 _LAST_ROW = {"Both lungs": "both_lungs"}
+
+
+def number(value: float | None, digits: int = 1, *, signed: bool = False) -> str:
+    if value is None:
+        return "\u2013"
+    sign = "+" if signed and round(value, digits) else ""
+    return f"{value:{sign}z,.{digits}f}".replace("-", "\u2212")
 
 
 def lobe_table(result: Result, *, wide: bool = False) -> FigureTable:

@@ -16,12 +16,11 @@ from pneumoct.batch.jobs import Job, key_of
 from pneumoct.batch.records import MISSING, CaseRecord, CohortFolder, ResultKeys, Status
 from pneumoct.batch.row import Row, row_of
 from pneumoct.batch.settings import CaseSettings
+from pneumoct.drawing.pictures import encoded, thumbnail
 from pneumoct.errors import InputError, PneumoctError
 from pneumoct.io.naming import paths_withheld, shown
 from pneumoct.io.output import file_sha256, publish_file
 from pneumoct.notes import Code, Note
-from pneumoct.report.pages import encoded
-from pneumoct.report.pictures import thumbnail
 from pneumoct.results.folder import ReaderWorkError, ResultFolder
 from pneumoct.results.reader_work import Protected, protected
 from pneumoct.results.scans import remember_scan
@@ -63,7 +62,9 @@ def run_case(
 
 
 def write_thumbnail(result: Analysis, folder: CohortFolder, case: str) -> None:
-    publish_file(folder.thumbnail(case), encoded(thumbnail(result)), overwrite=True)
+    publish_file(
+        folder.thumbnail(case), encoded(thumbnail(result.ct, result.segmentation)), overwrite=True
+    )
 
 
 def _updated(

@@ -1,5 +1,6 @@
 """report.html for a comparison of two scans."""
 
+from pneumoct.analysis.tables import number
 from pneumoct.followup import verdict
 from pneumoct.followup.document import RegionChange
 from pneumoct.followup.result import Change
@@ -7,7 +8,7 @@ from pneumoct.followup.summary import interval
 from pneumoct.report import change_tables as tables
 from pneumoct.report import diagram
 from pneumoct.report.change_viewer import FATE_PARTS, change_viewers
-from pneumoct.report.pages import number, render
+from pneumoct.report.pages import render
 from pneumoct.segment.upright import Upright
 
 VERDICT_FILLS = {

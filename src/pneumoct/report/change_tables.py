@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pneumoct.analysis.tables import READING_ORDER
+from pneumoct.analysis.tables import READING_ORDER, number
 from pneumoct.followup.document import ChangeDocument, Difference, RegionChange
-from pneumoct.report.pages import number
 
 _MAPPED = {
     "new_ml": "New ml",

@@ -6,9 +6,10 @@ from typing import Any
 import cv2
 import numpy as np
 
+from pneumoct.drawing.layers import Layer, scan_layers, viewer_box
 from pneumoct.followup.change_map import Fate
 from pneumoct.followup.result import Change
-from pneumoct.report.viewer import Layer, scan_layers, viewer_box, viewer_data
+from pneumoct.report.viewer import viewer_data
 from pneumoct.segment.upright import Upright
 from pneumoct.threads import in_threads
 from pneumoct.volume.geometry import Array, Geometry

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from pneumoct.analysis.document import ResultDocument
-from pneumoct.report.pages import number
+from pneumoct.analysis.tables import number
 from pneumoct.volume.anatomy import Lobe
 
 SIZE = (340, 296)

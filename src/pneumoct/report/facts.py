@@ -1,7 +1,7 @@
 """What the page and the PDF both say about a result's origin."""
 
 from pneumoct.analysis.document import Provenance
-from pneumoct.report.pages import number
+from pneumoct.analysis.tables import number
 from pneumoct.volume.structures import STRUCTURES
 
 

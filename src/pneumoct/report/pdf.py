@@ -15,13 +15,13 @@ from reportlab.platypus import Flowable
 
 from pneumoct.analysis import NOTICE, Analysis, tables
 from pneumoct.analysis.document import Provenance, ResultDocument
+from pneumoct.analysis.tables import number
 from pneumoct.classify.answer import Classification
+from pneumoct.drawing.pictures import DisplayVolume
 from pneumoct.report import diagram
 from pneumoct.report import pdf_parts as parts
 from pneumoct.report.facts import corrected_masks, scan_facts
-from pneumoct.report.pages import number
 from pneumoct.report.pdf_parts import BOLD, FONT, MARGIN, WIDTH, aside, heading, text
-from pneumoct.report.pictures import DisplayVolume
 from pneumoct.version import __version__
 from pneumoct.volume.structures import LOBES
 

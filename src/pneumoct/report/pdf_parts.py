@@ -20,8 +20,8 @@ from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 from reportlab.pdfbase.ttfonts import TTFont
 from reportlab.platypus import Flowable
 
-from pneumoct.analysis.tables import FigureTable
-from pneumoct.report.pages import encoded, number
+from pneumoct.analysis.tables import FigureTable, number
+from pneumoct.drawing.pictures import encoded
 from pneumoct.volume.geometry import Array
 
 MARGIN = 1.4 * cm

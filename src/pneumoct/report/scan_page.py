@@ -5,13 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from pneumoct.analysis import Analysis, tables
+from pneumoct.drawing.layers import scan_layers
+from pneumoct.drawing.pictures import DisplayVolume
 from pneumoct.measure.aeration import BANDS_HU, RegionAeration
 from pneumoct.measure.histogram import CENTRES_HU
 from pneumoct.report import diagram
 from pneumoct.report.facts import corrected_masks, scan_facts
 from pneumoct.report.pages import compile_templates, render
-from pneumoct.report.pictures import DisplayVolume
-from pneumoct.report.viewer import scan_layers, viewer_data
+from pneumoct.report.viewer import viewer_data
 from pneumoct.segment.upright import Upright
 from pneumoct.volume.anatomy import Lobe
 from pneumoct.volume.structures import LESIONS, LOBES

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from pneumoct.followup.qc import header_notes
 from pneumoct.followup.result import Change
 from pneumoct.io.nifti import write_labels
 from pneumoct.io.output import OutputFolder
-from pneumoct.io.reading import as_ct
+from pneumoct.io.reading import ScanSource, as_ct
 from pneumoct.io.result_files import REPORT, RESULT
 from pneumoct.notes import Code, Note
 from pneumoct.progress import Progress, silent
@@ -31,20 +30,22 @@ from pneumoct.results.reader_work import original_result
 from pneumoct.results.remeasure import remeasure
 from pneumoct.results.scans import as_scan_of, find_scan
 from pneumoct.results.stored import StoredResult, read_result
-from pneumoct.threads import in_threads
+from pneumoct.threads import together
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume
 from pneumoct.volume.structures import LESIONS
+
+ScanOrResult = ScanSource | CTVolume | Analysis | StoredResult
 
 _STEPS = 4
 
 
 def measure_change(
-    before: Any,
-    after: Any,
+    before: ScanOrResult,
+    after: ScanOrResult,
     *,
-    before_scan: Any = None,
-    after_scan: Any = None,
+    before_scan: ScanSource | CTVolume | None = None,
+    after_scan: ScanSource | CTVolume | None = None,
     days: float | None = None,
     same_patient: bool = False,
     progress: Progress = silent,
@@ -103,12 +104,12 @@ def measure_change(
 
 
 def compare_scans(
-    before: Any,
-    after: Any,
+    before: ScanOrResult,
+    after: ScanOrResult,
     output: str | os.PathLike[str],
     *,
-    before_scan: Any = None,
-    after_scan: Any = None,
+    before_scan: ScanSource | CTVolume | None = None,
+    after_scan: ScanSource | CTVolume | None = None,
     days: float | None = None,
     same_patient: bool = False,
     overwrite: bool = False,
@@ -180,7 +181,7 @@ def write_change(
         ]
         if labels := change.map:
             jobs.append(lambda: write_labels(staging / CHANGE_MAP, labels))
-        in_threads(lambda job: job(), jobs)
+        together(*jobs)
 
     _change_folder(folder, overwrite=overwrite).publish(change.to_dict(), write)
 
@@ -202,7 +203,9 @@ class _ComparedScan:
     result: Analysis | StoredResult | None
 
     @classmethod
-    def open(cls, given: Any, scan: Any, name: str) -> _ComparedScan:
+    def open(
+        cls, given: ScanOrResult, scan: ScanSource | CTVolume | None, name: str
+    ) -> _ComparedScan:
         """`name` is "before" or "after"."""
         keyword = f"{name}_scan"
         with _naming(name):

@@ -15,6 +15,7 @@ from pneumoct.analysis.given_masks import LesionKinds
 from pneumoct.analysis.result import Analysis, stored_notes
 from pneumoct.analysis.steps import ClassifierSource, SegmenterSource, analyze, classify, segment
 from pneumoct.classify.covariates import Value
+from pneumoct.drawing.pictures import DisplayVolume
 from pneumoct.errors import InputError, OutputError
 from pneumoct.io.nifti import write_labels
 from pneumoct.io.output import OutputFolder
@@ -24,7 +25,6 @@ from pneumoct.io.table_writer import csv_text
 from pneumoct.notes import Note
 from pneumoct.progress import Progress, silent
 from pneumoct.radiomics.settings import Settings
-from pneumoct.report.pictures import DisplayVolume
 from pneumoct.report.scan_page import scan_page
 from pneumoct.results.reader_work import (
     Protected,
@@ -176,7 +176,7 @@ class ResultFolder:
             analysis = analysis.revised(notes=stored_notes((*source.notes, *analysis.notes)))
 
         def write_reports(staging: Path) -> None:
-            volume = DisplayVolume.of(analysis)
+            volume = DisplayVolume.of(analysis.ct, analysis.segmentation)
             (staging / REPORT).write_text(scan_page(analysis, volume, index=self.index), "utf-8")
             if analysis.radiomics:
                 (staging / FEATURES).write_text(csv_text([analysis.radiomics.to_row()]), "utf-8")

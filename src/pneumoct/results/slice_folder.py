@@ -10,12 +10,12 @@ from PIL import Image
 
 from pneumoct.analysis.document import NOTICE
 from pneumoct.analysis.pictures import PictureFigures, picture_figures, segment_picture
+from pneumoct.drawing.pictures import overlaid
 from pneumoct.errors import InputError
 from pneumoct.io.output import OutputFolder
 from pneumoct.io.pictures import pictures_under, read_slice
 from pneumoct.io.table_writer import csv_text
 from pneumoct.progress import Progress, silent
-from pneumoct.report.pictures import overlaid
 from pneumoct.segment.segmenter import Segmenter, shipped_segmenter
 from pneumoct.version import __version__
 from pneumoct.volume.geometry import Array

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -33,6 +34,9 @@ from pneumoct.volume.structures import STRUCTURES
 
 REVIEW = "review"
 MASK_FILES = tuple(structure.file_name for structure in STRUCTURES.values())
+
+_KEY_IMAGES = re.compile(r'<section id="key-images">.*?</section>', re.DOTALL)
+_IMAGE = re.compile(r'<img src="(data:image/jpeg;base64,[\w+/=]*)" alt="([^"]*)"')
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,10 +88,11 @@ class StoredResult(Result):
         values = {name: _cell(text) for name, text in row.items() if name not in ABOUT_COLUMNS}
         return Features(values, dict(settings), list(self.notes))
 
-    def _repr_html_(self) -> str:
-        from pneumoct.report.notebook import result_html
-
-        return result_html(self, self.folder / REPORT)
+    def _key_images(self) -> dict[str, str]:
+        """There is no scan at hand, so they come from the report."""
+        report = self.folder / REPORT
+        section = report.is_file() and _KEY_IMAGES.search(report.read_text("utf-8", "replace"))
+        return {caption: url for url, caption in _IMAGE.findall(section[0] if section else "")}
 
     @cached_property
     def _masks(self) -> dict[str, LabelMap]:

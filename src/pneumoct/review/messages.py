@@ -7,9 +7,9 @@ import numpy as np
 
 from pneumoct.analysis import NOTICE
 from pneumoct.analysis.tables import READING_ORDER
+from pneumoct.drawing.layers import SUPINE_LETTERS, Layer, busiest_voxel, viewer_box
 from pneumoct.errors import InputError
 from pneumoct.measure.severity import POINTS_PER_LOBE, lobe_points
-from pneumoct.report.viewer import SUPINE_LETTERS, Layer, busiest_voxel, viewer_box
 from pneumoct.results import reader_work
 from pneumoct.results.draft import CODE_COUNT, has_draft
 from pneumoct.review.case import OpenCase

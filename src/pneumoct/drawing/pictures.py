@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import base64
 from dataclasses import dataclass
 from functools import cached_property
 
 import cv2
 import numpy as np
 
-from pneumoct.analysis import Analysis
+from pneumoct.drawing.layers import scan_layers, viewer_box
 from pneumoct.measure.projection import peeled_mips
-from pneumoct.report.viewer import scan_layers, viewer_box
+from pneumoct.segment.segmentation import Segmentation
 from pneumoct.volume.geometry import Array, Box
+from pneumoct.volume.images import CTVolume
 from pneumoct.volume.structures import DRAWN, LESIONS, LOBES, STRUCTURES, WINDOWS
 
 LUNG_WINDOW = "Lung"
 MIP_WINDOW = (-300, 1400)
 FILL_OPACITY = 0.38
 
+_JPEG_QUALITY = 82
 _WIDTH_PIXELS = 560
 _THUMBNAIL_PIXELS = 220
 # Which plane shows most is judged on every third row and column.
@@ -46,8 +49,8 @@ class DisplayVolume:
     pixels: int = _WIDTH_PIXELS
 
     @classmethod
-    def of(cls, analysis: Analysis, pixels: int = _WIDTH_PIXELS) -> DisplayVolume:
-        ct, found = analysis.segmentation.supine(analysis.ct)
+    def of(cls, scan: CTVolume, masks: Segmentation, pixels: int = _WIDTH_PIXELS) -> DisplayVolume:
+        ct, found = masks.supine(scan)
         layers, spacing_mm = scan_layers(found), ct.geometry.spacing_mm
         box = viewer_box(layers, spacing_mm)
         labels = {layer.name: layer.labels[box] for layer in layers}
@@ -147,8 +150,8 @@ class DisplayVolume:
         return picture
 
 
-def thumbnail(analysis: Analysis) -> Array:
-    volume = DisplayVolume.of(analysis, _THUMBNAIL_PIXELS)
+def thumbnail(scan: CTVolume, masks: Segmentation) -> Array:
+    volume = DisplayVolume.of(scan, masks, _THUMBNAIL_PIXELS)
     views = volume.axial(volume.key_slice), volume.coronal(volume.key_row)
     height = max(len(view) for view in views)
     return np.hstack([np.pad(view, ((0, height - len(view)), (0, 0), (0, 0))) for view in views])
@@ -168,6 +171,19 @@ def overlaid(grey: Array, labels: dict[str, Array]) -> Array:
         inside = np.flatnonzero(mask > 0)
         pixels[inside] = pixels[inside] * (1 - opacity) + colours[mask.ravel()[inside]] * opacity
     return picture
+
+
+def encoded(picture: Array, *, lossless: bool = False, quality: int = _JPEG_QUALITY) -> bytes:
+    """A grey or RGB picture as a JPEG or PNG file."""
+    blue_first = picture[..., ::-1] if picture.ndim == 3 else picture
+    if lossless:
+        return cv2.imencode(".png", blue_first)[1].tobytes()
+    return cv2.imencode(".jpg", blue_first, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+def data_url(picture: Array, *, lossless: bool = False) -> str:
+    content = base64.b64encode(encoded(picture, lossless=lossless)).decode()
+    return f"data:image/{'png' if lossless else 'jpeg'};base64,{content}"
 
 
 def _areas(labels: Array) -> Array:
