@@ -67,7 +67,11 @@ def costs(batch: Path) -> dict[str, float]:
                     wait_until_idle()
                     seconds["rating with tables"].append(time.process_time() - start)
                     stroke = {"axis": 0, "points": [[60 + 4 * repeat, 130, 70]], "radius_mm": 8}
-                    edit = {"tool": "brush", "paint": "consolidation", "inside_lungs": False} | stroke
+                    edit = {
+                        "tool": "brush",
+                        "paint": "consolidation",
+                        "inside_lungs": False,
+                    } | stroke
                     state = ask(f"{case}/edit", version=state["version"], edit=edit)
                     assert state["unsaved"]
     return {"opening": opening} | {name: median(times) for name, times in seconds.items()}

@@ -146,8 +146,11 @@ class Analysis(Result):
     >>> import pneumoct
     >>> from pneumoct.demo.simulation import small_sample
     >>> result = pneumoct.analyze(small_sample())
-    >>> result.severity.maximum, sorted(result.masks)
-    (25, ['lesions', 'lobes', 'lungs', 'pleura'])
+    >>> result.masks["lungs"].names
+    {1: 'Right lung', 2: 'Left lung'}
+    >>> right_lung = result.ct.aligned(result.masks["lungs"]) == 1
+    >>> round(float(result.ct.hu[right_lung].mean()), -2)
+    -800.0
     """
 
     ct: CTVolume

@@ -71,8 +71,11 @@ def analyze(
         masks: Your own `lungs`, `lobes`, `lesions` or `pleura`, as for `segment`.
 
     >>> from pneumoct.demo.simulation import small_sample
-    >>> analyze(small_sample()).severity.maximum
-    25
+    >>> result = analyze(small_sample())
+    >>> print(f"{result.lungs.volume_ml / 1000:.0f} litres")
+    4 litres
+    >>> min(result.lobes, key=lambda name: result.lobes[name].volume_ml)
+    'right_middle'
     """
     # Opened first, so that a faulty model does not cost the wait for the scan.
     if model is None and covariates:

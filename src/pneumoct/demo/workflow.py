@@ -45,8 +45,11 @@ def run_demo(
         overwrite: As for `write_result`.
         progress: Called before the work and after it.
 
-    >>> run_demo("out").measured.severity.maximum
-    25
+    >>> demo = run_demo("out")
+    >>> for result in (demo.painted, demo.measured):
+    ...     print(max(result.lobes, key=lambda name: result.lobes[name].opacity_percent))
+    right_lower
+    right_lower
     """
     (folder := ResultFolder(Path(output), overwrite)).check()
     names = (_MANIFEST, *(f"{case}.nii.gz" for case in _VISITS))

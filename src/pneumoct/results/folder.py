@@ -296,8 +296,11 @@ def analyze_scan(
         options: Your own masks, as for `analyze`, and the options of `read_ct`.
 
     >>> from pneumoct.demo.simulation import small_sample
-    >>> analyze_scan(small_sample(), "out").severity.maximum
-    25
+    >>> result = analyze_scan(small_sample(), "out")
+    >>> sorted(path.name for path in Path("out").glob("re*.*"))
+    ['report.html', 'result.json']
+    >>> read_result("out").severity == result.severity
+    True
     """
     given = {name: value for name, value in options.items() if value is not None}
     masks = {name: given.pop(name) for name in STRUCTURES if name in given}
