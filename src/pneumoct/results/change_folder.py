@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
@@ -35,7 +36,7 @@ from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume
 from pneumoct.volume.structures import LESIONS
 
-ScanOrResult = ScanSource | CTVolume | Analysis | StoredResult
+ScanOrResult: TypeAlias = ScanSource | CTVolume | Analysis | StoredResult
 
 _STEPS = 4
 
