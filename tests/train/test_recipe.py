@@ -1,4 +1,4 @@
-"""The recipe of the shipped networks, from the public data to model folders, at a trial's length."""
+"""The recipe of the shipped networks, from public data to model folders, at a trial's length."""
 
 import subprocess
 import sys
