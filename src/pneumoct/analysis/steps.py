@@ -32,7 +32,7 @@ from pneumoct.io.reading import as_ct
 from pneumoct.measure import kinds, severity
 from pneumoct.measure.noise import NoiseFilter
 from pneumoct.radiomics.row import Features
-from pneumoct.radiomics.scans.regions import features_for, region_features
+from pneumoct.radiomics.scans.regions import region_features
 from pneumoct.radiomics.settings import Settings
 from pneumoct.segment import pipeline
 from pneumoct.segment.qc.scan import require_air_and_tissue, require_real_voxels
@@ -222,7 +222,12 @@ def classify(
     classifier = _classifier(model, covariates)
     values: dict[str, Value] = dict(measurements(result.document))
     if settings := classifier.scan_settings():
-        values |= features_for(result, settings)
+        features = result.radiomics
+        if not features or features.settings != settings.to_dict():
+            features = region_features(
+                result.ct, result.segmentation, settings, result.aeration, ()
+            )
+        values |= features
     answer = classifier.classify_scan(
         ct, found.lungs, notes=result.notes, withheld=bool(result.severity.withheld), values=values
     )

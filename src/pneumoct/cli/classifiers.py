@@ -65,18 +65,20 @@ def show_remarks(remarks: Iterable[str]) -> None:
 def show_results(named: Iterable[tuple[str, Headline]]) -> None:
     """Each set's figures, and the audit's verdict on it."""
     named = list(named)
-    for of_number in dict.fromkeys(own.of_number for _, own in named):
+    for of_number in dict.fromkeys(results.of_number for _, results in named):
         rows = []
-        for name, own in named:
-            if own.of_number == of_number:
-                parts = {name: own} | {f"  {member}": part for member, part in own.members.items()}
-                rows += [(title, own.patients, *_cells(part)) for title, part in parts.items()]
+        for name, results in named:
+            if results.of_number == of_number:
+                parts = {name: results} | {
+                    f"  {member}": part for member, part in results.members.items()
+                }
+                rows += [(title, results.patients, *_cells(part)) for title, part in parts.items()]
         show_table(("", "Patients", *(_OF_NUMBER if of_number else _OF_CLASSES).values()), rows)
-    for name, own in named:
-        say(f"{name}: {own.audit.verdict}")
-        if own.duplicate_lines:
+    for name, results in named:
+        say(f"{name}: {results.audit.verdict}")
+        if results.duplicate_lines:
             listed = "; ".join(
-                f"{first} and {second}" for first, second in own.duplicate_lines[:10]
+                f"{first} and {second}" for first, second in results.duplicate_lines[:10]
             )
             say(
                 f"{name}: duplicates under two patient ids were kept together as one patient "
@@ -88,7 +90,9 @@ def show_results(named: Iterable[tuple[str, Headline]]) -> None:
 def show_votes(answer: Classification) -> None:
     """An ensemble's members, and the slices of a model that reads them one by one."""
     if len(answer.members) > 1:
-        rows = ((own.name, own.label, figure(own.probability, 3)) for own in answer.members)
+        rows = (
+            (member.name, member.label, figure(member.probability, 3)) for member in answer.members
+        )
         show_table(("Member", "Answer", f"Probability of {answer.shown_class}"), rows, left=2)
     if answer.slices:
         shown = answer.positive or "its answer"
@@ -97,19 +101,19 @@ def show_votes(answer: Classification) -> None:
             ("Slice", "Answer", f"Votes for {shown}", f"Probability of {shown}"),
             (
                 (
-                    own.slice,
-                    own.label or "unlike the training images",
-                    own.label and f"{own.votes} of {own.voters}",
-                    figure(own.probability, 3),
+                    vote.slice,
+                    vote.label or "unlike the training images",
+                    vote.label and f"{vote.votes} of {vote.voters}",
+                    figure(vote.probability, 3),
                 )
-                for own in answer.slices
+                for vote in answer.slices
             ),
             left=2,
         )
 
 
 def show_card_results(answer: Classification) -> None:
-    _show_own_results(answer.title, answer.threshold, answer.results)
+    _show_test_results(answer.title, answer.threshold, answer.results)
 
 
 def show_training(outcome: TrainingOutcome, output: Path) -> None:
@@ -117,9 +121,9 @@ def show_training(outcome: TrainingOutcome, output: Path) -> None:
 
     show_remarks(outcome.remarks)
     card = outcome.card
-    _show_own_results(card.outcome.title, card.threshold, card.results)
-    for own in card.results.values():
-        show_nested(own.title, own.nested)
+    _show_test_results(card.outcome.title, card.threshold, card.results)
+    for results in card.results.values():
+        show_nested(results.title, results.nested)
     say(f"Model: {output}\nReport: {output / REPORT}")
 
 
@@ -129,10 +133,10 @@ def interval(estimate: Estimate, digits: int) -> str | None:
     return f"{value} ({low}{dash}{high})" if low else value
 
 
-def _show_own_results(title: str, threshold: float | None, results: dict[str, Headline]) -> None:
+def _show_test_results(title: str, threshold: float | None, results: dict[str, Headline]) -> None:
     rule = "" if threshold is None else f" at a threshold of {threshold:.2f}"
     say(f"The model's own results, for {title}{rule}:")
-    show_results((own.title, own) for own in results.values())
+    show_results((tested.title, tested) for tested in results.values())
 
 
 def _cells(figures: Figures) -> list[str | None]:

@@ -51,12 +51,14 @@ def predict(
         first = answered[0][1]
         if first.positive:
             rows = [
-                (name, own.label or own.verdict, figure(own.probability, 3))
-                for name, own in answered
+                (name, answer.label or answer.verdict, figure(answer.probability, 3))
+                for name, answer in answered
             ]
             show_table(("Input", "Answer", f"Probability of {first.positive}"), rows, left=2)
         else:
-            show_table(("Input", "Answer"), ((name, own.verdict) for name, own in answered), left=2)
+            show_table(
+                ("Input", "Answer"), ((name, answer.verdict) for name, answer in answered), left=2
+            )
         if len(answered) == 1:
             show_votes(first)
         show_card_results(first)

@@ -1,7 +1,5 @@
 """The bases of typed documents (cards, metrics, answers) and of a workflow's settings."""
 
-from typing import Any
-
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pneumoct.errors import InputError
@@ -26,7 +24,7 @@ class WorkflowSettings(Document):
 
     model_config = ConfigDict(extra="forbid")
 
-    def __init__(self, **values: Any) -> None:
+    def __init__(self, **values: object) -> None:
         try:
             super().__init__(**values)
         except ValidationError as error:

@@ -30,7 +30,7 @@ class _NotApplicable(Estimate):
 NOT_APPLICABLE = _NotApplicable(value=None, low=None, high=None)
 
 
-def optional(absent: Any = None) -> Any:
+def optional(absent: object = None) -> Any:
     """A field that is left out of the stored document unless it is given."""
     return Field(default=absent, exclude_if=lambda value: value == absent)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pywt
 import SimpleITK
+from numpy.typing import DTypeLike
 
 from pneumoct.radiomics.raster import Raster
 from pneumoct.radiomics.region import Region
@@ -50,7 +51,7 @@ def _titled(title: str, entries: Entries) -> Entries:
     return {f"diagnostics_{title}_{key}": value for key, value in entries.items()}
 
 
-def _hash(values: Array, voxel_type: Any) -> str:
+def _hash(values: Array, voxel_type: DTypeLike) -> str:
     digest = hashlib.sha1(usedforsecurity=False)
     for part in values:
         digest.update(np.ascontiguousarray(part, voxel_type).data)
@@ -80,7 +81,7 @@ def _extent(mask: Raster) -> Entries:
     slices, rows, columns = np.unravel_index(region.spans[:, 0], region.shape)
     middles = (columns + (lengths - 1) / 2, rows, slices)[: inside.ndim]
     corner = [side.start for side in box[::-1]]
-    centre = np.array([own @ lengths / region.count for own in middles]) - 1 + corner
+    centre = np.array([axis @ lengths / region.count for axis in middles]) - 1 + corner
     return {
         "BoundingBox": (*corner, *inside.shape[::-1]),
         "VoxelNum": region.count,

@@ -54,13 +54,15 @@ def paper_features(image: Raster, mask: Raster, settings: Settings) -> tuple[Val
     widths = settings.widths_hu
     with _pool(count) as pool:
         region = job(pool, Region.of, inside)
-        own_hu = hu[inside]
-        under = Intensities(region(), own_hu, texture, pool)
+        hu_inside = hu[inside]
+        under = Intensities(region(), hu_inside, texture, pool)
         bins = {width: under.bins_of_width(width) for width in set().union(*widths.values())}
-        found = under.start({family: [bins[w] for w in own] for family, own in widths.items()})()
+        found = under.start(
+            {family: [bins[w] for w in of_family] for family, of_family in widths.items()}
+        )()
     values: Values = {}
-    for family, own in widths.items():
-        for width, features in zip(own, found[family], strict=True):
+    for family, of_family in widths.items():
+        for width, features in zip(of_family, found[family], strict=True):
             if math.isnan(next(iter(features.values()))):
                 raise TooSmallError(
                     "No two voxels of the mask are neighbours, so it has no texture."
@@ -74,7 +76,7 @@ def parameter_features(
 ) -> tuple[Values, list[Note]]:
     """The columns of a parameter file, in PyRadiomics' order."""
     ready = prepared(image, mask, parameters.options, watch)
-    reach = max((max(own.distances) for own in parameters.image_types.values()), default=1)
+    reach = max((max(kind.distances) for kind in parameters.image_types.values()), default=1)
     region = Region.of(ready.inside, reach)
     left_out = [
         f"{family} {name} repeats another feature"
@@ -96,12 +98,12 @@ def parameter_features(
                     (n, found[family][0][n.feature]) for n in parameters.names(family, name)
                 )
 
-        for name, options, own in _images(ready, parameters, left_out):
-            under = Intensities(region, own, _texture(ready.image, options), pool)
+        for name, options, voxels in _images(ready, parameters, left_out):
+            under = Intensities(region, voxels, _texture(ready.image, options), pool)
             count = options.bin_count
             bins = under.bins_of_count(count) if count else under.bins_of_width(options.bin_width)
             waiting.append((name, under.start({f: [bins] for f in parameters.intensity_families})))
-            del under, own
+            del under, voxels
             if len(waiting) > 1 or region.count > _ONE_IMAGE_FROM_VOXELS:
                 finish_oldest()
         while waiting:

@@ -154,7 +154,7 @@ def _sharing(binnings: Sequence[Bins]) -> list[list[Bins]]:
     """Each binning whose pairs must be counted, with the wider ones that can be summed from it."""
     groups: list[list[Bins]] = []
     for bins in sorted(binnings, key=lambda bins: bins.width):
-        if group := next((own for own in groups if bins.width % own[0].width == 0), None):
+        if group := next((group for group in groups if bins.width % group[0].width == 0), None):
             group.append(bins)
         else:
             groups.append([bins])

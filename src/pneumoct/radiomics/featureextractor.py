@@ -16,6 +16,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import SimpleITK
 
 from pneumoct.errors import InputError
 from pneumoct.radiomics import diagnostics
@@ -141,8 +142,8 @@ class RadiomicsFeatureExtractor:
 
     def execute(
         self,
-        imageFilepath: Any,
-        maskFilepath: Any,
+        imageFilepath: str | os.PathLike[str] | SimpleITK.Image,
+        maskFilepath: str | os.PathLike[str] | SimpleITK.Image,
         label: int | None = None,
         label_channel: int | None = None,
         voxelBased: bool = False,
@@ -153,7 +154,9 @@ class RadiomicsFeatureExtractor:
         overrule the settings.
         """
         chosen = {"label": label, "label_channel": label_channel}
-        settings = self.settings | {key: own for key, own in chosen.items() if own is not None}
+        settings = self.settings | {
+            key: value for key, value in chosen.items() if value is not None
+        }
         with _as_value_errors(), ThreadPoolExecutor(1) as beside:
             if voxelBased:
                 raise InputError("voxelBased is not supported.")

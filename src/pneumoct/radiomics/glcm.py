@@ -76,10 +76,12 @@ def _by_direction(
             coarse = np.zeros((to[size - 1] + 1, to[size - 1] + 1))
             for n in range(filled):
                 coarse[np.uintp(to[cells[n, 0]]), np.uintp(to[cells[n, 1]])] += amounts[n]
-            own_cells, own = np.empty((filled + 1, 2), np.uint16), np.empty(filled + 1)
-            fewer = _list_cells(coarse, own_cells, own)
+            coarse_cells, coarse_shares = np.empty((filled + 1, 2), np.uint16), np.empty(filled + 1)
+            fewer = _list_cells(coarse, coarse_cells, coarse_shares)
             flat, out = is_flat[binning], found[done, binning]
-            _features(own_cells[:fewer], own[:fewer], len(coarse), symmetric, flat, out)
+            _features(
+                coarse_cells[:fewer], coarse_shares[:fewer], len(coarse), symmetric, flat, out
+            )
         done += 1
     return done
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import SimpleITK
@@ -25,29 +24,26 @@ class ItkInputs:
     image: Raster
     labels: Array
     mask: Raster
-    owners: list[Any]
+    owners: list[SimpleITK.Image]
 
     @classmethod
-    def of(cls, image: Any, mask: Any, label: int, channel: int) -> ItkInputs:
+    def of(cls, image: object, mask: object, label: int, channel: int) -> ItkInputs:
         """From paths or SimpleITK images."""
-        image, mask = in_threads(lambda own: _opened(*own), ((image, "image"), (mask, "mask")))
-        labels = _labels(mask, channel)
-        return cls(
-            Raster.like_itk(_intensities(image), image),
-            labels,
-            Raster.like_itk(_of_label(labels, label), mask),
-            [image, mask],
-        )
+        opened = in_threads(lambda pair: _opened(*pair), ((image, "image"), (mask, "mask")))
+        scan, drawn = opened
+        labels = _labels(drawn, channel)
+        chosen = Raster.like_itk(_of_label(labels, label), drawn)
+        return cls(Raster.like_itk(_intensities(scan), scan), labels, chosen, [scan, drawn])
 
 
-def is_2d(source: Any) -> bool:
+def is_2d(source: object) -> bool:
     try:
         return bool(_opened(source, "image").GetDimension() == 2)
     except InputError:
         return False
 
 
-def _opened(source: Any, role: str) -> Any:
+def _opened(source: object, role: str) -> SimpleITK.Image:
     if isinstance(source, str | os.PathLike):
         name = shown(Path(source).name, f"The {role}")
         if not Path(source).is_file():
@@ -67,14 +63,14 @@ def _opened(source: Any, role: str) -> Any:
     return source
 
 
-def _intensities(image: Any) -> Array:
+def _intensities(image: SimpleITK.Image) -> Array:
     values = SimpleITK.GetArrayViewFromImage(image)
     if values.ndim > image.GetDimension() or values.dtype.kind == "c":
         raise InputError("The image has several values a voxel. Give one channel of it.")
     return np.asarray(values)
 
 
-def _labels(mask: Any, channel: int) -> Array:
+def _labels(mask: SimpleITK.Image, channel: int) -> Array:
     labels = np.asarray(SimpleITK.GetArrayViewFromImage(mask))
     layers = labels if labels.ndim > mask.GetDimension() else labels[..., None]
     if channel >= layers.shape[-1]:

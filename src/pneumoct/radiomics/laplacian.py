@@ -79,7 +79,7 @@ def _area(top: Array, bottom: Array) -> float:
 def _second_moment(top: Array, bottom: Array) -> float:
     """The sum, over one side, of the impulse response times the squared distance."""
     (t0, t1, t2), (b0, b1, b2) = (
-        [own @ np.arange(len(own)) ** power for power in range(3)] for own in (top, bottom)
+        [terms @ np.arange(len(terms)) ** power for power in range(3)] for terms in (top, bottom)
     )
     return float(t2 / b0 - (t0 * b2 + 2 * t1 * b1) / b0**2 + 2 * t0 * b1**2 / b0**3)
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import numpy as np
 import yaml
@@ -127,7 +127,7 @@ class ExtractionOptions(ImageOptions):
 
     @field_validator("interpolator", mode="before")
     @classmethod
-    def _interpolator_by_number(cls, given: Any) -> Any:
+    def _interpolator_by_number(cls, given: object) -> object:
         if not isinstance(given, int):
             return given
         import SimpleITK
@@ -137,12 +137,15 @@ class ExtractionOptions(ImageOptions):
 
     @field_validator("kept_range", mode="before")
     @classmethod
-    def _without_open_top(cls, given: Any) -> Any:
+    def _without_open_top(cls, given: object) -> object:
         return given[:1] if isinstance(given, list) and given[1:] == [np.inf] else given
 
     @property
     def resamples(self) -> bool:
         return bool(self.spacing_mm and self.interpolator)
+
+
+Options = TypeVar("Options", bound=ImageOptions)
 
 
 @dataclass(frozen=True)
@@ -170,17 +173,18 @@ class Parameters:
             raise InputError(f"{name}: {error}") from error
 
     @classmethod
-    def _checked(cls, content: Any) -> Parameters:
-        content = _section(content, "The parameters")
-        if astray := [key for key in content if key in _keys(ExtractionOptions)]:
+    def _checked(cls, content: object) -> Parameters:
+        sections = _section(content, "The parameters")
+        if astray := [key for key in sections if key in _keys(ExtractionOptions)]:
             raise InputError(f"`{astray[0]}` belongs under `setting`. Move it there.")
-        _refuse_unknown(content, _SECTIONS, "section")
-        given, types, classes = (_section(content.get(key), f"`{key}`") for key in _SECTIONS)
+        _refuse_unknown(sections, _SECTIONS, "section")
+        given, types, classes = (_section(sections.get(key), f"`{key}`") for key in _SECTIONS)
         options, setting = _options(ExtractionOptions, given)
         _refuse_unknown(types, IMAGE_TYPES, "image type")
         _refuse_unknown(classes, tuple(FEATURES), "feature class")
-        own_settings = {
-            kind: _own_setting(kind, own) for kind, own in (types or {"Original": {}}).items()
+        by_type = {
+            kind: _image_type_setting(kind, keys)
+            for kind, keys in (types or {"Original": {}}).items()
         }
         listed = {
             family: _listed(family, names)
@@ -189,9 +193,9 @@ class Parameters:
         defaults = ExtractionOptions().model_dump(by_alias=True, exclude={"label"})
         changed = {k: v for k, v in setting.items() if k not in defaults or v != defaults[k]}
         return cls(
-            dict(zip(_SECTIONS, (changed, own_settings, listed), strict=True)),
+            dict(zip(_SECTIONS, (changed, by_type, listed), strict=True)),
             options,
-            {kind: ImageOptions(**setting | own) for kind, own in own_settings.items()},
+            {kind: ImageOptions(**setting | keys) for kind, keys in by_type.items()},
             {
                 family: [
                     name
@@ -243,7 +247,7 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path) -> object:
     try:
         with path.open("rb") as file:
             data = file.read(_MAXIMUM_FILE_BYTES + 1)
@@ -266,25 +270,25 @@ def _read(path: Path) -> Any:
     return content
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """Scripts hand over tuples, ranges and NumPy's numbers."""
     if isinstance(value, Mapping):
-        return {key: _plain(own) for key, own in value.items()}
+        return {key: _plain(entry) for key, entry in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     return list(map(_plain, value)) if isinstance(value, list | tuple | range) else value
 
 
-def _section(content: Any, title: str) -> dict[str, Any]:
+def _section(content: object, title: str) -> dict[str, Any]:
     if content is not None and not isinstance(content, dict):
         raise InputError(f"{title} must hold names with their values.")
     return content or {}
 
 
-def _refuse_unknown(given: Any, known: tuple[str, ...], noun: str) -> None:
+def _refuse_unknown(given: Iterable[str], known: tuple[str, ...], noun: str) -> None:
     for name in given:
         if name not in known:
-            by_case = {own.lower(): own for own in known}
+            by_case = {word.lower(): word for word in known}
             close = get_close_matches(str(name).lower(), by_case, 1, 0.8)
             advice = f"Did you mean `{by_case[close[0]]}`?" if close else "Remove it."
             raise InputError(f"The {noun} `{str(name)[:60]}` is not supported. {advice}")
@@ -294,7 +298,7 @@ def _keys(kind: type[ImageOptions]) -> tuple[str, ...]:
     return tuple(field.alias or name for name, field in kind.model_fields.items())
 
 
-def _options(kind: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def _options(kind: type[Options], given: dict[str, Any]) -> tuple[Options, dict[str, Any]]:
     """The options, and those that were given as plain data. A key without a value is not given."""
     _refuse_unknown(given, _keys(kind), "setting")
     nullable = {field.alias for field in kind.model_fields.values() if field.default is None}
@@ -306,15 +310,14 @@ def _options(kind: Any, given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     return options, options.model_dump(by_alias=True, exclude_unset=True)
 
 
-def _own_setting(kind: str, given: Any) -> dict[str, Any]:
-    given = _section(given, f"`{kind}`")
-    for key in given:
+def _image_type_setting(kind: str, given: object) -> dict[str, Any]:
+    for key in (setting := _section(given, f"`{kind}`")):
         if key in _keys(ExtractionOptions) and key not in _keys(ImageOptions):
             raise InputError(f"`{key}` has no effect under `{kind}`. Move it to `setting`.")
-    return _options(ImageOptions, given)[1]
+    return _options(ImageOptions, setting)[1]
 
 
-def _listed(family: str, names: Any) -> list[str]:
+def _listed(family: str, names: object) -> list[str]:
     if names is not None and not (isinstance(names, list) and all(type(n) is str for n in names)):
         raise InputError(f"`{family}` must be empty, or a list of features.")
     known = (*FEATURES[family], *ON_REQUEST.get(family, ()), *WITHDRAWN.get(family, ()))

@@ -128,9 +128,9 @@ def _on_one_grid(image: Raster, mask: Raster, tolerance: float) -> bool:
 def _corrected(image: Raster, mask: Raster, options: ExtractionOptions) -> Raster:
     if not options.correct_mask:
         grids = (
-            f"size {own.size.tolist()}, spacing {own.spacing.tolist()}, origin "
-            f"{own.origin.tolist()}, direction {own.direction.round(7).ravel().tolist()}"
-            for own in (image, mask)
+            f"size {grid.size.tolist()}, spacing {grid.spacing.tolist()}, origin "
+            f"{grid.origin.tolist()}, direction {grid.direction.round(7).ravel().tolist()}"
+            for grid in (image, mask)
         )
         raise InputError(
             "The mask is not on the image's grid.\n  image: {}\n  mask: {}\nSet correctMask to "

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pneumoct.volume.geometry import Array, Box, Geometry
+
+if TYPE_CHECKING:
+    import SimpleITK
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +35,7 @@ class Raster:
         return cls(values, spacing, grid.origin_mm, steps_mm.T / spacing)
 
     @classmethod
-    def like_itk(cls, values: Array, header: Any) -> Raster:
+    def like_itk(cls, values: Array, header: SimpleITK.Image | SimpleITK.ImageFileReader) -> Raster:
         """On the grid of a SimpleITK image or file reader."""
         spacing, origin = np.array(header.GetSpacing()), np.array(header.GetOrigin())
         return cls(values, spacing, origin, np.reshape(header.GetDirection(), (len(origin), -1)))
@@ -51,7 +54,7 @@ class Raster:
 
     def has_grid_of(self, other: Raster) -> bool:
         """To the last digit."""
-        ours, theirs = ((own.spacing, own.origin, own.direction) for own in (self, other))
+        ours, theirs = ((grid.spacing, grid.origin, grid.direction) for grid in (self, other))
         return self.values.shape == other.values.shape and all(map(np.array_equal, ours, theirs))
 
     def to_point(self, index: Array) -> Array:
@@ -78,7 +81,7 @@ class Raster:
         assert self.bounds
         return widened(self.bounds, margin, self.values.shape)[0] if margin else self.bounds
 
-    def to_itk(self) -> Any:
+    def to_itk(self) -> SimpleITK.Image:
         import SimpleITK
 
         values = self.values.view(np.uint8) if self.values.dtype == bool else self.values
@@ -101,7 +104,7 @@ def bounds_of(mask: Array) -> Box | None:
     return tuple(box)
 
 
-def widened(box: Box, margins: Any, shape: tuple[int, ...]) -> tuple[Box, Box]:
+def widened(box: Box, margins: int | Array, shape: tuple[int, ...]) -> tuple[Box, Box]:
     """The box with margins, as far as `shape` allows; and where the box lies within that."""
     outer, inner = [], []
     for side, margin, size in zip(box, np.broadcast_to(margins, len(box)), shape, strict=True):

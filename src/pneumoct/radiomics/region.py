@@ -80,7 +80,7 @@ class Bins:
         first = lowest - lowest % width
         if not (step := first + width - first):
             raise InputError(f"The image's values are too large for bins of width {width:g}.")
-        low, high = (_level(own, first, step, False) for own in (lowest, highest))
+        low, high = (_level(end, first, step, False) for end in (lowest, highest))
         return cls(first, step, width, high, low == high)
 
     @classmethod
@@ -88,7 +88,7 @@ class Bins:
         _check_count(count - 1, "The bins")
         margin = 0.5 * (lowest == highest)
         first, step = lowest - margin, (highest - lowest + 2 * margin) / count
-        low, high = (min(_level(own, first, step, single), count) for own in (lowest, highest))
+        low, high = (min(_level(end, first, step, single), count) for end in (lowest, highest))
         return cls(first, step, step, high, low == high, single)
 
     def levels(self, region: Region, values: Array) -> Array:

@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from pneumoct.errors import InputError, LimitError
 from pneumoct.radiomics.raster import Raster
@@ -29,7 +30,7 @@ def resampled(
     *,
     interpolator: str = BSPLINE,
     pad_voxels: int = 5,
-    voxel_type: Any = None,
+    voxel_type: DTypeLike | None = None,
 ) -> tuple[Raster, Raster]:
     """Both on a new grid around the mask, which shares the outer corner of the mask's grid.
 
@@ -96,13 +97,13 @@ def _is_midway(positions: Array) -> Array:
 
 def _nearest(mask: Raster, grid: Raster) -> Array:
     positions = _positions(mask, grid)
-    if positions is None or any(_is_midway(own).any() for own in positions):
+    if positions is None or any(_is_midway(along).any() for along in positions):
         return _by_itk(mask, grid, NEAREST, np.dtype(np.uint8)).view(bool)
-    nearest = [np.floor(own + 0.5).astype(int) for own in positions]
+    nearest = [np.floor(along + 0.5).astype(int) for along in positions]
     inside = mask.values
-    for axis, (own, size) in enumerate(zip(nearest, mask.values.shape, strict=True)):
-        inside = inside.take(own, axis, mode="clip")
-        np.moveaxis(inside, axis, 0)[(own < 0) | (own >= size)] = False
+    for axis, (indices, size) in enumerate(zip(nearest, mask.values.shape, strict=True)):
+        inside = inside.take(indices, axis, mode="clip")
+        np.moveaxis(inside, axis, 0)[(indices < 0) | (indices >= size)] = False
     return inside
 
 
@@ -111,22 +112,22 @@ def _spline(image: Raster, grid: Raster, inside: Array, voxel_type: np.dtype[Any
     positions = _positions(image, grid)
     if positions is None or len(positions) != 3:
         return None
-    values, doubts = np.empty(inside.shape, voxel_type), []
+    values, ambiguous = np.empty(inside.shape, voxel_type), []
 
     def keep(slices: slice, exact: Array) -> None:
         values[slices] = _cast(exact, voxel_type)
-        if (own := exact[inside[slices]]).size:
-            error = _VALUE_ERROR * max(own.max(), -own.min())
-            near = own[np.abs(own - np.rint(own)) <= error]
+        if (under := exact[inside[slices]]).size:
+            error = _VALUE_ERROR * max(under.max(), -under.min())
+            near = under[np.abs(under - np.rint(under)) <= error]
             low, high = (np.floor(_cast(near + by, voxel_type)) for by in (-error, error))
-            doubts.append(bool((low != high).any()))
+            ambiguous.append(bool((low != high).any()))
 
     spline_values(image.values, positions, keep)
-    if any(doubts):
+    if any(ambiguous):
         return None
     # ITK gives 0 beyond the image.
     ends = zip(positions, image.values.shape, strict=True)
-    if any(((own < -0.499) | (own > size - 0.501)).any() for own, size in ends):
+    if any(((at < -0.499) | (at > size - 0.501)).any() for at, size in ends):
         values[~_nearest(image.holding(np.ones(image.values.shape, bool)), grid)] = 0
     return values
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import threading
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def feature_values(
     """The features of the voxels under a mask, by their `FeatureName`."""
     require_voxels(mask)
     voxel_mm = None if settings.params else settings.voxel_mm
-    if voxel_mm and any(abs(own / voxel_mm - 1) > _SAME_SPACING for own in image.spacing.tolist()):
+    if voxel_mm and any(abs(mm / voxel_mm - 1) > _SAME_SPACING for mm in image.spacing.tolist()):
         spacing_mm = np.full(3, voxel_mm)
         voxel_type = np.result_type(image.values, np.float32)
         image, mask = resampled(image, mask, spacing_mm, voxel_type=voxel_type)
@@ -61,7 +62,7 @@ def feature_values(
 
 
 @cache
-def loaded_engine() -> Any:
+def loaded_engine() -> ModuleType:
     """Numba is slow to import and to start, and most commands never need it."""
     with LOADING:
         from pneumoct.radiomics import engine, region

@@ -76,7 +76,9 @@ class Settings:
             raise InputError(
                 f"Bin widths are given for {unused[0]}, which is not among the families."
             )
-        if not all(own and all(0 < w < math.inf for w in own) for own in self.widths_hu.values()):
+        if not all(
+            each and all(0 < w < math.inf for w in each) for each in self.widths_hu.values()
+        ):
             raise InputError("Each family needs at least one bin width, and each must be above 0.")
         smallest, largest = VOXEL_RANGE_MM
         if self.voxel_mm is not None and not smallest <= self.voxel_mm <= largest:

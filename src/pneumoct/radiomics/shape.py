@@ -101,8 +101,8 @@ def _triangles() -> Array:
     """By filling, triangle, corner and axis, in voxels. Unused triangles have no size."""
     table = np.zeros((256, _MOST_TRIANGLES, 3, 3))
     for filling, text in enumerate(json.loads(_TRIANGLES.read_bytes())):
-        own = np.reshape([int(digit) for digit in text if digit != " "], (-1, 3, 3))
-        table[filling, : len(own)] = own / 2
+        corners = np.reshape([int(digit) for digit in text if digit != " "], (-1, 3, 3))
+        table[filling, : len(corners)] = corners / 2
     return table
 
 
@@ -115,7 +115,7 @@ def _area_and_volume(padded: Array, spacing_mm: Array) -> tuple[float, float]:
     counts = np.bincount(codes, minlength=256)
     area = counts @ np.linalg.norm(normals, axis=2).sum(axis=1) / 2
     # Each triangle adds the signed volume of its cone from the origin.
-    summed_places = np.array([np.bincount(codes, own, 256) for own in places.T]).T * spacing_mm
+    summed_places = np.array([np.bincount(codes, axis, 256) for axis in places.T]).T * spacing_mm
     cones = ((counts[:, None, None] * first + summed_places[:, None]) * normals).sum()
     return float(area), float(cones / 6)
 
@@ -149,7 +149,7 @@ def _diameter(points: Array) -> float:
     for first in range(0, len(points), _POINTS_AT_ONCE):
         some, rest = points[first : first + _POINTS_AT_ONCE], points[first:]
         squares = sum(
-            (own[:, None] - other) ** 2 for own, other in zip(some.T, rest.T, strict=True)
+            (one[:, None] - other) ** 2 for one, other in zip(some.T, rest.T, strict=True)
         )
         largest = max(largest, np.max(squares))
     return math.sqrt(largest)
@@ -162,9 +162,9 @@ def _axis_lengths(inside: Array, spacing_mm: Array) -> Array:
         counts = inside.sum(tuple({*range(inside.ndim)} - {*pair}), np.uint32)
         shares = counts / counts.sum()
         margins = shares.sum(axis=1), shares.sum(axis=0)
-        places = [np.arange(len(own)) - own @ np.arange(len(own)) for own in margins]
+        places = [np.arange(len(shares)) - shares @ np.arange(len(shares)) for shares in margins]
         covariance[pair] = covariance[pair[::-1]] = places[0] @ shares @ places[1]
-        for axis, own, centred in zip(pair, margins, places, strict=True):
-            covariance[axis, axis] = own @ centred**2
+        for axis, shares, centred in zip(pair, margins, places, strict=True):
+            covariance[axis, axis] = shares @ centred**2
     variances = np.linalg.eigvalsh(covariance * np.outer(spacing_mm, spacing_mm))
     return 4 * np.sqrt(variances.clip(0))

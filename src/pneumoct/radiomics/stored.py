@@ -60,7 +60,7 @@ class StoredSettings(Document):
         ours, others = self._effects, theirs._effects
         for key in sorted(ours.keys() & others.keys()):
             for name in sorted(ours[key].keys() | others[key].keys()):
-                found, wanted = (own[key].get(name, "at its default") for own in (others, ours))
+                found, wanted = (side[key].get(name, "at its default") for side in (others, ours))
                 if found != wanted:
                     return f"{name} {found}{key}, but the model's with {name} {wanted}"
         return None
@@ -72,8 +72,8 @@ class StoredSettings(Document):
             return {"": {"a voxel size and range of": (self.voxel_mm, self.range_hu)}}
         setting = without_label(self.params)["setting"]
         return {
-            f" for {kind}": {k: v for k, v in (setting | own).items() if k not in _NO_EFFECT}
-            for kind, own in {"shape": {}, **self.params.get("imageType", {})}.items()
+            f" for {kind}": {k: v for k, v in (setting | keys).items() if k not in _NO_EFFECT}
+            for kind, keys in {"shape": {}, **self.params.get("imageType", {})}.items()
         }
 
 

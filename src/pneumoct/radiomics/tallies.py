@@ -20,7 +20,8 @@ def tally_features(family: str, tallies: Array, sizes: Array | None = None) -> d
     figures = _mean_figures(np.ascontiguousarray(tallies, float), sizes.astype(float)).tolist()
     column = TALLY_FAMILIES.index(family)
     return {
-        names[column] or "": own for names, own in zip(TALLY_NAMES.values(), figures, strict=True)
+        names[column] or "": value
+        for names, value in zip(TALLY_NAMES.values(), figures, strict=True)
     }
 
 

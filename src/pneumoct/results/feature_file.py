@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from pneumoct.errors import InputError
+from pneumoct.io.masks import MaskSource
 from pneumoct.io.output import check_file, publish_file
-from pneumoct.io.reading import read_ct
+from pneumoct.io.reading import ScanSource, read_ct
 from pneumoct.io.table_writer import csv_text
 from pneumoct.progress import Progress, silent
 from pneumoct.radiomics import Features, Settings
@@ -17,11 +18,11 @@ from pneumoct.volume.feature_regions import EACH_LABEL
 
 
 def write_features(
-    scan: Any,
+    scan: ScanSource,
     output: str | os.PathLike[str],
     settings: Settings | None = None,
     *,
-    mask: Any = None,
+    mask: MaskSource | None = None,
     label: int | str | None = None,
     region: str | None = None,
     segmenter: str | os.PathLike[str] | None = None,
@@ -32,7 +33,7 @@ def write_features(
     """Extract a scan's features, and write them with their settings as one CSV row.
 
     Args:
-        scan: Anything that `read_ct` takes. With a mask it may also be MR or PET.
+        scan: ScanSourcething that `read_ct` takes. With a mask it may also be MR or PET.
         output: The CSV file to write.
         settings: The default is the radiomics paper's.
         mask, label, region: As for `radiomics.extract`. Without a mask the scan is segmented, and

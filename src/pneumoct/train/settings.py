@@ -1,7 +1,6 @@
 """How each kind of classifier is trained. This module needs no PyTorch."""
 
 from pathlib import Path
-from typing import Any
 
 from pydantic import Field, PositiveInt, field_validator
 
@@ -25,7 +24,7 @@ class ImageSettings(CohortSettings, BackboneSettings):
     heat_maps: bool = False
     test_share: float = Field(default=0.2, ge=0.01, le=0.5)
 
-    def model_post_init(self, context: Any, /) -> None:
+    def model_post_init(self, context: object, /) -> None:
         super().model_post_init(context)
         if self.heat_maps and not self.lung_mask:
             raise InputError(
@@ -72,7 +71,7 @@ class CapsuleSettings(ImageSettings):
     def trains_backbone(self) -> bool:
         return self.end_to_end or not self.pretrained
 
-    def model_post_init(self, context: Any, /) -> None:
+    def model_post_init(self, context: object, /) -> None:
         super().model_post_init(context)
         if self.trains_backbone:
             self.refuse_given("copies", because="a backbone that learns sees new ones at each step")
@@ -108,7 +107,7 @@ class EnsembleSettings(ImageSettings):
     def _from_text(cls, names: object) -> object:
         return names.replace(",", " ").split() if isinstance(names, str) else names
 
-    def model_post_init(self, context: Any, /) -> None:
+    def model_post_init(self, context: object, /) -> None:
         super().model_post_init(context)
         if len(set(self.backbones)) < len(self.backbones):
             raise InputError("`backbones` names a network twice, but each has one vote.")

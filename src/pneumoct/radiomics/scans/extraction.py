@@ -6,20 +6,21 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from pneumoct.errors import InputError
 from pneumoct.io.hounsfield import is_hounsfield, refuse_lost_intercept
-from pneumoct.io.masks import read_mask_layers
-from pneumoct.io.reading import read_image
+from pneumoct.io.masks import MaskSource, read_mask_layers
+from pneumoct.io.reading import ScanSource, read_image
 from pneumoct.io.segments import MaskLayer, segment_notes
 from pneumoct.io.volume_files import is_volume_file
 from pneumoct.notes import Code, Note
 from pneumoct.radiomics.raster import Raster
 from pneumoct.radiomics.row import LOADING, Features, feature_values, loaded_engine
-from pneumoct.radiomics.scans import regions as features
+from pneumoct.radiomics.scans import regions
 from pneumoct.radiomics.scans.masks import mask_region, no_label, one_segment, unnamed_region
 from pneumoct.radiomics.settings import PAPER_RANGE_HU, Settings
 from pneumoct.volume.anatomy import MINIMUM_LUNG_ML
@@ -30,8 +31,8 @@ from pneumoct.volume.structures import STRUCTURES
 
 
 def extract(
-    ct: Any,
-    mask: Any,
+    ct: ScanSource | CTVolume,
+    mask: MaskSource,
     settings: Settings | None = None,
     *,
     label: int | str | None = None,
@@ -69,8 +70,8 @@ def extract(
 
 
 def features_under(
-    source: Any,
-    mask: Any,
+    source: ScanSource | CTVolume,
+    mask: MaskSource,
     settings: Settings,
     label: int | str | None,
     region: str | None,
@@ -89,13 +90,13 @@ def features_under(
     settings, notes = _for_scale(ct, settings, in_hu)
     as_stored = bool(settings.params) or not in_hu
     notes += [note for note in ct.notes if not (as_stored and note.code == Code.PADDING_REPLACED)]
-    image = features.scan_raster(ct, as_stored=as_stored)
-    row = Features(features.demographics(ct), {}, notes)
+    image = regions.scan_raster(ct, as_stored=as_stored)
+    row = Features(regions.demographics(ct), {}, notes)
     if region == EACH_LABEL:
         if label is not None:
             raise InputError(f"`label` has no effect with the region {EACH_LABEL}.")
         settings = replace(settings, regions=[region]).for_analysis()
-        features.add_regions(row, ct, image, features.label_masks(ct, layers), settings)
+        regions.add_regions(row, ct, image, regions.label_masks(ct, layers), settings)
         row.notes += segment_notes((layer, n) for layer in layers for n in layer.names)
         row.settings = settings.to_dict()
         return row
@@ -103,38 +104,38 @@ def features_under(
     if settings.params and label is None:
         label, layers = _label_of_file(settings.params["setting"], mask, layers, region)
     if settings.params and label is not None:
-        inside, under = _on_own_grid(ct, image, mask, *one_segment(layers, label), settings)
+        inside, under = _on_mask_grid(ct, image, mask, *one_segment(layers, label), settings)
         if not under.bounds:
             raise no_label(layers, label)
         name = unnamed_region(label)
     else:
         chosen = mask_region(ct, layers, label, region)
         inside, name = chosen.inside, chosen.name
-        under = features.mask_raster(ct, image, inside, chosen.box)
+        under = regions.mask_raster(ct, image, inside, chosen.box)
         row.notes += chosen.notes
     if label is not None:
         row.notes += segment_notes([one_segment(layers, label)])
     if inside is not None:
-        features.require_measured(ct, inside)
+        regions.require_measured(ct, inside)
 
     lungs = None
     if inside is not None and in_hu and region in (None, WHOLE_LUNGS) and _is_large(under):
         with ThreadPoolExecutor(1) as beside:
             checking = beside.submit(_as_lungs, ct, inside, bool(region), measure=label is None)
-            values, own_notes = feature_values(image, under, settings)
+            values, feature_notes = feature_values(image, under, settings)
         lungs = checking.result()
     else:
-        values, own_notes = feature_values(image, under, settings)
-    aeration, doubts = lungs or ({}, [])
+        values, feature_notes = feature_values(image, under, settings)
+    aeration, lung_notes = lungs or ({}, [])
     row |= values if settings.params else values | aeration
-    row.notes = doubts + row.notes + own_notes
+    row.notes = lung_notes + row.notes + feature_notes
     row.settings = settings.to_dict(WHOLE_LUNGS if lungs else region or name) | {"label": label}
     return row
 
 
 def _of_2d_image(
-    source: Any,
-    mask: Any,
+    source: ScanSource | CTVolume,
+    mask: MaskSource,
     settings: Settings,
     label: int | str | None,
     region: str | None,
@@ -167,7 +168,7 @@ def load_libraries(*, for_lungs: bool) -> None:
     loaded_engine()
 
 
-def _lung_checks() -> Any:
+def _lung_checks() -> ModuleType:
     with LOADING:
         from pneumoct.radiomics.scans import lungs
     return lungs
@@ -176,13 +177,13 @@ def _lung_checks() -> Any:
 def _as_lungs(
     ct: CTVolume, inside: Array, is_stated: bool, *, measure: bool
 ) -> tuple[dict[str, Any], list[Note]] | None:
-    """The aeration and the doubts, or None unless the mask is of both whole lungs."""
+    """The aeration and the notes of quality control, or None unless the mask is of both whole lungs."""
     if not (is_stated or _lung_checks().is_whole_lungs(ct, inside)):
         return None
     if not measure:
         return {}, []
-    aeration, doubts = _lung_checks().measured_lungs(ct, inside)
-    return features.aeration_features(aeration) if aeration else {}, doubts
+    aeration, lung_notes = _lung_checks().measured_lungs(ct, inside)
+    return regions.aeration_features(aeration) if aeration else {}, lung_notes
 
 
 def _region_name(given: str | None, settings: Settings) -> str | None:
@@ -204,7 +205,7 @@ def _for_scale(ct: CTVolume, settings: Settings, in_hu: bool) -> tuple[Settings,
 
 
 def _label_of_file(
-    setting: dict[str, Any], source: Any, layers: list[MaskLayer], region: str | None
+    setting: dict[str, Any], source: MaskSource, layers: list[MaskLayer], region: str | None
 ) -> tuple[int | None, list[MaskLayer]]:
     """The label and layer that PyRadiomics takes, unless the mask's names are to decide."""
     by_names = isinstance(source, str | os.PathLike) and not is_volume_file(Path(source))
@@ -216,19 +217,24 @@ def _label_of_file(
     return setting.get("label", 1), layers if by_names and not channel else [layers[channel]]
 
 
-def _on_own_grid(
-    ct: CTVolume, image: Raster, source: Any, layer: LabelMap, number: int, settings: Settings
+def _on_mask_grid(
+    ct: CTVolume,
+    image: Raster,
+    source: MaskSource,
+    layer: LabelMap,
+    number: int,
+    settings: Settings,
 ) -> tuple[Array | None, Raster]:
     """The segment voxel for voxel with the scan, if it can be; and as the engine is to see it.
 
     PyRadiomics lays a new grid on the mask's own, and can correct a mask that has another.
     """
-    own = features.file_raster(layer.labels == number, layer.geometry, source)
+    drawn = regions.file_raster(layer.labels == number, layer.geometry, source)
     try:
-        inside = ct.aligned(replace(layer, labels=own.values)).view(bool)
+        inside = ct.aligned(replace(layer, labels=drawn.values)).view(bool)
     except InputError:
         if not layer.oriented:
             raise
-        return None, own
+        return None, drawn
     resamples = settings.parameters and settings.parameters.options.resamples
-    return inside, own if resamples else features.mask_raster(ct, image, inside)
+    return inside, drawn if resamples else regions.mask_raster(ct, image, inside)

@@ -1,4 +1,4 @@
-"""Whether a user's mask is of both lungs; their aeration, and the doubts of an analysis."""
+"""Whether a user's mask is of both lungs; their aeration, and their quality control."""
 
 import numpy as np
 from scipy import ndimage

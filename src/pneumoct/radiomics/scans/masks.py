@@ -77,7 +77,7 @@ def one_segment(layers: Sequence[LabelMap], label: int | str) -> tuple[LabelMap,
         ]
     else:
         # Whether a single layer has the label shows when its voxels are taken.
-        holding = (own for own in layers if len(layers) == 1 or (own.labels == label).any())
+        holding = (one for one in layers if len(layers) == 1 or (one.labels == label).any())
         matches = [(layer, label) for layer in holding if label]
     if not matches:
         raise no_label(layers, label)

@@ -10,7 +10,7 @@ import numpy as np
 
 from pneumoct.errors import InputError, LimitError
 from pneumoct.io.itk import itk_header
-from pneumoct.io.masks import read_mask_layers
+from pneumoct.io.masks import MaskSource, read_mask_layers
 from pneumoct.io.segments import labels_present
 from pneumoct.notes import Code, Note
 from pneumoct.radiomics.names import FeatureName
@@ -38,7 +38,7 @@ def region_features(
     aeration: Aeration,
     notes: Iterable[Note],
     *,
-    region_mask: Any = None,
+    region_mask: MaskSource | None = None,
     earlier: Features | None = None,
 ) -> Features:
     """One row for all of `settings.regions`, whose notes are `notes` and its own.
@@ -59,13 +59,6 @@ def region_features(
     if WHOLE_LUNGS in settings.regions and not settings.params:
         row |= aeration_features(aeration)
     return row
-
-
-def features_for(result: Any, settings: Settings) -> Features:
-    """The features of an `Analysis` with these settings: its own, or extracted now."""
-    if result.radiomics and result.radiomics.settings == settings.to_dict():
-        return result.radiomics
-    return region_features(result.ct, result.segmentation, settings, result.aeration, result.notes)
 
 
 def feature_name(heading: str) -> FeatureName | None:
@@ -91,7 +84,7 @@ def scan_raster(ct: CTVolume, *, as_stored: bool) -> Raster:
     return file_raster(values, ct.input_grid.header, ct.file)
 
 
-def file_raster(values: Array, grid: Geometry, source: Any) -> Raster:
+def file_raster(values: Array, grid: Geometry, source: object) -> Raster:
     """An oblique grid is taken as ITK reads it from `source`, to the last digit."""
     ours = Raster.on(values, grid)
     if np.count_nonzero(ours.direction) == 3 or (header := itk_header(source)) is None:

@@ -1,7 +1,6 @@
 """How a model of features is trained."""
 
 from pathlib import Path
-from typing import Any
 
 from pydantic import Field, PositiveInt, field_validator
 
@@ -62,7 +61,7 @@ class RadiomicsSettings(CohortSettings):
     def _from_one(cls, names: object) -> object:
         return [names] if isinstance(names, str) else names
 
-    def model_post_init(self, context: Any, /) -> None:
+    def model_post_init(self, context: object, /) -> None:
         if self.params and self.model != PaperModel.ALL:
             raise InputError("`params` does not go with the paper's models. Leave out `model`.")
         left_out = set(map(column_key, (*self.exclude, *self.ignore)))

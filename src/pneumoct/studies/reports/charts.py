@@ -6,13 +6,14 @@ import base64
 import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import cv2
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from pneumoct.classify.outcome import SeveralClasses
 from pneumoct.io.table_writer import csv_text
@@ -43,6 +44,7 @@ _MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png", "csv": "text/csv"}
 _HEAT_MAP_PIXELS, _HEAT_MAP_OPACITY = 256, 0.6
 _FOR, _AGAINST = (255, 130, 20), (30, 130, 255)
 
+Corner = Literal["upper left", "upper right", "lower right"]
 Rows = list[dict[str, Any]]
 
 
@@ -131,12 +133,12 @@ def _chart(name: str, caption: str, rows: Rows, draw: Callable[[Axes], None]) ->
     return Chart(name, caption, contents)
 
 
-def _rows(**columns: Any) -> Rows:
+def _rows(**columns: ArrayLike) -> Rows:
     cells = (column.tolist() for column in np.broadcast_arrays(*columns.values()))
     return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
 
 
-def _lines(axes: Axes, rows: Rows, style: str, legend_at: Any) -> None:
+def _lines(axes: Axes, rows: Rows, style: str, legend_at: Corner) -> None:
     """Each row holds the name of its curve, an x and a y."""
     curves: dict[str, list[list[float]]] = {}
     for name, *point in (row.values() for row in rows):

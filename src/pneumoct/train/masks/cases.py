@@ -53,7 +53,7 @@ class LabelledCase:
         lesions = self._labels(LESIONS, self.lesion, self.lesion_free, ct)
         pleura = self._labels(PLEURA, self.pleura, self.pleura_free, ct)
         kinds = (None if pleura is None else pleura == kind for kind in Pleura)
-        return *(None if own is None else own > 0 for own in (lungs, lesions)), *kinds
+        return *(None if mask is None else mask > 0 for mask in (lungs, lesions)), *kinds
 
     def _labels(
         self, structure: Structure, path: Path | None, absent: bool, ct: CTVolume
