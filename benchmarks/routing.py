@@ -13,8 +13,12 @@ from measuring import cost_of, machine
 
 from pneumoct.train.engine.backbones import Source
 from pneumoct.train.engine.loop import PlainAdam, Trainer
-from pneumoct.train.images.capsule_network import CapsuleNetwork
-from pneumoct.train.images.capsules import ConvolutionalCapsules, spread_loss, squash
+from pneumoct.train.images.capsules import (
+    CapsuleNetwork,
+    ConvolutionalCapsules,
+    spread_loss,
+    squash,
+)
 from pneumoct.train.images.examples import Images
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))

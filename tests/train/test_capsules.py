@@ -10,7 +10,7 @@ from pneumoct.train.engine import epochs  # noqa: E402
 from pneumoct.train.engine.backbones import Source  # noqa: E402
 from pneumoct.train.engine.loop import PlainAdam, Trainer  # noqa: E402
 from pneumoct.train.images import capsules, mip_capsule  # noqa: E402
-from pneumoct.train.images.capsule_network import CapsuleNetwork, Head  # noqa: E402
+from pneumoct.train.images.capsules import CapsuleNetwork, Head  # noqa: E402
 from pneumoct.train.images.examples import FeatureMaps  # noqa: E402
 
 

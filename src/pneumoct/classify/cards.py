@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Literal, Self
 
@@ -13,7 +12,7 @@ from pneumoct.classify.covariates import DEMOGRAPHICS, Covariate
 from pneumoct.classify.distribution import Scaling, TrainingDistribution
 from pneumoct.classify.outcome import WithOutcome
 from pneumoct.classify.signatures import Signatures
-from pneumoct.classify.views import MOST_SLICES, Preparation
+from pneumoct.classify.views import Preparation
 from pneumoct.classify.voting import Rule
 from pneumoct.io.table import column_key
 from pneumoct.models.cards import Card, StoredSchedule
@@ -173,19 +172,6 @@ class ImageCard(ClassifierCard):
     export_probability_error: float
     features: Scaling
 
-    def method(self) -> str:
-        """Sentences for a paper's methods. [@name] cites a reference."""
-        shown = self.preparation
-        image = "a maximum intensity projection" if shown.project else f"up to {MOST_SLICES} slices"
-        lungs = "of the segmented lungs" if shown.lung_mask else "without a lung mask"
-        return (
-            f"Each case was shown as {image} {lungs}, at {shown.size} x {shown.size} pixels. "
-            f"{self._learning()} Probabilities were calibrated by Platt's method [@platt]."
-        )
-
-    @abstractmethod
-    def _learning(self) -> str: ...
-
 
 class CapsuleTraining(StoredSchedule):
     """A card without the last three fields is of a network trained whole, on its full grid."""
@@ -204,18 +190,6 @@ class CapsuleTraining(StoredSchedule):
 class CapsuleCard(ImageCard):
     kind: Literal["mip-capsule"] = "mip-capsule"
     settings: CapsuleTraining
-
-    def _learning(self) -> str:
-        settings = self.settings
-        head = "a capsule head with dynamic routing" if settings.capsules else "a linear head"
-        trained = "Both were" if settings.end_to_end else "The head alone was"
-        return (
-            f"A {settings.backbone} backbone with {_start(settings.pretrained)} fed {head}. "
-            f"{trained} trained with Adam (rate {settings.learning_rate:g}, batches of "
-            f"{settings.batch_size}, seed {settings.seed}), and epoch {settings.kept_epoch} of at "
-            f"most {settings.epochs} was kept. Validation patients were held out for the "
-            "calibration."
-        )
 
 
 class HeadTraining(Document):
@@ -250,21 +224,3 @@ class EnsembleCard(ImageCard):
     kind: Literal["slice-ensemble"] = "slice-ensemble"
     settings: EnsembleTraining
     selection: dict[str, FeatureSweep]
-
-    def _learning(self) -> str:
-        settings = self.settings
-        kept = ", ".join(f"{sweep.chosen} of {name}" for name, sweep in self.selection.items())
-        stage = "last stage" if settings.last_stage else "last stage but one"
-        features = "averaged over the image" if settings.pool else "flattened"
-        tuned = f" They were then fine-tuned for at most {settings.fine_tune_epochs} epoch(s)."
-        return (
-            f"Features from the {stage} of {len(self.selection)} backbone(s) with "
-            f"{_start(settings.pretrained)} were {features} and ranked by ANOVA. Their number "
-            f"was chosen in {settings.folds} folds of the training patients ({kept}; seed "
-            f"{settings.heads.seed}), and each backbone got one dense layer."
-            f"{tuned if settings.fine_tune_epochs else ''} The answer is the members' majority."
-        )
-
-
-def _start(pretrained: bool) -> str:
-    return "ImageNet weights" if pretrained else "random weights"

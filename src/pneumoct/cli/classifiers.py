@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import BadParameter, Option
+from typer import BadParameter, Context, Option
 
-from pneumoct.cli.terminal import figure, say, show_table
-from pneumoct.cli.usage import with_flags
+from pneumoct.cli.terminal import figure, progress, say, show_table
+from pneumoct.cli.usage import given_settings, with_flags
 
 if TYPE_CHECKING:
     from pneumoct.classify.answer import Classification
+    from pneumoct.models.document import WorkflowSettings
     from pneumoct.models.figures import Estimate, Figures, Headline, Nested
     from pneumoct.studies.training import TrainingOutcome
 
@@ -116,9 +117,15 @@ def show_card_results(answer: Classification) -> None:
     _show_test_results(answer.title, answer.threshold, answer.results)
 
 
-def show_training(outcome: TrainingOutcome, output: Path) -> None:
+def run_training(
+    context: Context, train: Callable[..., TrainingOutcome], kind: type[WorkflowSettings]
+) -> None:
     from pneumoct.io.result_files import REPORT
 
+    given, settings = context.params, given_settings(kind, context)
+    manifest, output = Path(given["manifest"]), Path(given["output"])
+    with progress("Training") as advance:
+        outcome = train(manifest, output, settings, overwrite=given["overwrite"], progress=advance)
     show_remarks(outcome.remarks)
     card = outcome.card
     _show_test_results(card.outcome.title, card.threshold, card.results)

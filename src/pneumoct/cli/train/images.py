@@ -5,8 +5,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from pneumoct.cli import options
-from pneumoct.cli.classifiers import show_training
-from pneumoct.cli.terminal import progress
+from pneumoct.cli.classifiers import run_training
 from pneumoct.cli.train.options import (
     BackboneFolder,
     BatchSize,
@@ -19,7 +18,6 @@ from pneumoct.cli.train.options import (
     Replace,
     Seed,
 )
-from pneumoct.cli.usage import given_settings
 from pneumoct.train.choices import DEFAULT_MEMBERS, Device
 
 LungMask = Annotated[bool, Option(help="Hide all but the lungs, and crop to them.")]
@@ -77,12 +75,7 @@ def mip_capsule(
     """A capsule network on each case's lung MIP. Columns: patient, label, path."""
     from pneumoct.studies.training import CapsuleSettings, train_mip_capsule
 
-    settings = given_settings(CapsuleSettings, context)
-    with progress("Training") as advance:
-        trained = train_mip_capsule(
-            manifest, output, settings, overwrite=overwrite, progress=advance
-        )
-    show_training(trained, output)
+    run_training(context, train_mip_capsule, CapsuleSettings)
 
 
 def slice_ensemble(
@@ -128,9 +121,4 @@ def slice_ensemble(
     """Pretrained networks that vote on each slice. Columns: patient, label, path."""
     from pneumoct.studies.training import EnsembleSettings, train_slice_ensemble
 
-    settings = given_settings(EnsembleSettings, context)
-    with progress("Training") as advance:
-        trained = train_slice_ensemble(
-            manifest, output, settings, overwrite=overwrite, progress=advance
-        )
-    show_training(trained, output)
+    run_training(context, train_slice_ensemble, EnsembleSettings)

@@ -5,10 +5,8 @@ from typing import Annotated
 from typer import Context, Option
 
 from pneumoct.cli import options
-from pneumoct.cli.classifiers import show_training
-from pneumoct.cli.terminal import progress
+from pneumoct.cli.classifiers import run_training
 from pneumoct.cli.train.options import Key, OutcomeColumn, Positive, Replace, Seed
-from pneumoct.cli.usage import given_settings
 from pneumoct.train.choices import OutcomeKind, PaperModel
 
 
@@ -76,7 +74,4 @@ def radiomics(
     """
     from pneumoct.studies.training import RadiomicsSettings, train_radiomics
 
-    settings = given_settings(RadiomicsSettings, context)
-    with progress("Training") as advance:
-        trained = train_radiomics(manifest, output, settings, overwrite=overwrite, progress=advance)
-    show_training(trained, output)
+    run_training(context, train_radiomics, RadiomicsSettings)

@@ -6,9 +6,16 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pneumoct.classify.cards import WITH_RADIOMICS, ClassifierCard, ImageCard, RadiomicsCard
+from pneumoct.classify.cards import (
+    WITH_RADIOMICS,
+    CapsuleCard,
+    ClassifierCard,
+    EnsembleCard,
+    RadiomicsCard,
+)
 from pneumoct.classify.covariates import DEMOGRAPHICS
 from pneumoct.classify.outcome import SeveralClasses, TwoClasses
+from pneumoct.classify.views import MOST_SLICES
 from pneumoct.evaluate.documents import TEST
 from pneumoct.io.table import BEYOND_LIMIT
 from pneumoct.radiomics.stored import StoredSettings
@@ -61,8 +68,8 @@ def methods_of(card: ClassifierCard, assessments: list[Assessment]) -> Methods:
     sentences, external = [*_cohort(card, assessments)], first.repeats is None
     if isinstance(card, RadiomicsCard):
         sentences += [*_inputs(card, first), *_learning(card, external=external), *_nested(first)]
-    elif isinstance(card, ImageCard):
-        sentences.append(card.method())
+    elif isinstance(card, CapsuleCard | EnsembleCard):
+        sentences.append(_image_learning(card))
     sentences += _statistics(first)
     text = " ".join(sentences)
     cited = list(dict.fromkeys(_CITATION.findall(text)))
@@ -188,6 +195,43 @@ def _learning(card: RadiomicsCard, *, external: bool) -> Iterator[str]:
         yield "Predictions were calibrated by least squares on those of the inner folds."
     if not external:
         yield "Every one of these steps was redone inside each training fold [@varma]."
+
+
+def _image_learning(card: CapsuleCard | EnsembleCard) -> str:
+    shown, weights = card.preparation, "ImageNet" if card.settings.pretrained else "random"
+    image = "a maximum intensity projection" if shown.project else f"up to {MOST_SLICES} slices"
+    lungs = "of the segmented lungs" if shown.lung_mask else "without a lung mask"
+    how = _capsules(card, weights) if isinstance(card, CapsuleCard) else _ensemble(card, weights)
+    return (
+        f"Each case was shown as {image} {lungs}, at {shown.size} x {shown.size} pixels. {how} "
+        "Probabilities were calibrated by Platt's method [@platt]."
+    )
+
+
+def _capsules(card: CapsuleCard, weights: str) -> str:
+    run = card.settings
+    head = "a capsule head with dynamic routing" if run.capsules else "a linear head"
+    trained = "Both were" if run.end_to_end else "The head alone was"
+    return (
+        f"A {run.backbone} backbone with {weights} weights fed {head}. {trained} trained with Adam "
+        f"(rate {run.learning_rate:g}, batches of {run.batch_size}, seed {run.seed}), and epoch "
+        f"{run.kept_epoch} of at most {run.epochs} was kept. Validation patients were held out for "
+        "the calibration."
+    )
+
+
+def _ensemble(card: EnsembleCard, weights: str) -> str:
+    run = card.settings
+    kept = ", ".join(f"{sweep.chosen} of {name}" for name, sweep in card.selection.items())
+    stage = "last stage" if run.last_stage else "last stage but one"
+    features = "averaged over the image" if run.pool else "flattened"
+    tuned = f" They were then fine-tuned for at most {run.fine_tune_epochs} epoch(s)."
+    return (
+        f"Features from the {stage} of {len(card.selection)} backbone(s) with {weights} weights "
+        f"were {features} and ranked by ANOVA. Their number was chosen in {run.folds} folds of the "
+        f"training patients ({kept}; seed {run.heads.seed}), and each backbone got one dense layer."
+        f"{tuned if run.fine_tune_epochs else ''} The answer is the members' majority."
+    )
 
 
 def _counted(count: int, noun: str) -> str:

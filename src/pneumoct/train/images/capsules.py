@@ -1,7 +1,8 @@
-"""The capsule head of DECAPS (Mobiny et al. 2020), with dynamic routing (Sabour et al. 2017).
+"""A backbone with the capsule head of DECAPS (Mobiny et al. 2020), or its ablation's plain head.
 
-Votes are held as (inputs, places, pose, outputs), and capsules as (places, pose, types). That is
-the order in which the matrix product gives them, so the largest arrays are never transposed.
+Routing is dynamic (Sabour et al. 2017). Votes are held as (inputs, places, pose, outputs), and
+capsules as (places, pose, types). That is the order in which the matrix product gives them, so the
+largest arrays are never transposed.
 """
 
 from typing import NamedTuple
@@ -9,6 +10,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from pneumoct.errors import InputError
+from pneumoct.train.engine.backbones import GreyBackbone, Source
+from pneumoct.train.images.ensemble_network import DROPOUT
+from pneumoct.train.images.trained import class_scores
 
 TYPES, SIDE, WINDOW, ROUNDS = 32, 4, 3, 3
 POSE = SIDE * SIDE
@@ -23,6 +29,8 @@ _STORED_SPREAD = 0.1
 _FIRST_MARGIN, _LAST_MARGIN, _MARGIN_EPOCHS = 0.2, 0.9, 7
 # The votes of this many places stay in a processor's cache, which makes routing much quicker.
 _PLACES_AT_ONCE_ON_A_CPU = 4
+# These are cut one stage short, as in DECAPS: after layer3 and after Mixed_6e.
+_SHORTENED = ("resnet50", "inception_v3")
 
 
 class Routing(NamedTuple):
@@ -181,3 +189,82 @@ def spread_margin(epochs_done: float, epochs: int) -> float:
     """It grows by 0.1 an epoch, as in DECAPS, or as quickly as a shorter run needs."""
     share = min(1.0, epochs_done / min(epochs, _MARGIN_EPOCHS))
     return _FIRST_MARGIN + share * (_LAST_MARGIN - _FIRST_MARGIN)
+
+
+class _PlainHead(nn.Module):
+    """The mean over positions and one linear layer, as DenseNet has."""
+
+    def __init__(self, channels: int, classes: int) -> None:
+        super().__init__()
+        self.linear = nn.Conv2d(channels, classes, 1)
+        nn.init.zeros_(self.linear.weight)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.explained(features)[0]
+
+    def explained(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.linear(features).float()
+        return logits.mean((2, 3)), logits
+
+
+class Head(nn.Module):
+    """From a backbone's map of `side` positions a side to a number for each class.
+
+    The map is averaged down to at most `grid` positions a side, since routing is slow. Its channels
+    are standardised, so that one learning rate suits every backbone.
+    """
+
+    shrink: Tensor
+
+    def __init__(
+        self, layers: CapsuleHead | _PlainHead, channels: int, side: int, grid: int
+    ) -> None:
+        super().__init__()
+        self.layers, self.standardise = layers, nn.BatchNorm2d(channels, affine=False)
+        # As a matrix, since ONNX has no adaptive pooling.
+        shrink = functional.adaptive_avg_pool1d(torch.eye(side), min(side, grid))
+        self.register_buffer("shrink", shrink)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.layers(functional.dropout(self.prepared(features), DROPOUT, self.training))
+
+    def prepared(self, features: Tensor) -> Tensor:
+        side, grid = (int(size) for size in self.shrink.shape)
+        return self.standardise(
+            features if side == grid else self.shrink.T @ features @ self.shrink
+        )
+
+
+class CapsuleNetwork(nn.Module):
+    """A number for each class: the class capsule's length or, without capsules, a logit."""
+
+    def __init__(
+        self, backbone: str, source: Source, *, size: int, grid: int, classes: int, capsules: bool
+    ) -> None:
+        super().__init__()
+        stage = -2 if backbone.split(".")[0] in _SHORTENED else -1
+        self.backbone = GreyBackbone(backbone, source, stage)
+        side = self.backbone.grid_at(size)
+        if capsules and side < SMALLEST_GRID:
+            raise InputError(
+                f"At `size` {size} this backbone gives {side} x {side} positions, and the capsules "
+                f"need {SMALLEST_GRID} x {SMALLEST_GRID}. Use a larger size: 160 for DenseNet."
+            )
+        layers = (CapsuleHead if capsules else _PlainHead)(self.backbone.channels, classes)
+        self.head = Head(layers, self.backbone.channels, side, grid)
+
+    def forward(self, grey: Tensor) -> Tensor:
+        return self.head(self.backbone(grey))
+
+
+class ExportedCapsules(nn.Module):
+    """With the outputs that an `ImageModel` reads."""
+
+    def __init__(self, network: CapsuleNetwork) -> None:
+        super().__init__()
+        self.backbone, self.head = network.backbone, network.head
+
+    def forward(self, grey: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        features = self.backbone(grey)
+        by_class, evidence = self.head.layers.explained(self.head.prepared(features))
+        return class_scores(by_class), class_scores(evidence), self.backbone.describe(features)

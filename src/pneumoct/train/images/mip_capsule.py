@@ -16,8 +16,12 @@ from pneumoct.train.engine.backbones import Source
 from pneumoct.train.engine.epochs import Fitted, cross_entropy, fit_epochs
 from pneumoct.train.engine.loop import Schedule, choose_device, steps_per_pass
 from pneumoct.train.engine.run import Run
-from pneumoct.train.images.capsule_network import CapsuleNetwork, ExportedCapsules
-from pneumoct.train.images.capsules import spread_loss, spread_margin
+from pneumoct.train.images.capsules import (
+    CapsuleNetwork,
+    ExportedCapsules,
+    spread_loss,
+    spread_margin,
+)
 from pneumoct.train.images.examples import (
     FeatureMaps,
     Images,
