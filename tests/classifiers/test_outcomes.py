@@ -197,6 +197,17 @@ def test_linear_model_equals_scikit_learns(outcome):
     np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
+@pytest.mark.parametrize("outcome", [TWO, THREE])
+def test_linear_model_of_a_fold_without_inputs_or_without_a_class(outcome):
+    labels = np.array([0, 1, 1, 1]).astype(bool if outcome is TWO else int)
+    blind = fit_linear(outcome, np.zeros((4, 0)), outcome.encoded(labels), np.ones(4))
+    shares = outcome.class_probabilities(outcome.expected(blind(np.zeros((1, 0)))))
+    np.testing.assert_allclose(shares[0, :2], (0.25, 0.75), atol=0.01)
+    inputs = np.arange(3.0)[:, None]
+    alike = fit_linear(outcome, inputs, outcome.encoded(labels[1:]), np.ones(3))
+    assert outcome.class_probabilities(outcome.expected(alike(inputs)))[:, 1].min() > 0.99
+
+
 def test_calibration_of_several_classes_and_of_a_number_recovers_the_truth():
     rng = np.random.default_rng(0)
     scores = rng.normal(0, 3, (4000, 3))

@@ -1,4 +1,4 @@
-"""The largest singular value of a matrix, in a small part of the time that all would take."""
+"""The largest singular value of a matrix: 6 times as quick as NumPy (benchmarks/libraries.py)."""
 
 import math
 

@@ -1,6 +1,7 @@
 """The Laplacian of Gaussian by Deriche's recursive filters, rounded where ITK rounds.
 
-ITK filters one line at a time. Here many lines go side by side, which is several times quicker.
+ITK filters one line at a time. Here many lines go side by side, which is 3 times as quick
+(benchmarks/libraries.py).
 """
 
 import math

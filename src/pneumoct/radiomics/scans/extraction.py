@@ -177,7 +177,7 @@ def _lung_checks() -> ModuleType:
 def _as_lungs(
     ct: CTVolume, inside: Array, is_stated: bool, *, measure: bool
 ) -> tuple[dict[str, Any], list[Note]] | None:
-    """The aeration and the notes of quality control, or None unless the mask is of both whole lungs."""
+    """The aeration and the warnings, or None unless the mask is of both whole lungs."""
     if not (is_stated or _lung_checks().is_whole_lungs(ct, inside)):
         return None
     if not measure:

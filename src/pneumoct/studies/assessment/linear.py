@@ -7,8 +7,6 @@ import numpy as np
 from pneumoct.classify.outcome import Outcome, Quantity
 from pneumoct.volume.geometry import Array
 
-_MOST_ITERATIONS = 500
-
 
 @dataclass(frozen=True, eq=False)
 class Linear:
@@ -23,25 +21,22 @@ class Linear:
 
 def fit_linear(outcome: Outcome, inputs: Array, targets: Array, case_weights: Array) -> Linear:
     """Minimise the summed loss and half the sum of the squared weights."""
-    from scipy.optimize import minimize
+    from sklearn.linear_model import LogisticRegression, Ridge
 
-    def unpacked(flat: Array) -> Linear:
-        rows = flat.reshape(-1, outcome.width)
-        return Linear(rows[:-1], rows[-1])
-
-    def loss_and_gradient(flat: Array) -> tuple[float, Array]:
-        model = unpacked(flat)
-        scores = model(inputs)
-        loss = case_weights @ outcome.loss(scores, targets) + (model.weights**2).sum() / 2
-        errors = (outcome.expected(scores) - targets) * case_weights[:, None]
-        gradient = np.vstack([inputs.T @ errors + model.weights, errors.sum(axis=0)])
-        return loss / len(inputs), gradient.ravel() / len(inputs)
-
-    start = np.zeros((inputs.shape[1] + 1) * outcome.width)
-    options = {"maxiter": _MOST_ITERATIONS}
-    return unpacked(
-        minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x
+    if not inputs.shape[1]:
+        mean = np.average(targets, axis=0, weights=case_weights)
+        return Linear(np.zeros((0, outcome.width)), outcome.neutral_scores(mean[None]))
+    if not outcome.names:
+        fitted = Ridge().fit(inputs, targets[:, 0], case_weights)
+        return Linear(fitted.coef_[:, None], np.array([fitted.intercept_]))
+    # A small fold may lack a class, so each gets a case of next to no weight.
+    classes = np.arange(len(outcome.names))
+    fitted = LogisticRegression(tol=1e-6, max_iter=1000).fit(
+        np.pad(inputs, ((0, len(classes)), (0, 0))),
+        np.r_[outcome.calls(targets, None), classes],
+        np.r_[case_weights, np.full(len(classes), 1e-6)],
     )
+    return Linear(fitted.coef_.T, fitted.intercept_)
 
 
 def fit_baseline(outcome: Outcome, inputs: Array, labels: Array) -> Linear:

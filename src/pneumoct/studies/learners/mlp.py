@@ -1,7 +1,7 @@
 """A small multilayer perceptron, trained with Nadam and early stopping.
 
-In NumPy: the protocol trains thousands of these on a few hundred rows each, where a
-framework's cost for each step would be most of the time.
+In NumPy, since the protocol trains thousands of these. scikit-learn's has no dropout, cannot stop
+on whole patients, and takes 2 to 5 times as long (benchmarks/libraries.py).
 """
 
 from __future__ import annotations
