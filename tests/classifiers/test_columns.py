@@ -9,6 +9,8 @@ from pneumoct.io.table import read_table
 from pneumoct.studies.cohorts.cohort import load_cohort, read_labelled
 from pneumoct.studies.cohorts.leakage import link_duplicates
 from pneumoct.studies.cohorts.variables import covariates_of, outcome_of
+from pneumoct.studies.learners.inputs import Inputs
+from pneumoct.studies.learners.settings import RadiomicsSettings
 
 
 def cohort_of(tmp_path, rows, **options):
@@ -42,6 +44,55 @@ def test_dates_are_audited_in_their_order(tmp_path, form):
         for row, own in zip(feature_rows(4), dates, strict=True)
     ]
     assert (np.diff(cohort_of(tmp_path, rows).columns["scanned"]) > 0).all()
+
+
+def test_dates_that_read_in_two_ways_are_not_guessed_and_not_repeated(tmp_path):
+    rows = [row | {"Date of CT": f"{n + 20}/01/15"} for n, row in enumerate(feature_rows(4))]
+    cohort = cohort_of(tmp_path, rows)
+    assert "date_of_ct" not in cohort.columns | cohort.features
+    assert "'Date of CT' can be read in two ways" in cohort.remarks[0]
+    assert "/01/15" not in cohort.remarks[0]
+    with pytest.raises(InputError, match="holds dates"):
+        covariates_of(cohort.table, ["Date of CT"], outcome_of(cohort.table, "label")[0])
+
+
+CLINICAL = ["CRP", "LDH", "heart_rate_mean", "Ct value", "IL6", "F8", "shape", "SOFA"]
+
+
+def of_ct_and_inputs(tmp_path, headings, **options):
+    """The columns of the step "With radiomics", and all that the model is offered."""
+    rng = np.random.default_rng(0)
+    rows = [
+        row | {name: rng.normal(50, 9) for name in headings} for row in feature_rows(30, features=0)
+    ]
+    cohort = cohort_of(tmp_path, rows, **options)
+    outcome, _ = outcome_of(cohort.table, "label")
+    inputs = Inputs.of(cohort, outcome, RadiomicsSettings(), np.arange(30))
+    return {name for step in inputs.steps[1:] for name in step.inputs}, set(inputs.names[:-2])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["original_glcm_Contrast", "original_shape_Sphericity"],
+        ["wavelet.LLH_glszm_ZoneEntropy", "lesion_original_shape_MeshVolume"],
+        ["LLH_glcm_Idm", "GLZLM_SZE"],
+        ["Mean", "Skewness", "JointEntropy", "GrayLevelVariance.1"],
+        ["feature_1", "feature_2", "feature_3"],
+    ],
+)
+def test_a_clinical_column_never_speaks_for_the_ct(tmp_path, names):
+    clinical = [name for name in CLINICAL if name != "F8" or "feature_1" not in names]
+    assert of_ct_and_inputs(tmp_path, [*names, *clinical]) == (set(names), set(names))
+
+
+def test_columns_of_unknown_origin_are_inputs_but_no_evidence_for_the_ct(tmp_path):
+    headings = ["dl_a", "DL b", "score", *CLINICAL]
+    assert of_ct_and_inputs(tmp_path, headings) == (set(), set(headings))
+    stated = of_ct_and_inputs(tmp_path, headings, ct_features=["dl_*"])
+    assert stated == ({"dl_a", "DL b"}, {"dl_a", "DL b"})
+    with pytest.raises(InputError, match="matches the `ct_feature` 'deep"):
+        of_ct_and_inputs(tmp_path, headings, ct_features=["deep*"])
 
 
 def test_a_models_input_may_be_empty_throughout(tmp_path):
@@ -106,10 +157,10 @@ def test_a_minus_beside_plus_signs_is_a_class(tmp_path):
 
 
 def test_a_pyradiomics_feature_named_as_a_covariate_comes_from_the_ct(tmp_path):
-    rows = [row | {"original_glcm_Id": row["f2"]} for row in feature_rows()]
+    rows = [row | {"original_glcm_Id": row["f2"], "crp": row["f3"]} for row in feature_rows()]
     table = cohort_of(tmp_path, rows).table
-    found, _ = covariates_of(table, ["original_glcm_Id", "f2"], outcome_of(table, "label")[0])
-    assert [own.measured for own in found] == [True, False]
+    found, _ = covariates_of(table, ["original_glcm_Id", "crp"], outcome_of(table, "label")[0])
+    assert [covariate.measured for covariate in found] == [True, False]
 
 
 def test_a_class_in_two_spellings_is_refused(tmp_path):

@@ -26,7 +26,7 @@ from pneumoct.studies.cohorts.cohort import (
     load_cohort,
     read_labelled,
 )
-from pneumoct.studies.cohorts.columns import SCORE, JoinKeys, join_keys, lists_scans, radiomics_name
+from pneumoct.studies.cohorts.columns import SCORE, JoinKeys, join_keys, lists_scans
 from pneumoct.studies.cohorts.splits import marked_as_test
 from pneumoct.studies.cohorts.variables import covariates_of, outcome_of
 from pneumoct.studies.learners.settings import RadiomicsSettings
@@ -129,13 +129,16 @@ def train_radiomics(
     job = _Job.checked(manifest, output, settings, overwrite, settings.outcome_kind)
     _check_options(job.table, settings)
     extracted = Settings(params=settings.params).for_analysis()
-    covariates, how_read = covariates_of(job.table, settings.covariate, job.outcome)
+    covariates, how_read = covariates_of(
+        job.table, settings.covariate, job.outcome, settings.ct_feature
+    )
     cohort = load_cohort(
         job.table.without(settings.ignore),
         lambda: extracted,
         job.cache,
         progress,
         not_features=[*settings.exclude, settings.outcome, settings.key or ""],
+        ct_features=settings.ct_feature,
         covariates=covariates,
     )
     job.remarks.extend(how_read)
@@ -146,6 +149,8 @@ def train_radiomics(
 
 def _check_options(table: Table, settings: RadiomicsSettings) -> None:
     of_scans = lists_scans(table)
+    if of_scans and settings.ct_feature:
+        settings.refuse_given("ct_feature", because="the features come from the scans")
     if not of_scans:
         settings.refuse_given("cache", "params", because="the table holds the features")
     columns = [name for name in settings.exclude if column_key(name) not in DEMOGRAPHICS]
@@ -158,10 +163,11 @@ def _check_options(table: Table, settings: RadiomicsSettings) -> None:
 
 def _on_inputs(card: RadiomicsCard, cohort: Cohort) -> list[str]:
     remarks = [f"The model reads {len(card.selected)} of {len(card.inputs.names)} inputs."]
-    if unknown := [name for name in card.features if not radiomics_name(name)]:
+    if unknown := [name for name in card.features if column_key(name) in cohort.unidentified]:
         remarks.append(
-            f"Taken for features of the CT: {_listed(unknown)}. Name any other kind of column as a "
-            "`covariate`, or `exclude` it."
+            f"Inputs that are not known to come from the CT, and so count for nothing in what it "
+            f"adds: {_listed(unknown)}. Name each as a `ct_feature` or a `covariate`, or `exclude` "
+            "it."
         )
     if SCORE in cohort.measurements and not cohort.measured_scans:
         remarks.append(
@@ -171,7 +177,7 @@ def _on_inputs(card: RadiomicsCard, cohort: Cohort) -> list[str]:
     if unused := [cohort.names.get(key, key) for key in varied if key != card.outcome.key]:
         remarks.append(
             f"Not model inputs, and audited as shortcuts: {_listed(unused)}. Make one an input "
-            "with `covariate`; leave out another outcome with `ignore`."
+            "with `covariate` or `ct_feature`; leave out another outcome with `ignore`."
         )
     return remarks
 

@@ -26,6 +26,13 @@ def radiomics(
             help="An input, such as CRP, or a measurement such as score. May be repeated.",
         ),
     ] = None,
+    ct_feature: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN",
+            help="Columns from the CT whose names do not say so, such as 'dl_*'. May be repeated.",
+        ),
+    ] = None,
     model: Annotated[
         PaperModel,
         Option(

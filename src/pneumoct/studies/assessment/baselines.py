@@ -151,7 +151,7 @@ def compare_steps(steps: Sequence[ScoredStep]) -> Nested | None:
             figures["gain_over_covariates"] = step.scored.lead_over(steps[0].scored)
         rows.append(NestedStep(name=step.name, adds=step.adds, **figures))
     if len(rows) == 1:
-        verdict = "Whether CT adds anything was not tested: no figure from CT is among the inputs."
+        verdict = "Whether CT adds anything was not tested: no input is known to come from it."
         return Nested(verdict=verdict, ct_adds=None, steps=rows)
     adds = any(_is_clear(row.gain_over_covariates) for row in rows)
     patients = len(set(steps[0].scored.patients))

@@ -32,9 +32,10 @@ from pneumoct.studies.cohorts.columns import (
     IMAGE_SIGNATURE,
     SCORE,
     audit_columns,
+    ct_columns,
+    feature_columns,
+    has_score,
     is_batch,
-    is_numeric,
-    likely_features,
     lists_scans,
     on_renamed_column,
     pneumoct_features,
@@ -57,7 +58,7 @@ class Cohort:
 
     `columns` (text or numbers) and `trivial` are for the shortcut audit, and never model inputs.
     `measurements` are the score and other figures of `measured_scans`. `views` are what an image
-    classifier is shown.
+    classifier is shown. `unidentified` are the features that are not known to come from the CT.
     """
 
     table: Table
@@ -73,6 +74,7 @@ class Cohort:
     measurements: dict[str, Array] = field(default_factory=dict)
     measured_scans: bool = False
     views: list[Views] = field(default_factory=list)
+    unidentified: frozenset[str] = frozenset()
     remarks: list[str] = field(default_factory=list)
 
     @cached_property
@@ -146,6 +148,7 @@ def load_cohort(
     progress: Progress = silent,
     *,
     not_features: Sequence[str] = (),
+    ct_features: Sequence[str] = (),
     expected: Sequence[str] = (),
     covariates: Sequence[Covariate] = (),
 ) -> Cohort:
@@ -166,7 +169,7 @@ def load_cohort(
         return _with_covariates(cohort, covariates)
     excluded = {*map(column_key, not_features), *(named.key for named in covariates)}
     features = {}
-    for key in dict.fromkeys(likely_features(table) + given):
+    for key in dict.fromkeys(feature_columns(table, ct_features) + given):
         if key not in excluded:
             try:
                 features[key] = np.array(table.numbers(key))
@@ -180,16 +183,18 @@ def load_cohort(
                 int(is_blank.argmax()),
                 "every feature is missing. If its region is empty, remove the row.",
             )
+    unidentified = frozenset(features.keys() - ct_columns(table, ct_features))
     cohort = _with_score(_with_batch(_of_table(table, features)), not_features)
-    return _with_covariates(cohort, covariates)
+    return _with_covariates(replace(cohort, unidentified=unidentified), covariates)
 
 
 def _with_score(cohort: Cohort, excluded: Sequence[str]) -> Cohort:
     """A table that was cut from a batch's may keep its measurements. Those are no shortcuts."""
     table, ours = cohort.table, set(MEASUREMENTS) - set(map(column_key, excluded))
+    if not has_score(table):
+        ours.discard(SCORE)
     columns = {key: column for key, column in cohort.columns.items() if key not in ours}
-    has_score = SCORE in ours and is_numeric(table, SCORE)
-    score = {SCORE: np.array(table.numbers(SCORE))} if has_score else {}
+    score = {SCORE: np.array(table.numbers(SCORE))} if SCORE in ours else {}
     return replace(cohort, columns=columns, measurements=score)
 
 
@@ -207,7 +212,8 @@ def _with_batch(cohort: Cohort) -> Cohort:
         problem = f"most rows share their '{IMAGE_SIGNATURE}'"
     else:
         return replace(cohort, image_signatures=signatures)
-    return replace(cohort, remarks=[f"The scans were not compared for duplicates: {problem}."])
+    cohort.remarks.append(f"The scans were not compared for duplicates: {problem}.")
+    return cohort
 
 
 def _with_covariates(cohort: Cohort, covariates: Sequence[Covariate]) -> Cohort:
@@ -230,19 +236,19 @@ def _with_covariates(cohort: Cohort, covariates: Sequence[Covariate]) -> Cohort:
 
 def _of_table(table: Table, features: dict[str, Array]) -> Cohort:
     """What the table itself says of its cases, without opening their files."""
-    columns = audit_columns(table, features)
+    columns, remarks = audit_columns(table, features)
     features["age"] = np.array(table.ages_years(), float)
     features["sex"] = np.array([sex_number(sex) for sex in table.sexes()])
     names = table.headings | {name: name for name in DEMOGRAPHICS}
     has_features = "settings" in table.headings and bool(pneumoct_features(table))
     if not has_features and not is_batch(table):
-        return Cohort(table, features, names, columns, [None] * len(table), None)
+        return Cohort(table, features, names, columns, [None] * len(table), None, remarks=remarks)
     traits: list[Traits | None] = [
         protocol_traits(codes.split(), kernel)
         for codes, kernel in zip(table.texts("notes"), table.optional_texts("kernel"), strict=True)
     ]
     extraction = settings_of_rows(table) if has_features else None
-    return Cohort(table, features, names, columns, traits, extraction)
+    return Cohort(table, features, names, columns, traits, extraction, remarks=remarks)
 
 
 def _of_files(

@@ -1,17 +1,19 @@
 """What a table's columns are: features, columns for the shortcut audit, and keys for a join."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 
 import numpy as np
 
 from pneumoct.classify.covariates import DEMOGRAPHICS
 from pneumoct.errors import InputError
 from pneumoct.io import cohort_columns
-from pneumoct.io.dates import read_dates
+from pneumoct.io.cohort_columns import MEASUREMENTS
+from pneumoct.io.dates import is_date, read_dates
 from pneumoct.io.table import BEYOND_LIMIT, Table, ascii_forms, column_key
-from pneumoct.radiomics.names import FeatureName
+from pneumoct.radiomics.names import FEATURES, ON_REQUEST, FeatureName
 from pneumoct.radiomics.row import ABOUT_COLUMNS
 from pneumoct.radiomics.scans.masks import unnamed_region
 from pneumoct.radiomics.scans.regions import feature_name
@@ -21,6 +23,7 @@ from pneumoct.volume.geometry import Array
 from pneumoct.volume.structures import STRUCTURES
 
 SCORE, IMAGE_SIGNATURE = "score", "image_signature"
+_HIGHEST_SCORE = 25
 
 _BOOKKEEPING = {
     "patient",
@@ -47,10 +50,21 @@ _NUMBERING = re.compile(
 _NUMBER = re.compile(r"[-+]?[\d.,' ]*\d([eE][-+]?\d+)?")
 # (1.5) and 1.5- count as numbers, so that reading them stops with the cell's name.
 _ACCOUNTING = re.compile(r"\([\d.,]*\d\)|\d+[.,]\d+-")
-_DATE = re.compile(r"(\d{1,4})[-./](\d{1,2})[-./](\d{1,4})([ T].*)?")
-_NAMED_MONTH = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
-# The years 2000 to 2039: as a spreadsheet counts its days, and as DICOM writes them.
-_DATES_AS_NUMBERS = ((36_526, 51_136), (20_000_101, 20_391_232))
+# The years 2000 to 2039, as a spreadsheet counts its days.
+_DATES_AS_NUMBERS = (36_526, 51_136)
+
+# A word that is found only in the names of radiomics features.
+_RADIOMICS_WORD = re.compile(
+    r"(?<![a-z])(gl(c|rl|sz|d|dz|zl)m|ngtdm|ngldm|first_?order|wavelet|radiomics?"
+    r"|original[_.]shape(2d)?)(?![a-z])"
+)
+# Alone, "Contrast" or "F8" could be clinical. So these count only among several of their kind.
+_FEATURE_WORDS = "|".join(
+    name.lower() for names in (*FEATURES.values(), *ON_REQUEST.values()) for name in names
+)
+_BARE_NAME = re.compile(rf"(shape[_.]?)?({_FEATURE_WORDS})([_.]\d+)?")
+_NUMBERED_NAME = re.compile(r"(f|feat|feature)[_.]?\d+")
+_SEVERAL = 3
 
 
 def is_batch(table: Table) -> bool:
@@ -69,7 +83,7 @@ def on_renamed_column(table: Table, name: str) -> list[str]:
     remark = (
         f"'{name}' is the batch's own column. Your manifest's column of that name is '{theirs}'."
     )
-    if key not in cohort_columns.MEASUREMENTS:
+    if key not in MEASUREMENTS:
         raise InputError(remark)
     return [remark]
 
@@ -90,10 +104,52 @@ def pneumoct_features(table: Table) -> list[str]:
     return [key for key, name in names.items() if name and (ours or not name.image)]
 
 
-def likely_features(table: Table) -> list[str]:
-    """In a table from elsewhere, the numeric columns. A batch's other columns are the user's."""
+def feature_columns(table: Table, ct_features: Sequence[str] = ()) -> list[str]:
+    """In a table from elsewhere whose names show no radiomics feature, all numeric columns."""
     if (ours := pneumoct_features(table)) or is_batch(table):
-        return ours
+        stated = _matching(table, _numeric_columns(table), ct_features) if ct_features else []
+        return list(dict.fromkeys(ours + stated))
+    numeric, of_ct = _numeric_columns(table), ct_columns(table, ct_features)
+    return [key for key in numeric if key in of_ct] if of_ct - set(MEASUREMENTS) else numeric
+
+
+def ct_columns(table: Table, ct_features: Sequence[str] = ()) -> set[str]:
+    """Those that come from the CT: by their names, or as the patterns `ct_features` say."""
+    keys = list(table.headings)
+    found = {
+        key
+        for key, heading in table.headings.items()
+        if radiomics_name(heading) or _RADIOMICS_WORD.search(key) or key in MEASUREMENTS
+    }
+    for pattern in (_BARE_NAME, _NUMBERED_NAME):
+        if len(alike := set(filter(pattern.fullmatch, keys))) >= _SEVERAL:
+            found |= alike
+    if not has_score(table):
+        found.discard(SCORE)
+    return found | set(_matching(table, keys, ct_features))
+
+
+def has_score(table: Table) -> bool:
+    """Whether the table's `score` can be the severity score."""
+    if not is_numeric(table, SCORE):
+        return False
+    return not any(value < 0 or value > _HIGHEST_SCORE for value in table.numbers(SCORE))
+
+
+def _matching(table: Table, keys: list[str], patterns: Sequence[str]) -> list[str]:
+    found = []
+    for pattern in patterns:
+        wanted = column_key(pattern)
+        if not (matches := [key for key in keys if key == wanted or fnmatchcase(key, wanted)]):
+            raise InputError(
+                f"No column of {table.path.name} matches the `ct_feature` '{pattern}'."
+            )
+        found += matches
+    return found
+
+
+def _numeric_columns(table: Table) -> list[str]:
+    """Less those that number the cases, or say when and how they were scanned."""
     return [
         key
         for key in _candidates(table)
@@ -104,20 +160,32 @@ def likely_features(table: Table) -> list[str]:
     ]
 
 
-def audit_columns(table: Table, features: Collection[str]) -> dict[str, Array]:
-    """Numbers and dates as numbers, and the rest as text."""
-    skipped = {*features, *pneumoct_features(table)}
-    return {key: np.array(_audited(table, key)) for key in _candidates(table) if key not in skipped}
+def audit_columns(table: Table, features: Collection[str]) -> tuple[dict[str, Array], list[str]]:
+    """Numbers and dates as numbers, and the rest as text; with a remark on unclear dates."""
+    skipped, columns, remarks = {*features, *pneumoct_features(table)}, {}, []
+    for key in _candidates(table):
+        if key in skipped:
+            continue
+        try:
+            columns[key] = np.array(_audited(table, key))
+        except InputError:
+            # The error would put a date into the model's folder.
+            remarks.append(
+                f"The dates in '{table.headings[key]}' can be read in two ways, so they were not "
+                "audited as a shortcut. Write them as 2024-01-31."
+            )
+    return columns, remarks
 
 
 def holds_dates(table: Table, key: str) -> bool:
-    return _days(table, key) is not None
+    filled = list(filter(None, table.optional_texts(key)))
+    return bool(filled) and all(map(is_date, filled))
 
 
 def _audited(table: Table, key: str) -> list[float] | list[str]:
     texts = table.optional_texts(key)
-    if days := _days(table, key):
-        return days
+    if holds_dates(table, key):
+        return [float(date.toordinal()) if date else np.nan for date in read_dates(table, key)]
     if not is_numeric(table, key):
         return texts
     # Nobody asked for this column, so a remark among its numbers must not stop the work.
@@ -141,7 +209,7 @@ def is_number(text: str) -> bool:
     """Also one beyond a laboratory's limit, such as "<5"."""
     text = ascii_forms(text)
     found = _NUMBER.fullmatch(BEYOND_LIMIT.sub("", text)) or _ACCOUNTING.fullmatch(text)
-    return bool(found) and not _DATE.fullmatch(text)
+    return bool(found) and not (text.count(".") == 2 and is_date(text))
 
 
 def is_numeric(table: Table, key: str) -> bool:
@@ -164,42 +232,12 @@ def _is_numbering(table: Table, key: str) -> bool:
 
 
 def _has_dates_as_numbers(table: Table, key: str) -> bool:
-    """A column that lost its date format holds 43904 for 14 March 2020."""
+    """A column that lost its date format holds 43904 or 20200314 for 14 March 2020."""
     if radiomics_name(table.headings[key]):
         return False
     wholes = [re.split("[.,]", text)[0] for text in table.optional_texts(key) if text]
-    return any(
-        all(whole.isdecimal() and low <= float(whole) < high for whole in wholes)
-        for low, high in _DATES_AS_NUMBERS
-    )
-
-
-def _days(table: Table, key: str) -> list[float] | None:
-    """Numbers in the order of the column's dates. None unless all its cells are dates."""
-    texts = table.optional_texts(key)
-    if not all(_NAMED_MONTH.search(text) for text in texts if text) or not any(texts):
-        return _as_days(texts)
-    try:
-        return [float(date.toordinal()) if date else np.nan for date in read_dates(table, key)]
-    except InputError:
-        return None
-
-
-def _as_days(texts: list[str]) -> list[float] | None:
-    """Roughly, which is enough to see one class precede the other. None unless all are dates."""
-    dates = [_DATE.fullmatch(text) for text in texts]
-    if not any(dates) or any(text and not date for text, date in zip(texts, dates, strict=True)):
-        return None
-    first, second, third = np.array(
-        [date.groups()[:3] if date else ["nan"] * 3 for date in dates], float
-    ).T
-    if np.nanmax(first) > 31:
-        year, month, day = first, second, third
-    else:
-        year, month, day = (
-            (third, first, second) if np.nanmax(second) > 12 else (third, second, first)
-        )
-    return (372 * year + 31 * month + day).tolist()
+    low, high = _DATES_AS_NUMBERS
+    return holds_dates(table, key) or all(w.isdecimal() and low <= float(w) < high for w in wholes)
 
 
 # By the table's line, and then by heading.

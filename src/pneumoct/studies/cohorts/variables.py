@@ -12,12 +12,12 @@ from pneumoct.errors import InputError
 from pneumoct.io.cohort_columns import MEASUREMENTS
 from pneumoct.io.table import BEYOND_LIMIT, Table, column_key
 from pneumoct.studies.cohorts.columns import (
+    ct_columns,
     holds_dates,
     is_number,
     is_numeric,
     lists_scans,
     on_renamed_column,
-    radiomics_name,
 )
 
 MOST_CLASSES = 12
@@ -142,10 +142,12 @@ MOST_LEVELS = 20
 
 
 def covariates_of(
-    table: Table, names: Sequence[str], outcome: Outcome
+    table: Table, names: Sequence[str], outcome: Outcome, ct_features: Sequence[str] = ()
 ) -> tuple[list[Covariate], list[str]]:
     """The named columns as covariates, with a remark on how each is read."""
     covariates, remarks = [], []
+    # In a manifest of scans, a column called `score` is not the one that is measured.
+    of_ct = set() if lists_scans(table) else ct_columns(table, ct_features)
     for key, name in {column_key(name): name for name in names}.items():
         if key == outcome.key:
             raise InputError(f"'{name}' is the outcome, so it cannot be a `covariate` too.")
@@ -153,7 +155,7 @@ def covariates_of(
             covariates.append(Covariate(name=key))
         elif key in table.headings:
             remarks += on_renamed_column(table, name)
-            covariates.append(covariate := _of_column(table, key, name))
+            covariates.append(covariate := _of_column(table, key, name, key in of_ct))
             remarks += [] if covariate.measured else [_how_read(table, covariate)]
         elif key in MEASUREMENTS and lists_scans(table):
             covariates.append(Covariate(name=key, measured=True))
@@ -162,7 +164,7 @@ def covariates_of(
     return covariates, remarks
 
 
-def _of_column(table: Table, key: str, typed: str) -> Covariate:
+def _of_column(table: Table, key: str, typed: str, is_of_ct: bool) -> Covariate:
     # A batch writes its headings in lower case.
     heading = typed if table.headings[key] == key else table.headings[key]
     levels = sorted(set(level_names(table, key)) - {""})
@@ -173,9 +175,7 @@ def _of_column(table: Table, key: str, typed: str) -> Covariate:
     if holds_dates(table, key):
         raise InputError(f"The covariate '{heading}' holds dates. Give a number of days instead.")
     if is_numeric(table, key):
-        # In a manifest of scans, a column called `score` is the user's own.
-        is_of_ct = key in MEASUREMENTS or bool(radiomics_name(table.headings[key]))
-        return Covariate(name=heading, measured=is_of_ct and not lists_scans(table))
+        return Covariate(name=heading, measured=is_of_ct)
     if len(levels) > min(MOST_LEVELS, len(set(table.texts("patient"))) // 2):
         raise InputError(
             f"The covariate '{heading}' is text with {len(levels)} different values, such as "

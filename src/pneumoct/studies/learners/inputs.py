@@ -12,7 +12,6 @@ from pneumoct.classify.covariates import DEMOGRAPHICS, Covariate
 from pneumoct.classify.distribution import Scaling
 from pneumoct.classify.outcome import Outcome
 from pneumoct.errors import InputError
-from pneumoct.io.cohort_columns import MEASUREMENTS
 from pneumoct.io.table import column_key
 from pneumoct.studies.assessment.linear import fit_baseline
 from pneumoct.studies.cohorts.cohort import Cohort
@@ -119,7 +118,7 @@ class Inputs:
             raise InputError(f"{cohort.table.path.name} has no {wanted}.")
         names = list(dict.fromkeys([*features, *people, *named]))
         kept = np.array([name in named or not features for name in names])
-        return cls(names, kept, covariates, _steps(clinical, measured, features))
+        return cls(names, kept, covariates, _steps(clinical, measured, _of_ct(cohort, features)))
 
     def matrix(self, columns: Mapping[str, Array]) -> Array:
         return np.column_stack([columns[column_key(name)] for name in self.names])
@@ -135,7 +134,8 @@ def _clinical_and_measured(
     """Age, sex and the covariates that need no scan; and the score and those that do."""
     named = {covariate.key: covariate for covariate in cohort.covariates}
     clinical = [Covariate(name=key) for key in DEMOGRAPHICS if key in known]
-    measured = [Covariate(name=SCORE, measured=True)] if SCORE in known - named.keys() else []
+    has_score = SCORE in (known & cohort.measurements.keys()) - named.keys()
+    measured = [Covariate(name=SCORE, measured=True)] if has_score else []
     for key, covariate in named.items():
         if key not in DEMOGRAPHICS:
             (measured if covariate.measured else clinical).append(covariate)
@@ -148,13 +148,15 @@ def _steps(clinical: list[Covariate], measured: list[Covariate], features: list[
         Step(name, [covariate.name for covariate in group], _input_names(group))
         for name, group in groups.items()
     ]
-    rest = [name for name in features if column_key(name) != SCORE]
-    # Where the names show which columns are of the CT, no other may speak for it.
-    if any(map(radiomics_name, rest)):
-        rest = [name for name in rest if radiomics_name(name) or column_key(name) in MEASUREMENTS]
-    if rest:
-        steps.append(Step(WITH_RADIOMICS, [f"a choice of {len(rest):,} features"], rest))
+    if features:
+        steps.append(Step(WITH_RADIOMICS, [f"a choice of {len(features):,} features"], features))
     return steps
+
+
+def _of_ct(cohort: Cohort, features: list[str]) -> list[str]:
+    """Only these may speak for the CT, beside the score."""
+    others = cohort.unidentified | (cohort.measurements.keys() & {SCORE})
+    return [name for name in features if column_key(name) not in others]
 
 
 def _features(cohort: Cohort, known: set[str], model: str) -> list[str]:

@@ -27,6 +27,7 @@ class RadiomicsSettings(CohortSettings):
         outcome: The column to predict: two classes, several, or a number.
         outcome_kind: "classes" or "number", for a column of a few whole numbers.
         covariate: Columns that are always inputs, such as "CRP", or measurements such as "score".
+        ct_feature: Columns that come from the CT though their names do not say so, such as "dl_*".
         model: "all", "demographic", or the paper's "1" to "4".
         params: For a manifest of scans: a PyRadiomics parameter file, for other features.
         positive: The positive one of two classes. The default is covid, if there is one.
@@ -46,6 +47,7 @@ class RadiomicsSettings(CohortSettings):
 
     outcome_kind: OutcomeKind | None = None
     covariate: tuple[str, ...] = ()
+    ct_feature: tuple[str, ...] = ()
     model: PaperModel = PaperModel.ALL
     params: Path | None = None
     exclude: tuple[str, ...] = ()
@@ -56,7 +58,7 @@ class RadiomicsSettings(CohortSettings):
     test_share: float = Field(default=0.2, ge=0, le=0.5)
     seed: int = Field(default=0, ge=0)
 
-    @field_validator("covariate", "exclude", "ignore", mode="before")
+    @field_validator("covariate", "ct_feature", "exclude", "ignore", mode="before")
     @classmethod
     def _from_one(cls, names: object) -> object:
         return [names] if isinstance(names, str) else names
