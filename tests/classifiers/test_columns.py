@@ -118,6 +118,12 @@ def test_patients_who_agree_on_yes_or_no_features_are_no_duplicates(tmp_path):
         ("pcr-negative", "covid"),
         ("0", "1"),
         ("normal", "cancer"),
+        ("-1", "1"),
+        ("no", "yes"),
+        ("false", "true"),
+        ("not severe", "severe"),
+        ("noncovid", "covid"),
+        ("neg", "pos"),
     ],
 )
 def test_which_class_is_positive(tmp_path, negative, positive):
@@ -126,6 +132,28 @@ def test_which_class_is_positive(tmp_path, negative, positive):
         ["label"],
     )
     assert outcome_of(table, "label")[0].names == (negative, positive)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("died", "survived"),
+        ("ja", "nein"),
+        ("1", "2"),
+        ("1", "na"),
+        ("mild", "severe"),
+        ("non-survivor", "survivor"),
+        ("covid survivor", "died"),
+        ("nodule", "scar"),
+        ("adenocarcinoma", "non-small cell"),
+    ],
+)
+def test_the_alphabet_never_picks_the_positive_class(tmp_path, names):
+    table = read_table(write_rows(tmp_path / "t.csv", [{"label": n} for n in names]), ["label"])
+    with pytest.raises(InputError, match="Name it with `positive`"):
+        outcome_of(table, "label")
+    for negative, positive in (names, names[::-1]):
+        assert outcome_of(table, "label", positive=positive)[0].names == (negative, positive)
 
 
 def test_full_width_characters_are_read_as_their_ascii_forms(tmp_path):

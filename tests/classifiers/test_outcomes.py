@@ -125,7 +125,7 @@ def test_outcome_in_another_form_is_no_input(table):
     )
 
     def checked(column, *named):
-        outcome, _ = outcome_of(sheet, column)
+        outcome, _ = outcome_of(sheet, column, positive="7" if column == "code" else None)
         covariates, _ = covariates_of(sheet, named, outcome)
         cohort = load_cohort(sheet, not_features=[column], covariates=covariates)
         return without_outcome_copies(cohort, outcome)

@@ -26,7 +26,7 @@ Key = Annotated[
 ]
 Positive = Annotated[
     str | None,
-    Option(help="The positive one of two classes. The default is covid, if there is one."),
+    Option(help="The positive one of two classes. Needed unless their names say it."),
 ]
 Pretrained = Annotated[bool, Option(help="Start from ImageNet weights, downloaded once.")]
 BackboneFolder = Annotated[

@@ -23,8 +23,15 @@ from pneumoct.studies.cohorts.columns import (
 MOST_CLASSES = 12
 # Whole numbers are taken as grades up to this many different values, and as a number beyond.
 _MOST_GRADES = 5
-_POSITIVE = re.compile(r"covid|sars|(?<![a-z])pos(itive)?(?![a-z])|^(yes|true|1)$|\+$")
-_NEGATED = re.compile(r"(?<![a-z])(no[nt]?|neg)|[-\u2212]$")
+# Class names that say by themselves on which side they are.
+_POSITIVE = re.compile(
+    r"yes|y|true|1|present|abnormal|(.*[\W_])?pos(itive)?|.*\+"
+    r"|(covid|sars.?cov)\W?(19|2)?( pneumonia)?"
+)
+_NEGATIVE = re.compile(
+    r"no|n|false|0|absent|none|normal|healthy|controls?|(.*[\W_])?neg(ative)?|.*-"
+)
+_NEGATED = re.compile(r"no[nt]?[\W_]*(.+)")
 
 
 def rows_with_outcome(table: Table, column: str, known: Outcome | None) -> tuple[Table, list[str]]:
@@ -112,7 +119,6 @@ def _quantity(table: Table, heading: str) -> Quantity:
 
 
 def _classes(heading: str, counts: Counter[str], positive: str | None) -> Outcome:
-    """Without a name that says which of two classes is positive, the later in the alphabet is."""
     names = _in_order(counts)
     if len(names) > MOST_CLASSES:
         raise InputError(
@@ -122,15 +128,31 @@ def _classes(heading: str, counts: Counter[str], positive: str | None) -> Outcom
     refuse_two_spellings(heading, names)
     if len(names) > 2:
         return SeveralClasses(column=heading, class_names=tuple(names))
-    wanted = class_name(positive or "")
-    if positive is not None and wanted not in names:
+    wanted = _plainly_positive(*names) if positive is None else class_name(positive)
+    if wanted is None:
+        raise InputError(
+            f"'{heading}' holds '{names[0]}' and '{names[1]}', and the names do not say which is "
+            "the event to predict. Name it with `positive`."
+        )
+    if wanted not in names:
         raise InputError(f"`positive` must be '{names[0]}' or '{names[1]}', not '{positive}'.")
+    return TwoClasses(column=heading, negative=names[names[0] == wanted], positive=wanted)
 
-    def claim_to_be_positive(name: str) -> tuple[bool, bool, bool]:
-        return name == wanted, not _NEGATED.search(name), bool(_POSITIVE.search(name))
 
-    weaker, stronger = sorted(names, key=claim_to_be_positive)
-    return TwoClasses(column=heading, negative=weaker, positive=stronger)
+def _plainly_positive(first: str, second: str) -> str | None:
+    def sign(name: str, other: str) -> int:
+        if negated := _NEGATED.fullmatch(name):
+            # Of "survivor" and "non-survivor", either may be the event.
+            is_opposite = negated[1] == other and not re.search("surviv|alive", other)
+            if is_opposite or _POSITIVE.fullmatch(negated[1]):
+                return -1
+        if _NEGATIVE.fullmatch(name):
+            return -1
+        # 1 is the event beside 0, but either beside 2.
+        return int(bool(_POSITIVE.fullmatch(name)) and not (name == "1" and other != "-1"))
+
+    lead = sign(first, second) - sign(second, first)
+    return None if not lead else first if lead > 0 else second
 
 
 def _in_order(counts: Counter[str]) -> list[str]:

@@ -30,7 +30,7 @@ class RadiomicsSettings(CohortSettings):
         ct_feature: Columns that come from the CT though their names do not say so, such as "dl_*".
         model: "all", "demographic", or the paper's "1" to "4".
         params: For a manifest of scans: a PyRadiomics parameter file, for other features.
-        positive: The positive one of two classes. The default is covid, if there is one.
+        positive: The positive one of two classes. Needed unless their names say it.
         subset: Conditions on the rows, such as "kernel=B70f".
         exclude: Columns that would be inputs and shall not be: features, "age" or "sex".
         ignore: Columns that are neither inputs nor shortcuts, such as other outcomes.
