@@ -11,6 +11,7 @@ from pneumoct.studies.cohorts.leakage import link_duplicates
 from pneumoct.studies.cohorts.variables import covariates_of, outcome_of
 from pneumoct.studies.learners.inputs import Inputs
 from pneumoct.studies.learners.settings import RadiomicsSettings
+from pneumoct.studies.reports.cohort_table import by_outcome
 
 
 def cohort_of(tmp_path, rows, **options):
@@ -101,12 +102,44 @@ def test_a_models_input_may_be_empty_throughout(tmp_path):
     )
 
 
+def linked(tmp_path, rows):
+    cohort = cohort_of(tmp_path, rows)
+    return link_duplicates(cohort, outcome_of(cohort.table, "label")[0])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_duplicates_whose_labels_conflict_are_named_and_left_out(tmp_path, seed):
+    rows = feature_rows(60, seed=seed)
+    clash, twin, twice = np.random.default_rng(seed).choice(60, 3, replace=False)
+    opposite = {"other": "COVID", "COVID": "other"}
+    rows += [
+        rows[clash] | {"patient": "x", "label": opposite[rows[clash]["label"]]},
+        rows[twin] | {"patient": "y"},
+        rows[clash] | {"patient": "z"},
+        rows[twice] | {"label": opposite[rows[twice]["label"]]},
+    ]
+    cohort = linked(tmp_path, rows)
+    lines = cohort.table.lines
+    assert set(range(2, 66)) - set(lines) == {clash + 2, 62, 64, twice + 2, 65}
+    assert f"{clash + 2} and 62 and 64" in cohort.remarks[0]
+    assert [(lines[a], lines[b]) for a, b in cohort.duplicates] == [(twin + 2, 63)]
+    assert cohort.features["f0"].tolist() == [rows[line - 2]["f0"] for line in lines]
+
+
+def test_the_cohorts_table_counts_each_patient_once(tmp_path):
+    rows = feature_rows(20)
+    rows[1]["patient"] = rows[0]["patient"].upper()
+    cohort = linked(tmp_path, rows)
+    patients, scans, *_ = by_outcome(cohort, outcome_of(cohort.table, "label")[0]).rows
+    assert (patients.cells, scans.cells) == (["19", "10", "9"], ["20", "10", "10"])
+
+
 def test_patients_who_agree_on_yes_or_no_features_are_no_duplicates(tmp_path):
     rows = [
         {k: int(v > 0) if k.startswith("f") else v for k, v in row.items()}
         for row in feature_rows(400)
     ]
-    assert link_duplicates(cohort_of(tmp_path, rows)).duplicates == []
+    assert linked(tmp_path, rows).duplicates == []
 
 
 @pytest.mark.parametrize(

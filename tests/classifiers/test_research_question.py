@@ -17,6 +17,7 @@ from pneumoct.radiomics import Settings
 from pneumoct.studies.cohorts.cohort import load_cohort, read_labelled
 from pneumoct.studies.cohorts.leakage import link_duplicates
 from pneumoct.studies.cohorts.scans import each_input
+from pneumoct.studies.cohorts.variables import outcome_of
 from pneumoct.volume.resample import resize_planes
 
 pytest.importorskip("optuna")
@@ -216,7 +217,9 @@ def test_resized_duplicate_is_found_in_a_batchs_table(tmp_path):
     rows = batch_rows()
     rows[9]["image_signature"] = signature_text(resize_planes(made_up_scan(3), (32, 32)))
     table, _ = read_labelled(write_rows(tmp_path / "cohort.csv", rows), (), "severe")
-    assert link_duplicates(load_cohort(table)).duplicates == [(3, 9)]
+    assert link_duplicates(load_cohort(table), outcome_of(table, "severe")[0]).duplicates == [
+        (3, 9)
+    ]
 
 
 def test_absent_lesions_are_a_blank_mask(tmp_path):

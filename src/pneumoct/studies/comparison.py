@@ -25,6 +25,7 @@ from pneumoct.io.stored_json import refuse_later_format
 from pneumoct.io.table import column_key, read_table
 from pneumoct.progress import Progress, silent
 from pneumoct.studies.assessment.metrics import PairedDifference, Scored, fair_test
+from pneumoct.studies.cohorts.splits import patient_ids
 from pneumoct.studies.outputs import check_optional_file
 
 
@@ -148,7 +149,7 @@ def _read_evaluation(folder: Path, *, test: bool) -> NamedEvaluation:
     )
     columns = probability_columns(outcome) or ["predicted"]
     predictions = np.column_stack([table.numbers(column_key(name)) for name in columns])
-    patients = np.array([name.casefold() for name in table.texts("patient")])
+    patients = np.array(patient_ids(table))
     by_repeat = (summary.repeats, summary.cases)
     scored = Scored(
         labels[: summary.cases],

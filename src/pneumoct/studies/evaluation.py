@@ -98,14 +98,16 @@ def evaluate_model(
     if isinstance(classifier, ImageModel):
         cohort = load_image_cohort(table, classifier.preparation, cache, progress)
         refuse_seen_cases(seen, cohort)
-        assessment = assess_images(classifier, link_duplicates(cohort), None, progress)
+        assessment = assess_images(
+            classifier, link_duplicates(cohort, classifier.outcome), None, progress
+        )
     else:
         if not lists_scans(table):
             settings.refuse_given("cache", because="the table holds the features")
         table = table.without(classifier.card.settings.ignore)
         cohort = cohort_for(classifier, table, cache, progress)
         refuse_seen_cases(seen, cohort, classifier.scaling(classifier.matrix(cohort.inputs)))
-        assessment = assess_features(classifier, link_duplicates(cohort))
+        assessment = assess_features(classifier, link_duplicates(cohort, classifier.outcome))
     remarks += seen.unchecked_patients(copies_sought=bool(seen.image or seen.features))
     remarks += assessment.cohort.remarks
     metrics, files = evaluation_files(classifier.card, [assessment], keys, remarks)

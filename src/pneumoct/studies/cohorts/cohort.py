@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,7 @@ from pneumoct.studies.cohorts.scans import (
     each_input,
     scan_features,
 )
+from pneumoct.studies.cohorts.splits import patient_ids
 from pneumoct.studies.cohorts.variables import rows_with_outcome
 from pneumoct.volume.geometry import Array
 
@@ -82,6 +84,29 @@ class Cohort:
         """Every column that a model could take, by key."""
         return self.measurements | self.features | encoded_covariates(self.covariates)
 
+    def where(self, keep: Array) -> Cohort:
+        """Only the marked rows. Duplicates are to be found anew."""
+
+        def cut(columns: dict[str, Array]) -> dict[str, Array]:
+            return {key: column[keep] for key, column in columns.items()}
+
+        signatures = self.image_signatures
+        return replace(
+            self,
+            table=self.table.where(keep.tolist()),
+            features=cut(self.features),
+            columns=cut(self.columns),
+            traits=list(compress(self.traits, keep)),
+            trivial=cut(self.trivial),
+            image_signatures=None if signatures is None else signatures[keep],
+            duplicates=[],
+            covariates={
+                named: [*compress(cells, keep)] for named, cells in self.covariates.items()
+            },
+            measurements=cut(self.measurements),
+            views=list(compress(self.views, keep)),
+        )
+
     def with_levels_of(self, rows: Array) -> Cohort:
         """Each category knows only the levels that these training rows have."""
         covariates = {}
@@ -94,7 +119,7 @@ class Cohort:
     @cached_property
     def patients(self) -> Array:
         """Ids that share one of `duplicates` (pairs of rows) become one, so no split parts them."""
-        ids = [name.casefold() for name in self.table.texts("patient", required=True)]
+        ids = patient_ids(self.table)
         groups = DisjointSet(ids)
         for first, second in self.duplicates:
             groups.merge(ids[first], ids[second])
@@ -208,7 +233,7 @@ def _with_batch(cohort: Cohort) -> Cohort:
     signatures = signatures_from_texts(texts)
     if signatures is None:
         problem = f"not every row has its '{IMAGE_SIGNATURE}'. Run the batch again to add them"
-    elif 2 * len(set(texts)) < len(set(table.texts("patient"))):
+    elif 2 * len(set(texts)) < len({name.casefold() for name in table.texts("patient")}):
         problem = f"most rows share their '{IMAGE_SIGNATURE}'"
     else:
         return replace(cohort, image_signatures=signatures)

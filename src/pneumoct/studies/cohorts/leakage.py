@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import KDTree
 from scipy.stats import rankdata
 
@@ -23,7 +24,7 @@ from pneumoct.io.table import Table
 from pneumoct.models.seen import Seen
 from pneumoct.studies.cohorts.cohort import Cohort
 from pneumoct.studies.cohorts.columns import SCORE, radiomics_name
-from pneumoct.studies.cohorts.splits import marked_as_test, split_name
+from pneumoct.studies.cohorts.splits import marked_as_test, patient_ids, split_name
 from pneumoct.volume.geometry import Array
 
 _FEW_VALUES = 12
@@ -38,8 +39,33 @@ def identifying_columns(names: Sequence[str], values: Array) -> list[int]:
     ]
 
 
-def link_duplicates(cohort: Cohort) -> Cohort:
-    """Find cases filed under two patients. Across the table's own split, that is refused."""
+def link_duplicates(cohort: Cohort, outcome: Outcome) -> Cohort:
+    """A case that is filed under two patients makes them one, unless its outcomes conflict.
+
+    Then one of the rows is wrong and nothing says which, so all are left out.
+    """
+    pairs, labels = _duplicate_pairs(cohort), outcome.labels(cohort.table)
+    cases = DisjointSet(row for pair in pairs for row in pair)
+    for pair in pairs:
+        cases.merge(*pair)
+    conflicts = sorted(sorted(rows) for rows in cases.subsets() if np.ptp(labels[[*rows]] * 1.0))
+    keep = ~np.isin(np.arange(len(labels)), [row for rows in conflicts for row in rows])
+    if conflicts:
+        lines = [" and ".join(str(cohort.table.lines[row]) for row in rows) for rows in conflicts]
+        remark = (
+            f"{np.count_nonzero(~keep)} rows are left out, since they are duplicates that differ "
+            f"in their {outcome.column}: lines {'; '.join(lines)}."
+        )
+        if not keep.any():
+            raise InputError(remark)
+        cohort = replace(cohort.where(keep), remarks=[*cohort.remarks, remark])
+    place, patients = (np.cumsum(keep) - 1).tolist(), cohort.patients
+    kept = [(place[first], place[second]) for first, second in pairs if keep[first]]
+    return replace(cohort, duplicates=[(a, b) for a, b in kept if patients[a] != patients[b]])
+
+
+def _duplicate_pairs(cohort: Cohort) -> list[tuple[int, int]]:
+    """A pair that lies across the table's own split is refused."""
     table, patients = cohort.table, cohort.patients
     values = np.column_stack(list(cohort.features.values()))
     scaled = Scaling.fit(values)(values)
@@ -47,7 +73,8 @@ def link_duplicates(cohort: Cohort) -> Cohort:
     sides, pairs = [split_name(text) for text in table.texts("split")], set()
     for kind, rows in _signatures(cohort, scaled, columns).items():
         for earlier, row in sorted(KDTree(rows).query_pairs(duplicate_radius(rows, kind))):
-            if patients[row] == patients[earlier]:
+            # One patient's scans or slices are often alike without being the same.
+            if patients[row] == patients[earlier] and not np.allclose(rows[row], rows[earlier]):
                 continue
             if sides[row] != sides[earlier]:
                 raise table.error(
@@ -56,15 +83,15 @@ def link_duplicates(cohort: Cohort) -> Cohort:
                     "side of the split. Remove one of them.",
                 )
             pairs.add((earlier, row))
-    return replace(cohort, duplicates=sorted(pairs))
+    return sorted(pairs)
 
 
 def seen_cases(
     cohort: Cohort, rows: Array, scaled: Array | None = None, columns: Sequence[int] = ()
 ) -> SeenCases:
     """What a card keeps of its training `rows`. `columns` are the identifying ones of `scaled`."""
-    ids = cohort.table.texts("patient")
-    patients = Seen.of((ids[row].casefold() for row in rows), ())
+    ids = patient_ids(cohort.table)
+    patients = Seen.of((ids[row] for row in rows), ())
     signatures = {
         kind: Signatures.of(found[rows], kind)
         for kind, found in _signatures(cohort, scaled, columns).items()
@@ -79,7 +106,7 @@ def unseen_rows(card: ClassifierCard, table: Table) -> Table:
     # A wrong label is refused now, before any scan is read.
     card.outcome.labels(table)
     card.seen.refuse_patients(
-        (name.casefold() for name in table.texts("patient", required=True)),
+        patient_ids(table),
         "If two cohorts merely number their patients alike, give the ids a prefix.",
     )
     return table

@@ -18,6 +18,11 @@ Split = tuple[Array, Array]
 Repeats = list[list[Split]]
 
 
+def patient_ids(table: Table) -> list[str]:
+    """P01 and p01 are one patient."""
+    return [name.casefold() for name in table.texts("patient", required=True)]
+
+
 def split_name(text: str) -> str | None:
     return _SPLIT_NAMES.get(text.casefold())
 

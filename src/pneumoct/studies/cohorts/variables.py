@@ -19,6 +19,7 @@ from pneumoct.studies.cohorts.columns import (
     lists_scans,
     on_renamed_column,
 )
+from pneumoct.studies.cohorts.splits import patient_ids
 
 MOST_CLASSES = 12
 # Whole numbers are taken as grades up to this many different values, and as a number beyond.
@@ -198,7 +199,7 @@ def _of_column(table: Table, key: str, typed: str, is_of_ct: bool) -> Covariate:
         raise InputError(f"The covariate '{heading}' holds dates. Give a number of days instead.")
     if is_numeric(table, key):
         return Covariate(name=heading, measured=is_of_ct)
-    if len(levels) > min(MOST_LEVELS, len(set(table.texts("patient"))) // 2):
+    if len(levels) > min(MOST_LEVELS, len(set(patient_ids(table))) // 2):
         raise InputError(
             f"The covariate '{heading}' is text with {len(levels)} different values, such as "
             f"'{levels[0]}': too many for a category. Merge them, or write numbers without a unit."

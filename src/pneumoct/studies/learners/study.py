@@ -20,7 +20,7 @@ class Study:
     """A labelled cohort, split into the rows to develop a model on and those of its test."""
 
     def __init__(self, cohort: Cohort, outcome: Outcome, test_share: float, seed: int) -> None:
-        self.cohort = link_duplicates(without_outcome_copies(cohort, outcome))
+        self.cohort = link_duplicates(without_outcome_copies(cohort, outcome), outcome)
         self.outcome, self.rng = outcome, np.random.default_rng(seed)
         self.labels, self.patients = outcome.labels(self.cohort.table), self.cohort.patients
         is_test = marked_as_test(self.cohort.table)

@@ -85,13 +85,11 @@ def _table(
     *,
     with_outcome: bool = False,
 ) -> CohortTable:
-    """A patient counts once in a group, with the first of their rows."""
+    """A patient counts once, with the first of their rows, so the groups add up."""
     marks = {name: rows for name, rows in marks.items() if rows.any()}
     everyone = [np.ones(len(cohort.table), bool), *marks.values()]
-    groups = [
-        np.flatnonzero(marked)[np.unique(cohort.patients[marked], return_index=True)[1]]
-        for marked in everyone
-    ]
+    first_rows = np.unique(cohort.patients, return_index=True)[1]
+    groups = [first_rows[marked[first_rows]] for marked in everyone]
     rows = [
         Characteristic("Patients", "n", [str(len(group)) for group in groups]),
         Characteristic("Scans", "n", [str(marked.sum()) for marked in everyone]),
