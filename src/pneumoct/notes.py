@@ -48,6 +48,7 @@ class Code(StrEnum):
     LOW_AERATION_PEAK = "low_aeration_peak"
     VOXELS_OUT_OF_RANGE = "voxels_out_of_range"
     FEATURES_LEFT_OUT = "features_left_out"
+    ONE_LABEL_MEASURED = "one_label_measured"
     NOT_HOUNSFIELD = "not_hounsfield"
     DICOM_UNLINKED = "dicom_unlinked"
     TRANSFER_INTERRUPTED = "transfer_interrupted"

@@ -107,6 +107,51 @@ def test_aeration_comes_only_with_both_whole_lungs(phantom):
         )
 
 
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("binWidth: 025", {"binWidth": 25}),
+        ("binCount: 010", {"binCount": 10}),
+        ("binWidth: 1e1", {"binWidth": 10}),
+        ("resegmentRange: [-0700, 0100]", {"resegmentRange": [-700, 100]}),
+        ("resampledPixelSpacing: [010, 08, 2]", {"resampledPixelSpacing": [10, 8, 2]}),
+        ("minimumROISize: 0", {"minimumROISize": 0}),
+    ],
+)
+def test_numbers_in_a_parameter_file_are_decimal(written, meant, tmp_path):
+    (file := tmp_path / "params.yaml").write_text(f"setting:\n  {written}\n")
+    assert (
+        Settings(params=file).params["setting"]
+        == Settings(params={"setting": meant}).params["setting"]
+    )
+    assert meant.items() <= RadiomicsFeatureExtractor(file).settings.items()
+
+
+@pytest.mark.parametrize("name", ["sitkBSpline1", "sitkBSpline5"])
+def test_any_interpolator_of_simpleitk_by_name_or_number(name):
+    values = np.random.default_rng(0).normal(0, 100, (12, 12, 12))
+    image = SimpleITK.GetImageFromArray(values)
+    mask = SimpleITK.GetImageFromArray(np.pad(np.ones((4, 4, 4), np.uint8), 4))
+    finer = SimpleITK.Resample(
+        image, [8] * 3, SimpleITK.Transform(), getattr(SimpleITK, name), [3.75] * 3, [0.5] * 3
+    )
+    for interpolator in (name, getattr(SimpleITK, name)):
+        setting = {"resampledPixelSpacing": [0.5] * 3, "interpolator": interpolator}
+        found = by_extractor(image, mask, MEANS | {"setting": setting})
+        assert found[MEAN] == pytest.approx(SimpleITK.GetArrayFromImage(finer).mean())
+
+
+def test_a_row_says_when_it_is_of_label_1_alone(phantom):
+    lungs = np.select([phantom.lobes > 2, phantom.lobes > 0], [1, 2])
+    row = extract(phantom.ct, phantom.mask(lungs), Settings(params=MEANS))
+    assert row[MEAN] == pytest.approx(phantom.hu[lungs == 1].mean())
+    assert row.settings["region"] == "label 1"
+    assert "one_label_measured" in row.to_row()["notes"]
+    for mask, options in ((lungs, {"label": 1}), (lungs, {"region": "lungs"}), (lungs == 1, {})):
+        asked = extract(phantom.ct, phantom.mask(mask), Settings(params=MEANS), **options)
+        assert "one_label_measured" not in codes(asked)
+
+
 def test_labels_of_a_users_mask_outlast_a_correction(phantom, tmp_path):
     labels = np.where(phantom.lobes > 3, phantom.lobes, 0)
     mask = LabelMap(labels, phantom.geometry, names={5: "GTV (boost)"})

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import numpy as np
-import yaml
 from pydantic import (
     ConfigDict,
     Field,
@@ -22,6 +21,8 @@ from pydantic import (
     ValidationError,
     field_validator,
 )
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import DuplicateKeyError
 
 from pneumoct.errors import InputError
 from pneumoct.io.naming import shown
@@ -50,6 +51,18 @@ Interpolator = Literal[
     "sitkWelchWindowedSinc",
     "sitkLanczosWindowedSinc",
     "sitkBlackmanWindowedSinc",
+    "sitkLabelLinear",
+    "sitkBSpline1",
+    "sitkBSpline2",
+    "sitkBSpline3",
+    "sitkBSpline4",
+    "sitkBSpline5",
+    "sitkBSplineResampler",
+    "sitkBSplineResamplerOrder1",
+    "sitkBSplineResamplerOrder2",
+    "sitkBSplineResamplerOrder3",
+    "sitkBSplineResamplerOrder4",
+    "sitkBSplineResamplerOrder5",
 ]
 Norm = Literal["euclidean", "manhattan", "infinity", "no_weighting"]
 MAXIMUM_DISTANCE = 10
@@ -104,8 +117,8 @@ class ExtractionOptions(ImageOptions):
     label: PositiveInt = 1
     label_channel: NonNegativeInt = 0
     least_dimensions: int = Field(default=2, alias="minimumROIDimensions", ge=1, le=3)
-    more_voxels_than: PositiveInt | None = Field(default=None, alias="minimumROISize")
-    geometry_tolerance: PositiveFloat | None = Field(default=None, alias="geometryTolerance")
+    more_voxels_than: NonNegativeInt | None = Field(default=None, alias="minimumROISize")
+    geometry_tolerance: NonNegativeFloat | None = Field(default=None, alias="geometryTolerance")
     correct_mask: bool = Field(default=False, alias="correctMask")
     diagnostics: bool = Field(default=True, alias="additionalInfo")
     normalize: bool = False
@@ -132,7 +145,7 @@ class ExtractionOptions(ImageOptions):
             return given
         import SimpleITK
 
-        names = {getattr(SimpleITK, name): name for name in get_args(Interpolator)}
+        names = {getattr(SimpleITK, name): name for name in reversed(get_args(Interpolator))}
         return (names | {_OLD_BSPLINE: "sitkBSpline"}).get(given, given)
 
     @field_validator("kept_range", mode="before")
@@ -235,18 +248,6 @@ def image_names(kind: str, options: ImageOptions, dimensions: int) -> list[str]:
     return [f"{level}-{band}" for level in levels for band in details] + [f"{levels[-1]}-{smooth}"]
 
 
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """PyYAML would keep the last of two equal keys."""
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise InputError(f"`{key.value}` is given twice.")
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
 def _read(path: Path) -> object:
     try:
         with path.open("rb") as file:
@@ -258,10 +259,14 @@ def _read(path: Path) -> object:
         if data.lstrip().startswith(b"{"):
             # JSON may be indented with tabs, which YAML forbids.
             data = data.replace(b"\t", b" ")
-        content = yaml.load(data, _Loader)
+        # YAML 1.2, as in PyRadiomics: in 1.1, a bin width of 025 is octal.
+        content = YAML(typ="safe", pure=True).load(data)
     except OSError as error:
         raise InputError(f"It cannot be read: {error.strerror}.") from error
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except DuplicateKeyError as error:
+        key = str(error.problem).split('"')[1]
+        raise InputError(f"`{key}` is given twice.") from error
+    except (YAMLError, TypeError, AssertionError, RecursionError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"at line {mark.line + 1}" if mark else "in UTF-8"
         raise InputError(f"It is not YAML or JSON {where}.") from error

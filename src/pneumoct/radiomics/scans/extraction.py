@@ -101,6 +101,7 @@ def features_under(
         row.settings = settings.to_dict()
         return row
 
+    by_default = label is None and "label" not in (settings.params or {}).get("setting", ())
     if settings.params and label is None:
         label, layers = _label_of_file(settings.params["setting"], mask, layers, region)
     if settings.params and label is not None:
@@ -108,6 +109,7 @@ def features_under(
         if not under.bounds:
             raise no_label(layers, label)
         name = unnamed_region(label)
+        row.notes += _other_labels_notes(layers, under) if by_default else []
     else:
         chosen = mask_region(ct, layers, label, region)
         inside, name = chosen.inside, chosen.name
@@ -215,6 +217,17 @@ def _label_of_file(
     if channel >= len(layers):
         raise InputError(f"label_channel is {channel}, but the mask has {len(layers)} layer(s).")
     return setting.get("label", 1), layers if by_names and not channel else [layers[channel]]
+
+
+def _other_labels_notes(layers: list[LabelMap], measured: Raster) -> list[Note]:
+    voxels = np.count_nonzero(measured.values[measured.box()])
+    if not (others := sum(np.count_nonzero(layer.labels) for layer in layers) - voxels):
+        return []
+    message = (
+        f"As in PyRadiomics, only label 1 was measured: {voxels / (voxels + others):.0%} of the "
+        "mask. Choose with `label`, or take a whole structure with `region` lungs or lesions."
+    )
+    return [Note(Code.ONE_LABEL_MEASURED, message)]
 
 
 def _on_mask_grid(
