@@ -152,6 +152,23 @@ def test_a_row_says_when_it_is_of_label_1_alone(phantom):
         assert "one_label_measured" not in codes(asked)
 
 
+@pytest.mark.parametrize(
+    ("name", "region"),
+    [
+        ("GTV Jane Doe", "label_gtv"),
+        ("Doe^Jane", "label_5"),
+        ("DoeJane_tumor_4410293", "label_tumor"),
+        ("Nodule 2 (Müller)", "label_nodule_2"),
+        ("lesion 12.03.50", "label_lesion"),
+        ("张伟 RUL", "label_rul"),
+    ],
+)
+def test_no_column_is_named_after_a_patient(phantom, name, region):
+    mask = LabelMap(np.where(phantom.lobes == 5, 5, 0), phantom.geometry, names={5: name})
+    row = extract(phantom.ct, mask, Settings(params=MEANS), region="labels")
+    assert {column.region for column in list(row)[2:]} == {region}
+
+
 def test_labels_of_a_users_mask_outlast_a_correction(phantom, tmp_path):
     labels = np.where(phantom.lobes > 3, phantom.lobes, 0)
     mask = LabelMap(labels, phantom.geometry, names={5: "GTV (boost)"})

@@ -29,6 +29,17 @@ if TYPE_CHECKING:
 AERATION = "aeration"
 MAXIMUM_LABELS = 200
 _LABEL_PREFIX = "label_"
+# Segments are also named after patients and dates, so only these words reach a column's name.
+_SEGMENT_WORD = re.compile(
+    r"([gcpi]|ig)tv[pn]?\d?|(roi|voi|segment|lesion|nodule|tumou?r|node|lung|lobe)s?\d{0,2}"
+    r"|boost|primary|recurrence|metastasis|met|mass|lymph|nodal|core|rim|ring|margin|necrosis"
+    r"|(peri|intra)tumou?ral|opacity|opacities|ground|glass|ggo|consolidation|infection|fibrosis"
+    r"|atelectasis|emphysema|solid|subsolid|part|cavity|effusion|pneumothorax|pleura|pleural"
+    r"|heart|aorta|artery|vein|vessels?|airways?|trachea|bronchus|o?esophagus|mediastinum|thymus"
+    r"|liver|spleen|kidney|adrenal|pancreas|prostate|breast|brain|muscle|fat|bone|rib|vertebra"
+    r"|spinal|cord|chest|wall|body|external|normal|background|left|right|[lr]|[lr][uml]l|upper"
+    r"|middle|lower|anterior|posterior|ipsi|contra|total|both|no[nt]|without|minus|pre|post"
+)
 
 
 def region_features(
@@ -133,9 +144,9 @@ def add_regions(
 
 
 def label_masks(ct: CTVolume, layers: Sequence[LabelMap]) -> Iterator[tuple[str, Array]]:
-    """Each segment, called by its name where it has one of its own, and else by its number."""
+    """Each segment, called by the known words of its name, or else by its number."""
     segments = [
-        (layer, number, "_".join(re.findall(r"[^\W_]+", layer.names.get(number, "").lower())))
+        (layer, number, _known_words(layer.names.get(number, "")))
         for layer in layers
         for number in sorted({*labels_present(layer.labels), *layer.names})
     ]
@@ -152,6 +163,15 @@ def label_masks(ct: CTVolume, layers: Sequence[LabelMap]) -> Iterator[tuple[str,
             name = f"{first}_{repeat}"
         taken.add(name)
         yield name, ct.aligned(layer, "The mask of the regions") == number
+
+
+def _known_words(name: str) -> str:
+    """Such as "gtv_2" for "GTV 2 (Jane Doe)". Other numbers may be a date or an id."""
+    words = re.findall(r"[^\W_]+", name.lower())
+    numbers = [word for word in words if word.isdecimal()]
+    count = numbers[0] if len(numbers) == 1 and len(numbers[0]) <= 2 else None
+    known = [word for word in words if _SEGMENT_WORD.fullmatch(word) or word == count]
+    return "" if known == [count] else "_".join(known)
 
 
 def _found_masks(found: Segmentation, names: Sequence[str]) -> Iterator[tuple[str, Array]]:
