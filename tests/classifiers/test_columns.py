@@ -87,6 +87,13 @@ def test_a_clinical_column_never_speaks_for_the_ct(tmp_path, names):
     assert of_ct_and_inputs(tmp_path, [*names, *clinical]) == (set(names), set(names))
 
 
+def test_a_remark_about_radiomics_is_no_feature(tmp_path):
+    rows = [
+        row | {"a": n / 7, "radiomics": "done"} for n, row in enumerate(feature_rows(features=0))
+    ]
+    assert "a" in cohort_of(tmp_path, rows).features
+
+
 def test_columns_of_unknown_origin_are_inputs_but_no_evidence_for_the_ct(tmp_path):
     headings = ["dl_a", "DL b", "score", *CLINICAL]
     assert of_ct_and_inputs(tmp_path, headings) == (set(), set(headings))

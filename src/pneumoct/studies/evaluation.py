@@ -19,10 +19,7 @@ from pneumoct.studies.assessment.masks import evaluate_masks
 from pneumoct.studies.cohorts.cohort import cohort_for, load_image_cohort, read_labelled
 from pneumoct.studies.cohorts.columns import join_keys, lists_scans
 from pneumoct.studies.cohorts.leakage import link_duplicates, refuse_seen_cases, unseen_rows
-from pneumoct.studies.reports.folders import (
-    evaluation_files,
-    mask_evaluation_files,
-)
+from pneumoct.studies.reports.folders import evaluation_files, mask_evaluation_files
 
 
 class EvaluationSettings(WorkflowSettings):

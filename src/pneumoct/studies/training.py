@@ -21,26 +21,15 @@ from pneumoct.models import folder as model_folder
 from pneumoct.models.folder import ModelFolder
 from pneumoct.progress import Progress, silent
 from pneumoct.radiomics.settings import Settings
-from pneumoct.studies.cohorts.cohort import (
-    Cohort,
-    load_cohort,
-    read_labelled,
-)
+from pneumoct.studies.cohorts.cohort import Cohort, load_cohort, read_labelled
 from pneumoct.studies.cohorts.columns import SCORE, JoinKeys, join_keys, lists_scans
 from pneumoct.studies.cohorts.splits import marked_as_test
 from pneumoct.studies.cohorts.variables import covariates_of, outcome_of
 from pneumoct.studies.learners.settings import RadiomicsSettings
 from pneumoct.studies.learners.study import TrainedClassifier
-from pneumoct.studies.reports.folders import (
-    MODEL_EXTRAS,
-    evaluation_files,
-)
+from pneumoct.studies.reports.folders import MODEL_EXTRAS, evaluation_files
 from pneumoct.train.engine.settings import needing_train_extra
-from pneumoct.train.settings import (
-    CapsuleSettings,
-    CohortSettings,
-    EnsembleSettings,
-)
+from pneumoct.train.settings import CapsuleSettings, CohortSettings, EnsembleSettings
 
 _LISTED = 20
 

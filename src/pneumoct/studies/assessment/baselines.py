@@ -12,12 +12,7 @@ from pneumoct.models.figures import Audit, Estimate, MainFigure, Nested, NestedS
 from pneumoct.studies.assessment.linear import fit_baseline
 from pneumoct.studies.assessment.metrics import Scored
 from pneumoct.studies.cohorts.cohort import Cohort
-from pneumoct.studies.cohorts.splits import (
-    Repeats,
-    class_patients,
-    patient_folds,
-    tested_rows,
-)
+from pneumoct.studies.cohorts.splits import Repeats, class_patients, patient_folds, tested_rows
 from pneumoct.volume.geometry import Array
 
 # More than this are audited together, and not one by one.

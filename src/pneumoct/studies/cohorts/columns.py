@@ -66,6 +66,15 @@ _BARE_NAME = re.compile(rf"(shape[_.]?)?({_FEATURE_WORDS})([_.]\d+)?")
 _NUMBERED_NAME = re.compile(r"(f|feat|feature)[_.]?\d+")
 _SEVERAL = 3
 
+# By the table's line, and then by heading.
+JoinKeys = dict[int, dict[str, str]]
+# predictions.csv has these of its own.
+_TAKEN = re.compile(r"set|line|label|repeat|fold|would_abstain|(probability|predicted)(_.*)?")
+
+_AERATED_VOLUME = "aeration_both_lungs_volume_ml"
+# Aeration was also measured in a large enough area of ground glass.
+_SMALLEST_LUNGS_ML = 1500
+
 
 def is_batch(table: Table) -> bool:
     return {*cohort_columns.IDENTITY, "score"} <= set(table.headings)
@@ -110,7 +119,8 @@ def feature_columns(table: Table, ct_features: Sequence[str] = ()) -> list[str]:
         stated = _matching(table, _numeric_columns(table), ct_features) if ct_features else []
         return list(dict.fromkeys(ours + stated))
     numeric, of_ct = _numeric_columns(table), ct_columns(table, ct_features)
-    return [key for key in numeric if key in of_ct] if of_ct - set(MEASUREMENTS) else numeric
+    known = [key for key in numeric if key in of_ct]
+    return known if set(known) - set(MEASUREMENTS) else numeric
 
 
 def ct_columns(table: Table, ct_features: Sequence[str] = ()) -> set[str]:
@@ -240,12 +250,6 @@ def _has_dates_as_numbers(table: Table, key: str) -> bool:
     return holds_dates(table, key) or all(w.isdecimal() and low <= float(w) < high for w in wholes)
 
 
-# By the table's line, and then by heading.
-JoinKeys = dict[int, dict[str, str]]
-# predictions.csv has these of its own.
-_TAKEN = re.compile(r"set|line|label|repeat|fold|would_abstain|(probability|predicted)(_.*)?")
-
-
 def join_keys(table: Table, key: str | None, *, named: bool) -> JoinKeys:
     """The cells that predictions.csv copies, by which it is joined to the user's table.
 
@@ -281,11 +285,6 @@ def _cases_name_patients(table: Table) -> bool:
         if re.search(pattern, case, re.IGNORECASE):
             return True
     return False
-
-
-_AERATED_VOLUME = "aeration_both_lungs_volume_ml"
-# Aeration was also measured in a large enough area of ground glass.
-_SMALLEST_LUNGS_ML = 1500
 
 
 class _RowSettings(StoredSettings):

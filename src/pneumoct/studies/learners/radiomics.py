@@ -23,10 +23,7 @@ from pneumoct.studies.assessment.baselines import ScoredStep
 from pneumoct.studies.assessment.classifiers import Assessment
 from pneumoct.studies.assessment.metrics import Scored
 from pneumoct.studies.cohorts.cohort import Cohort
-from pneumoct.studies.cohorts.leakage import (
-    identifying_columns,
-    seen_cases,
-)
+from pneumoct.studies.cohorts.leakage import identifying_columns, seen_cases
 from pneumoct.studies.cohorts.splits import Repeats, class_patients, patient_folds, tested_rows
 from pneumoct.studies.learners.feature_model import Learned, export_learned, learn
 from pneumoct.studies.learners.inputs import Inputs, fit_steps

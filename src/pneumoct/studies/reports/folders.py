@@ -22,11 +22,7 @@ from pneumoct.io.result_files import REPORT
 from pneumoct.io.table_writer import csv_text
 from pneumoct.report.pages import render
 from pneumoct.studies.assessment.classifiers import Assessment
-from pneumoct.studies.assessment.masks import (
-    IDENTITY,
-    LESION_DICE_FROM_PERCENT,
-    Row,
-)
+from pneumoct.studies.assessment.masks import IDENTITY, LESION_DICE_FROM_PERCENT, Row
 from pneumoct.studies.cohorts.columns import JoinKeys
 from pneumoct.studies.reports import charts, cohort_table
 from pneumoct.studies.reports.methods import methods_of
