@@ -25,6 +25,13 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors_of(target), f"{file}#{anchor}"
 
 
+def test_the_layout_names_files_that_exist():
+    paths = re.findall(r"`(\w+/[\w/.-]*\.(?:pyi?|js))`", (ROOT / "CONTRIBUTING.md").read_text())
+    roots = ROOT, ROOT / "src", ROOT / "src/pneumoct"
+    assert len(paths) > 10
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
+
+
 def test_documented_commands_take_their_options(run, monkeypatch):
     monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 200)
     lines = [
