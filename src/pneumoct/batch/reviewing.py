@@ -71,7 +71,10 @@ class ReviewedCohort:
         # Taken first, so that a table that is written during the reading is noticed afterwards.
         self._stamp = file_stamps([self.folder.path / RECORD])
         contents = self.folder.contents()
-        self._summary = Summary(self.folder, contents) if contents else None
+        if contents and self._summary:
+            self._summary.read(contents)
+        else:
+            self._summary = Summary(self.folder, contents) if contents else None
         return self._summary
 
     def _is_current(self) -> bool:

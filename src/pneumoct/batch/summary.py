@@ -3,6 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from markupsafe import Markup
@@ -32,6 +33,7 @@ from pneumoct.notes import Code
 from pneumoct.report.pages import render
 from pneumoct.results.reader_work import RATINGS, Verdict, read_verdict
 
+_FIXED = frozenset(COLUMNS)
 # These hold for a whole protocol, and cast no doubt on one case.
 _PROTOCOL_NOTES = {Code.CONTRAST, Code.THICK_SLICES, Code.LOSSY_COMPRESSION, Code.DICOM_UNLINKED}
 
@@ -75,21 +77,32 @@ def summary_folder(folder: CohortFolder, *, overwrite: bool, changes: bool = Fal
 
 @dataclass(frozen=True)
 class _Entry:
-    """One case as it is written: its first `width` cells of cohort.csv, and its overview's row."""
+    """One case as it is written. With radiomics its `further` cells are many, so they are held as
+    text, for the first `width` of the further columns."""
 
     fixed: Row
-    line: str
+    further: str
     width: int
     revision: str
     html: dict[bool, str] = field(default_factory=dict, compare=False)
+
+    @cached_property
+    def line(self) -> bytes:
+        return (csv_line(self.fixed.values()) + self.further).encode()
 
 
 class Summary:
     """Each case's text is kept, so that a change to one is written without reading the others."""
 
     def __init__(self, folder: CohortFolder, contents: BatchDocument) -> None:
-        self.folder, self.contents = folder, contents
-        self._columns = dict.fromkeys((*COLUMNS, *next(iter(contents.listed.values()))))
+        self.folder = folder
+        self._entries: dict[str, _Entry] = {}
+        self.read(contents)
+
+    def read(self, contents: BatchDocument) -> None:
+        self.contents = contents
+        first = next(iter(contents.listed.values()))
+        self._further = dict.fromkeys(name for name in first if name not in _FIXED)
         self._entries = {case: self._entry(case) for case in contents.listed}
         self._changes = {pair: self._change(pair) for pair in contents.pairs}
 
@@ -131,20 +144,22 @@ class Summary:
     def _entry(self, case: str) -> _Entry:
         record = self.folder.read(case)
         row = table_row(self.folder, case, record, self.contents.listed[case])
-        self._columns |= dict.fromkeys(row)
-        line = csv_line(row.get(name) for name in self._columns)
-        return _Entry(fixed_columns(row), line, len(self._columns), record.result_sha256[:8])
+        self._further |= dict.fromkeys(name for name in row if name not in _FIXED)
+        further = csv_line(("", *map(row.get, self._further))) if self._further else ""
+        entry = _Entry(fixed_columns(row), further, len(self._further), record.result_sha256[:8])
+        # The earlier one has its text already.
+        return earlier if (earlier := self._entries.get(case)) and earlier == entry else entry
 
     def _change(self, pair: Pair) -> Row:
         return pair_row(pair, self.contents.listed[pair.after]["patient"], self.folder)
 
     def _tables(self) -> dict[str, bytes]:
-        width = len(self._columns)
-        lines = (f"{one.line}{',' * (width - one.width)}\n" for one in self._entries.values())
-        tables = {TABLE: "".join((csv_line(self._columns), "\n", *lines))}
-        if self._changes:
-            tables[CHANGES_TABLE] = csv_text(list(self._changes.values()), CHANGE_COLUMNS)
-        return {name: text.encode() for name, text in tables.items()}
+        width, header = len(self._further), csv_line((*COLUMNS, *self._further)).encode()
+        lines = (entry.line + b"," * (width - entry.width) for entry in self._entries.values())
+        tables = {TABLE: b"\n".join((header, *lines, b""))}
+        if changes := list(self._changes.values()):
+            tables[CHANGES_TABLE] = csv_text(changes, CHANGE_COLUMNS).encode()
+        return tables
 
     def _overview(self, result: BatchResult) -> str:
         rows = result.rows
@@ -197,7 +212,7 @@ def table_row(folder: CohortFolder, case: str, record: CaseRecord, listed: Row) 
 
 
 def fixed_columns(row: Row) -> Row:
-    return {name: row.get(name) for name in COLUMNS}
+    return dict(zip(COLUMNS, map(row.get, COLUMNS), strict=True))
 
 
 def doubtful_first(rows: list[Row]) -> list[Row]:
