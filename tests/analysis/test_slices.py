@@ -73,7 +73,9 @@ def test_margins_change_nothing_and_inverted_greys_are_a_problem(
     black[10:22, 10:400:4] = 255
     save(tmp_path / "in/1.png", grey)
     save(tmp_path / "in/2.png", black)
-    save(tmp_path / "in/3.png", np.pad(black, 40, constant_values=240))
+    # A viewer's window, with its title bar and a panel.
+    window = np.pad(black, ((0, 0), (200, 0)), constant_values=45)
+    save(tmp_path / "in/3.png", np.pad(window, ((40, 0), (0, 0)), constant_values=240))
     save(tmp_path / "in/4.png", np.pad(grey, 90, constant_values=30))
     save(tmp_path / "in/5.png", 255 - grey)
     save(tmp_path / "in/6.png", np.pad(255 - grey, 90))

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from pneumoct.errors import InputError, LimitError
-from pneumoct.io.pictures import picture_files, read_pictures
+from pneumoct.io.pictures import content_box, picture_files, read_pictures
 
 RAMP = np.add.outer(np.arange(40), 3 * np.arange(64)).astype(np.uint8)
 
@@ -64,3 +64,8 @@ def test_damaged_tiny_and_huge_pictures_are_refused(tmp_path):
     Image.new("1", (5000, 40)).save(file)
     with pytest.raises(LimitError, match="4096"):
         read(file)
+
+
+def test_noise_is_no_edge_of_a_panel():
+    noise = np.random.default_rng(0).integers(0, 256, (120, 90), np.uint8)
+    assert noise[content_box(noise)].shape == noise.shape

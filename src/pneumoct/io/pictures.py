@@ -24,7 +24,8 @@ _FIELD_SHARE = 0.97
 # Where the darkest of a chest has this share of its tissue's grey, air is not black.
 _GREY_AIR_SHARE = 0.15
 _AIR_AROUND_BODY = 0.3
-_MOST_FRAMES = 3
+_PANEL_EDGE_SHARE = 0.9
+_MOST_FRAMES = 12
 
 
 def picture_files(path: Path) -> list[Path]:
@@ -77,10 +78,28 @@ def content_box(levels: Array) -> Box:
     """The part of a picture within its margins, which may hold text and have margins too."""
     top = left = 0
     for _ in range(_MOST_FRAMES):
-        if (box := _within_margin(levels)) is None or levels[box].shape == levels.shape:
+        box = _beside_panel(levels) or _within_margin(levels)
+        if box is None or levels[box].shape == levels.shape:
             break
         levels, top, left = levels[box], top + box[0].start, left + box[1].start
     return np.s_[top : top + levels.shape[0], left : left + levels.shape[1]]
+
+
+def _beside_panel(levels: Array) -> Box | None:
+    """No anatomy has a straight edge from side to side, as a viewer's bars and panels do."""
+    for axis, lines in enumerate((levels, levels.T)):
+        steps = np.diff(lines.astype(np.int16), axis=0)
+        # An edge steps one way all along, and noise both ways.
+        lengths = np.abs(np.mean(np.sign(steps) * (np.abs(steps) > _EVEN_LEVELS), axis=1))
+        if lengths.max() > _PANEL_EDGE_SHARE:
+            cut, detail = int(lengths.argmax()) + 1, np.count_nonzero(steps, axis=1)
+            before, after = detail[: cut - 1].sum(), detail[cut:].sum()
+            side = slice(0, cut) if before > after else slice(cut, len(lines))
+            if side.stop - side.start >= _SHORTEST_SIDE and abs(before - after) > min(
+                before, after
+            ):
+                return (slice(0, None), side) if axis else (side, slice(0, None))
+    return None
 
 
 def _within_margin(levels: Array) -> Box | None:
