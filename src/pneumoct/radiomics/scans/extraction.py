@@ -219,7 +219,7 @@ def _label_of_file(
     return setting.get("label", 1), layers if by_names and not channel else [layers[channel]]
 
 
-def _other_labels_notes(layers: list[LabelMap], measured: Raster) -> list[Note]:
+def _other_labels_notes(layers: list[MaskLayer], measured: Raster) -> list[Note]:
     voxels = np.count_nonzero(measured.values[measured.box()])
     if not (others := sum(np.count_nonzero(layer.labels) for layer in layers) - voxels):
         return []

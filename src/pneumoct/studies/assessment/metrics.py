@@ -118,9 +118,8 @@ class Scored:
     @cached_property
     def _resampled_main(self) -> Array:
         """The resamples depend on the patients alone, so those of two models are paired."""
-        return resampled(self.patients, lambda weights: {"main": self.scoring.main(weights)})[
-            "main"
-        ]
+        found = resampled(self.patients, lambda weights: {"main": self.scoring.main(weights)})
+        return found["main"]
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class Cohort:
     names: dict[str, str]
     columns: dict[str, Array]
     traits: list[Traits | None]
-    extraction: StoredSettings | None
+    extraction: StoredSettings | None = None
     trivial: dict[str, Array] = field(default_factory=dict)
     image_signatures: Array | None = None
     duplicates: list[tuple[int, int]] = field(default_factory=list)
@@ -201,44 +201,35 @@ def load_cohort(
             except InputError:
                 if key in given or not expected:
                     raise
-    if features.keys() - {SCORE}:
-        is_blank = np.isnan(list(features.values())).all(axis=0)
-        if is_blank.any():
-            raise table.error(
-                int(is_blank.argmax()),
-                "every feature is missing. If its region is empty, remove the row.",
-            )
-    unidentified = frozenset(features.keys() - ct_columns(table, ct_features))
-    cohort = _with_score(_with_batch(_of_table(table, features)), not_features)
-    return _with_covariates(replace(cohort, unidentified=unidentified), covariates)
+    is_blank = np.isnan(list(features.values())).all(axis=0)
+    if features.keys() - {SCORE} and is_blank.any():
+        problem = "every feature is missing. If its region is empty, remove the row."
+        raise table.error(int(is_blank.argmax()), problem)
+    cohort, of_ct = _of_table(table, features), ct_columns(table, ct_features)
+    # A table that was cut from a batch's may keep its measurements. Those are no shortcuts.
+    measured = (of_ct & set(MEASUREMENTS)) - set(map(column_key, not_features))
+    is_scored = SCORE in measured and has_score(table)
+    cohort = replace(
+        cohort,
+        columns={key: column for key, column in cohort.columns.items() if key not in measured},
+        image_signatures=_batch_signatures(table, cohort.remarks) if is_batch(table) else None,
+        measurements={SCORE: np.array(table.numbers(SCORE))} if is_scored else {},
+        measured_scans=is_batch(table),
+        unidentified=frozenset(features.keys() - of_ct),
+    )
+    return _with_covariates(cohort, covariates)
 
 
-def _with_score(cohort: Cohort, excluded: Sequence[str]) -> Cohort:
-    """A table that was cut from a batch's may keep its measurements. Those are no shortcuts."""
-    table, ours = cohort.table, set(MEASUREMENTS) - set(map(column_key, excluded))
-    if not has_score(table):
-        ours.discard(SCORE)
-    columns = {key: column for key, column in cohort.columns.items() if key not in ours}
-    score = {SCORE: np.array(table.numbers(SCORE))} if SCORE in ours else {}
-    return replace(cohort, columns=columns, measurements=score)
-
-
-def _with_batch(cohort: Cohort) -> Cohort:
-    """With what a batch's table holds of its scans."""
-    table = cohort.table
-    if not is_batch(table):
-        return cohort
-    cohort = replace(cohort, measured_scans=True)
+def _batch_signatures(table: Table, remarks: list[str]) -> Array | None:
     texts = table.texts(IMAGE_SIGNATURE)
-    signatures = signatures_from_texts(texts)
-    if signatures is None:
+    if (signatures := signatures_from_texts(texts)) is None:
         problem = f"not every row has its '{IMAGE_SIGNATURE}'. Run the batch again to add them"
     elif 2 * len(set(texts)) < len({name.casefold() for name in table.texts("patient")}):
         problem = f"most rows share their '{IMAGE_SIGNATURE}'"
     else:
-        return replace(cohort, image_signatures=signatures)
-    cohort.remarks.append(f"The scans were not compared for duplicates: {problem}.")
-    return cohort
+        return signatures
+    remarks.append(f"The scans were not compared for duplicates: {problem}.")
+    return None
 
 
 def _with_covariates(cohort: Cohort, covariates: Sequence[Covariate]) -> Cohort:
@@ -262,17 +253,16 @@ def _with_covariates(cohort: Cohort, covariates: Sequence[Covariate]) -> Cohort:
 def _of_table(table: Table, features: dict[str, Array]) -> Cohort:
     """What the table itself says of its cases, without opening their files."""
     columns, remarks = audit_columns(table, features)
-    features["age"] = np.array(table.ages_years(), float)
-    features["sex"] = np.array([sex_number(sex) for sex in table.sexes()])
+    age, sex = np.array(table.ages_years(), float), np.array(list(map(sex_number, table.sexes())))
     names = table.headings | {name: name for name in DEMOGRAPHICS}
     has_features = "settings" in table.headings and bool(pneumoct_features(table))
-    if not has_features and not is_batch(table):
-        return Cohort(table, features, names, columns, [None] * len(table), None, remarks=remarks)
+    is_ours = has_features or is_batch(table)
     traits: list[Traits | None] = [
-        protocol_traits(codes.split(), kernel)
+        protocol_traits(codes.split(), kernel) if is_ours else None
         for codes, kernel in zip(table.texts("notes"), table.optional_texts("kernel"), strict=True)
     ]
     extraction = settings_of_rows(table) if has_features else None
+    features = features | {"age": age, "sex": sex}
     return Cohort(table, features, names, columns, traits, extraction, remarks=remarks)
 
 
