@@ -8,6 +8,7 @@ from pneumoct.errors import InputError
 from pneumoct.io.table import read_table
 from pneumoct.studies.cohorts.cohort import load_cohort, read_labelled
 from pneumoct.studies.cohorts.leakage import link_duplicates
+from pneumoct.studies.cohorts.splits import marked_as_test
 from pneumoct.studies.cohorts.variables import covariates_of, outcome_of
 from pneumoct.studies.learners.inputs import Inputs
 from pneumoct.studies.learners.settings import RadiomicsSettings
@@ -215,6 +216,19 @@ def test_an_accountants_negatives_do_not_lose_a_feature(tmp_path, form):
     rows = [row | {"f2": form.format(1.5) if n % 2 else n} for n, row in enumerate(feature_rows())]
     with pytest.raises(InputError, match=r"line 3: .* in column 'f2' is no number"):
         cohort_of(tmp_path, rows)
+
+
+def test_a_row_of_totals_is_no_patient(tmp_path):
+    rows = [{"patient": name, "stay": n} for n, name in enumerate(("a", "b", "Mean:"))]
+    with pytest.raises(InputError, match="line 4: 'Mean:' is no patient"):
+        read_labelled(write_rows(tmp_path / "t.csv", rows), (), "stay")
+
+
+def test_a_subset_and_a_split_are_read_as_a_class_is(tmp_path):
+    cells = (("1", "train"), ("1.0", "\uff34est"), ("2", "train"))
+    rows = [{"patient": n, "label": n, "arm": a, "split": s} for n, (a, s) in enumerate(cells)]
+    table, _ = read_labelled(write_rows(tmp_path / "t.csv", rows), ["arm=1"])
+    assert marked_as_test(table).tolist() == [False, True]
 
 
 def test_a_minus_beside_plus_signs_is_a_class(tmp_path):

@@ -20,7 +20,7 @@ from pneumoct.classify.covariates import (
 )
 from pneumoct.classify.distribution import Traits, protocol_traits
 from pneumoct.classify.feature_model import FeatureModel, as_columns
-from pneumoct.classify.outcome import Outcome
+from pneumoct.classify.outcome import Outcome, class_name
 from pneumoct.classify.signatures import signatures_from_texts
 from pneumoct.classify.views import Preparation, Views
 from pneumoct.errors import InputError
@@ -52,6 +52,8 @@ from pneumoct.studies.cohorts.scans import (
 from pneumoct.studies.cohorts.splits import patient_ids
 from pneumoct.studies.cohorts.variables import rows_with_outcome
 from pneumoct.volume.geometry import Array
+
+_SUMMARY_ROWS = {"total", "sum", "mean", "average", "median", "sd"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +138,7 @@ def _select_rows(table: Table, conditions: Sequence[str]) -> Table:
                 f"The subset '{condition}' must be COLUMN=VALUE, for a column of {table.path.name}."
             )
         values = table.texts(column_key(name))
-        keep = [value.casefold() == wanted.strip().casefold() for value in values]
+        keep = [class_name(value) == class_name(wanted) for value in values]
         if not any(keep):
             raise InputError(
                 f"No row has {condition}. The values are: {', '.join(sorted(set(values))[:20])}."
@@ -163,6 +165,9 @@ def read_labelled(
             remarks.append(f"{unscored} of the batch's cases have no score and are left out.")
         table = scored
     table, without = rows_with_outcome(table, column, known)
+    for row, patient in enumerate(table.texts("patient")):
+        if class_name(patient).rstrip(":") in _SUMMARY_ROWS:
+            raise table.error(row, f"'{patient}' is no patient. Remove the rows of totals.")
     return table, remarks + without
 
 

@@ -5,6 +5,7 @@ Labels may be of any outcome: booleans, class numbers, or floats for a number.
 
 import numpy as np
 
+from pneumoct.classify.outcome import class_name
 from pneumoct.io.table import Table
 from pneumoct.volume.geometry import Array
 
@@ -24,7 +25,7 @@ def patient_ids(table: Table) -> list[str]:
 
 
 def split_name(text: str) -> str | None:
-    return _SPLIT_NAMES.get(text.casefold())
+    return _SPLIT_NAMES.get(class_name(text))
 
 
 def marked_as_test(table: Table) -> Array | None:
