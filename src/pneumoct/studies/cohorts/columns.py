@@ -143,7 +143,7 @@ def has_score(table: Table) -> bool:
     """Whether the table's `score` can be the severity score."""
     if not is_numeric(table, SCORE):
         return False
-    return not any(value < 0 or value > _HIGHEST_SCORE for value in table.numbers(SCORE))
+    return is_batch(table) or not any(n < 0 or n > _HIGHEST_SCORE for n in table.numbers(SCORE))
 
 
 def _matching(table: Table, keys: list[str], patterns: Sequence[str]) -> list[str]:
