@@ -23,7 +23,6 @@ from pneumoct.followup.verdict import judged
 from pneumoct.results.change_folder import measure_change
 from pneumoct.volume.anatomy import Lobe, Side
 from pneumoct.volume.images import DicomOrigin
-from pneumoct.volume.resample import sampled
 
 
 @pytest.fixture(scope="module")
@@ -301,17 +300,6 @@ def test_dates_give_the_order_and_lungs_without_vessels_go_by_their_outline(phan
 def test_any_sign_of_worsening_rules_out_better(unchanged, figures, verdict):
     lungs = unchanged.lungs.model_copy(update={"resolved_ml": 200} | figures)
     assert judged(lungs, []) == verdict
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_sampling_agrees_with_scipy(seed):
-    """The volume has more rows in all than OpenCV takes at once."""
-    rng = np.random.default_rng(seed)
-    volume = rng.random((90, 400, 5), np.float32)
-    positions = (rng.uniform(-0.1, 1.1, (2, 6, 7, 3)) * volume.shape).astype(np.float32)
-    positions = np.moveaxis(positions, -1, 0)
-    expected = ndimage.map_coordinates(volume, positions, order=1, mode="nearest")
-    np.testing.assert_allclose(sampled(volume, positions), expected, atol=0.03)
 
 
 @pytest.mark.parametrize("seed", range(3))

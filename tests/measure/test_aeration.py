@@ -4,7 +4,7 @@ from scipy import stats
 
 from pneumoct import Geometry
 from pneumoct.measure.aeration import FEATURE_NAMES, REGIONS, measure_aeration
-from pneumoct.measure.regions import Subdivisions
+from pneumoct.measure.histogram import Subdivisions
 
 # About half as many voxels as real lungs have on the 3 mm grid.
 SHAPE = (40, 100, 400)

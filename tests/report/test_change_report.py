@@ -16,7 +16,7 @@ from follow_ups import masks_of, measured
 import pneumoct
 from pneumoct import CTVolume, Geometry
 from pneumoct.io.nifti import write_labels
-from pneumoct.report.change_viewer import _earlier_on
+from pneumoct.report.change_page import _earlier_on
 from pneumoct.results.folder import ResultFolder
 from pneumoct.segment.upright import Upright
 from pneumoct.volume.anatomy import Side

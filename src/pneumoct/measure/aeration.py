@@ -8,8 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pneumoct.measure.gaussian import Gaussian, borrow_peak, fit_healthy_peak
-from pneumoct.measure.histogram import BIN_HU, CENTRES_HU, lung_histograms
-from pneumoct.measure.regions import SUBDIVISIONS
+from pneumoct.measure.histogram import BIN_HU, CENTRES_HU, SUBDIVISIONS, lung_histograms
 from pneumoct.volume.anatomy import Lobe
 from pneumoct.volume.geometry import Array, Geometry, read_only
 

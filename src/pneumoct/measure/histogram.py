@@ -1,4 +1,7 @@
-"""Lung histograms on the 3 mm grid, with stepped and clipped HU accounted for."""
+"""Histograms of the lungs' four subdivisions (upper or lower, front or dorsal) on the 3 mm grid.
+
+Stepped and clipped HU are accounted for.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +10,12 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from pneumoct.measure.regions import SUBDIVISIONS, Subdivisions
-from pneumoct.volume.anatomy import Lobe
+from pneumoct.volume.anatomy import Lobe, Side
 from pneumoct.volume.geometry import Array, bounding_box, filled_slices
 from pneumoct.volume.resample import source_positions
+
+# Indexed by 2 * dorsal + lower.
+SUBDIVISIONS = ("upper_front", "lower_front", "upper_dorsal", "lower_dorsal")
 
 SLICE_MM = 3.0
 BIN_HU = 5
@@ -25,6 +30,32 @@ _MARGIN_CELLS = 40 * _CELLS_PER_HU
 _CELLS = len(CENTRES_HU) * BIN_HU * _CELLS_PER_HU + 2 * _MARGIN_CELLS
 _FIRST_CELL_HU = int(EDGES_HU[0]) - 0.5 - _MARGIN_CELLS / _CELLS_PER_HU
 _STEP_RANGE_HU = (1.3, 20)
+
+
+@dataclass(frozen=True, eq=False)
+class Subdivisions:
+    """Slices from `first_upper` on are upper; pixels under `dorsal` are dorsal in every slice."""
+
+    first_upper: int
+    dorsal: Array
+
+    @classmethod
+    def of(cls, lungs: Array) -> Subdivisions:
+        """Halve the volume at the central slice, then cut along the line through the two
+        lungs' centroids in that slice. With one lung the line is level."""
+        below = np.cumsum([np.count_nonzero(plane) for plane in lungs])
+        central = int(np.searchsorted(below, below[-1] / 2))
+        first_upper = int(np.abs(np.r_[0, below] - below[-1] / 2).argmin())
+        pixels = (np.argwhere(lungs[central] == side.value) for side in Side)
+        centroids = [found.mean(axis=0) for found in pixels if len(found)]
+        centroids = centroids or [np.zeros(2)]
+        (row, column), (rise, run) = centroids[0], centroids[-1] - centroids[0]
+        rows, columns = np.ogrid[: lungs.shape[1], : lungs.shape[2]]
+        return cls(first_upper, rows > row + (columns - column) * (rise / run if run else 0.0))
+
+    def numbers_in(self, index: int) -> Array:
+        """For each pixel of a slice, the position of its subdivision in `SUBDIVISIONS`."""
+        return 2 * self.dorsal.view(np.uint8) + np.uint8(index < self.first_upper)
 
 
 @dataclass(frozen=True, eq=False)

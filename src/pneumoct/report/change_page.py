@@ -1,15 +1,27 @@
-"""report.html for a comparison of two scans."""
+"""report.html for a comparison of two scans, with the earlier scan laid over the later one."""
+
+from dataclasses import replace
+from typing import Any
+
+import cv2
+import numpy as np
 
 from pneumoct.analysis.tables import number
+from pneumoct.drawing.layers import Layer, scan_layers, viewer_box
 from pneumoct.followup import verdict
+from pneumoct.followup.change_map import Fate
 from pneumoct.followup.document import RegionChange
 from pneumoct.followup.result import Change
 from pneumoct.followup.summary import interval
 from pneumoct.report import change_tables as tables
 from pneumoct.report import diagram
-from pneumoct.report.change_viewer import FATE_PARTS, change_viewers
 from pneumoct.report.pages import render
+from pneumoct.report.viewer import viewer_data
 from pneumoct.segment.upright import Upright
+from pneumoct.threads import in_threads
+from pneumoct.volume.geometry import Array, Geometry
+from pneumoct.volume.images import AIR_HU
+from pneumoct.volume.resample import sampled_plane
 
 VERDICT_FILLS = {
     "worse": "#f6a58f",
@@ -20,9 +32,18 @@ VERDICT_FILLS = {
 }
 _LISTED_FOCI, _LEAST_LISTED_ML = 6, 1
 
+# Warm for worse and cool for better, apart for colour-blind readers too.
+_FATE_PARTS = {
+    Fate.NEW: ("New", (255, 70, 40)),
+    Fate.RESOLVED: ("Resolved", (30, 170, 255)),
+    Fate.PERSISTENT: ("Persistent", (255, 215, 60)),
+}
+# The mapping is smooth, so it is worked out only this many pixels apart.
+_STEP_PIXELS = 12
+
 
 def change_page(change: Change, *, label: str | None = None, index: str | None = None) -> str:
-    earlier, later = change_viewers(change)
+    earlier, later = _viewers(change)
     foci = change.tally.foci[:_LISTED_FOCI] if change.tally else []
     upright = Upright(change.after.ct.geometry, change.after.segmentation.turn_degrees)
     return render(
@@ -36,7 +57,7 @@ def change_page(change: Change, *, label: str | None = None, index: str | None =
         diagram=diagram,
         cells={key: _cell(lobe) for key, lobe in change.lobes.items()},
         fills=VERDICT_FILLS,
-        parts=FATE_PARTS,
+        parts=_FATE_PARTS,
         earlier=earlier,
         later=later,
         foci=[
@@ -62,3 +83,76 @@ def _cell(lobe: RegionChange) -> diagram.Cell:
         else {"unchanged": "same", "withheld": ""}.get(lobe.verdict, lobe.verdict)
     )
     return diagram.Cell(figure, word, VERDICT_FILLS[lobe.verdict], absent=absent)
+
+
+def _viewers(change: Change) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The data of the earlier pane and of the later one, on one grid."""
+    scan = change.after
+    ct, found = scan.segmentation.supine(scan.ct)
+    upright = Upright(scan.ct.geometry, scan.segmentation.turn_degrees)
+    layers, start = scan_layers(found), None
+    box = viewer_box(layers, ct.geometry.spacing_mm)
+    if change.tally:
+        labels = upright.voxels(change.tally.labels)
+        parts = {fate.value: part for fate, part in _FATE_PARTS.items()}
+        layers = [Layer("change", "Map of change", labels, parts), *_hidden(layers)]
+        if change.tally.foci:
+            start = upright.place(change.tally.foci[0].voxel)
+    later = viewer_data(ct.hu, ct.geometry.spacing_mm, layers, box=box, start=start)
+    # The earlier scan is sampled at just the voxels that the later pane shows.
+    grid, shown = upright.in_scanner, later["scan"]
+    steps_mm = grid.steps_mm * np.array(shown["steps"])[:, None]
+    grid = Geometry.from_steps(later["shape"], steps_mm, grid.to_patient(np.array(shown["origin"])))
+    hu, layers = _earlier_on(change, grid)
+    whole = tuple(slice(0, size) for size in grid.shape)
+    earlier = viewer_data(
+        hu,
+        later["spacing"],
+        _hidden(layers) if change.tally else layers,
+        box=whole,
+        start=(0, 0, 0),
+    )
+    if change.tally:
+        # Only its outline, so that what was there before stays visible.
+        earlier["layers"].insert(0, later["layers"][0] | {"outline": True})
+    return earlier | {key: later[key] for key in ("scan", "start", "sides")}, later
+
+
+def _hidden(layers: list[Layer]) -> list[Layer]:
+    return [replace(layer, shown=False) for layer in layers]
+
+
+def _earlier_on(change: Change, grid: Geometry) -> tuple[Array, list[Layer]]:
+    """The earlier scan and its masks, at the places that match the voxels of a later grid."""
+    source, (count, rows, columns) = change.before.ct.geometry, grid.shape
+    # A cell further on each side than the picture, since enlarging repeats the outermost values.
+    axes = [
+        (np.arange(-1, size // _STEP_PIXELS + 2) + 0.5) * _STEP_PIXELS - 0.5
+        for size in (rows, columns)
+    ]
+    indices = np.stack(np.meshgrid(np.arange(count), *axes, indexing="ij"), axis=-1)
+    places_mm = change.correspondence(grid.to_patient(indices))
+    coarse = source.to_index(places_mm).astype(np.float32)
+    picture = np.s_[_STEP_PIXELS : _STEP_PIXELS + rows, _STEP_PIXELS : _STEP_PIXELS + columns]
+    voxels, layers = (
+        np.ascontiguousarray(change.before.ct.hu),
+        scan_layers(change.before.segmentation),
+    )
+    masks = [np.ascontiguousarray(layer.labels) for layer in layers]
+    hu, moved = np.empty(grid.shape, np.int16), [np.empty(grid.shape, np.uint8) for _ in layers]
+
+    def fill(index: int) -> None:
+        places = [
+            cv2.resize(along, None, fx=_STEP_PIXELS, fy=_STEP_PIXELS)[picture]
+            for along in cv2.split(coarse[index])
+        ]
+        inside, offsets = np.ones((rows, columns), bool), np.zeros((rows, columns), np.int32)
+        for along, size in zip(places, source.shape, strict=True):
+            inside &= (along > -0.5) & (along < size - 0.5)
+            offsets = offsets * size + (along + 0.5).astype(np.int32)
+        hu[index] = np.where(inside, sampled_plane(voxels, *places), AIR_HU)
+        for mask, target in zip(masks, moved, strict=True):
+            target[index] = mask.take(offsets, mode="clip") * inside
+
+    in_threads(fill, range(count))
+    return hu, [replace(layer, labels=labels) for layer, labels in zip(layers, moved, strict=True)]
