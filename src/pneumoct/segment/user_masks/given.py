@@ -61,8 +61,8 @@ def whole_mask(masks: Sequence[LabelMap], ct: CTVolume) -> GivenMask:
     is_label_map = len(layers) == 1 and layers[0].is_numbered
     if not (is_label_map or any(layer.chosen for layer in layers)):
         raise InputError(
-            f"The mask has several segments: {listed_segments(segments)}. Choose one with `label`. "
-            f"{_HOW_TO_NAME.replace('Name', 'Or name')}"
+            f"The mask has several segments. Choose one with `label`: {listed_segments(segments)}. "
+            "Or name some after the mask's path, as in FILE#NAME,NAME."
         )
     inside = ct.aligned(layers[0]) > 0
     for layer in layers[1:]:
