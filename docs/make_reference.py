@@ -85,7 +85,9 @@ def _parameters(public: Any) -> Iterator[str]:
             yield name if one.default is one.empty else f"{name}={_shown(one.default)}"
     elif issubclass(public, BaseModel):
         yield "*"
-        yield from (f"{name}={_shown(one.default)}" for name, one in public.model_fields.items())
+        for name, one in public.model_fields.items():
+            default = one.get_default(call_default_factory=True)
+            yield name if one.is_required() else f"{name}={_shown(default)}"
     elif is_dataclass(public):
         for one in fields(public):
             default = one.default if one.default_factory is MISSING else one.default_factory()

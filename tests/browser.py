@@ -28,7 +28,7 @@ def tab(browser, address, *, refusals=False):
     With `refusals`, requests that fail are expected.
     """
     page, faults = browser.new_page(viewport=LAPTOP), []
-    own = ("file:", "data:", "blob:", urljoin(address, "/"))
+    allowed = ("file:", "data:", "blob:", urljoin(address, "/"))
 
     def logged(message):
         if message.type == "error" and not (refusals and "Failed to load" in message.text):
@@ -37,7 +37,9 @@ def tab(browser, address, *, refusals=False):
     page.set_default_timeout(20_000)
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", logged)
-    page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
+    page.on(
+        "request", lambda request: request.url.startswith(allowed) or faults.append(request.url)
+    )
     page.goto(address)
     try:
         yield page

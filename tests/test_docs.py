@@ -65,4 +65,4 @@ def test_reference_page_is_current():
 
 def test_everything_public_has_an_example():
     objects = make_reference.public_objects()
-    assert [name for name, own in objects.items() if ">>> " not in (own.__doc__ or "")] == []
+    assert [name for name, public in objects.items() if ">>> " not in (public.__doc__ or "")] == []

@@ -41,11 +41,11 @@ def measured(hu, *lobes, mask=LOBES):
 def test_a_scan_without_noise_gives_plain_arithmetic(kind):
     hu = chest().astype(kind)
     hu[:, 100:120, 200:240] = 60
-    left, own = measured(hu, Lobe.LEFT_UPPER, Lobe.LEFT_LOWER), hu[SIDE_OF_LOBE[LOBES] == 2]
-    assert left.mass_g == pytest.approx((own / 1000 + 1).sum() * GEOMETRY.voxel_ml)
-    assert left.gas_ml == pytest.approx((-own[own < 0] / 1000).sum() * GEOMETRY.voxel_ml)
-    assert left.gas_ml + left.tissue_ml == pytest.approx(len(own) * GEOMETRY.voxel_ml)
-    assert left.emphysema_percent == pytest.approx(100 * np.mean(own < -950))
+    left, left_hu = measured(hu, Lobe.LEFT_UPPER, Lobe.LEFT_LOWER), hu[SIDE_OF_LOBE[LOBES] == 2]
+    assert left.mass_g == pytest.approx((left_hu / 1000 + 1).sum() * GEOMETRY.voxel_ml)
+    assert left.gas_ml == pytest.approx((-left_hu[left_hu < 0] / 1000).sum() * GEOMETRY.voxel_ml)
+    assert left.gas_ml + left.tissue_ml == pytest.approx(len(left_hu) * GEOMETRY.voxel_ml)
+    assert left.emphysema_percent == pytest.approx(100 * np.mean(left_hu < -950))
     assert (left.perc15_hu, measured(hu, Lobe.LEFT_UPPER).perc15_hu) == (-860, -985)
 
 

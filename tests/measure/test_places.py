@@ -76,11 +76,13 @@ def test_foci_are_those_that_scipy_finds(seed):
     ct = CTVolume.from_array(HU, GEOMETRY)
     foci = measure_foci(ct, LOBES, lesions, WHOLE)
     assert foci.count == np.sum(volumes_ml[1:] >= 0.1)
-    assert [own.volume_ml for own in foci.largest] == pytest.approx(sorted(volumes_ml[1:])[:-6:-1])
+    assert [focus.volume_ml for focus in foci.largest] == pytest.approx(
+        sorted(volumes_ml[1:])[:-6:-1]
+    )
     for focus in foci.largest:
-        own = labels == labels[focus.index_in(ct)]
-        assert own.sum() * GEOMETRY.voxel_ml == pytest.approx(focus.volume_ml)
-        assert focus.consolidation_percent == pytest.approx(100 * np.mean(lesions[own] == 2))
+        piece = labels == labels[focus.index_in(ct)]
+        assert piece.sum() * GEOMETRY.voxel_ml == pytest.approx(focus.volume_ml)
+        assert focus.consolidation_percent == pytest.approx(100 * np.mean(lesions[piece] == 2))
 
 
 def test_a_focus_is_placed_in_the_inputs_own_grid():

@@ -19,7 +19,7 @@ def test_figures_of_a_lung_equal_plain_arithmetic(seed):
     figures = combined([by_lobe["left_upper"], by_lobe["left_lower"]])
     assert figures.mean_hu == pytest.approx(hu[lungs == 2].mean())
     dense = np.stack(
-        [high_opacity(*own, geometry.spacing_mm) for own in zip(hu, lesions, strict=True)]
+        [high_opacity(*planes, geometry.spacing_mm) for planes in zip(hu, lesions, strict=True)]
     )
     assert figures.high_opacity_percent == pytest.approx(100 * dense[lungs == 2].mean())
     assert figures.high_opacity_percent > figures.consolidation_percent == 0

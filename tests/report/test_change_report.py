@@ -33,8 +33,8 @@ def visits(tmp_path_factory):
     scans = (first.ct, masks_of(first)), follow_ups.painted(ct, masks, focus)
     for number, ((ct, masks), date) in enumerate(zip(scans, ("20200405", "20200417"), strict=True)):
         path = save(folder / f"visit{number}", slices_of(ct.hu, ct.geometry, StudyDate=date))
-        own = {name: pneumoct.LabelMap(labels, ct.geometry) for name, labels in masks.items()}
-        pneumoct.analyze_scan(path, folder / f"result{number}", label="Zzyzx", **own)
+        given = {name: pneumoct.LabelMap(labels, ct.geometry) for name, labels in masks.items()}
+        pneumoct.analyze_scan(path, folder / f"result{number}", label="Zzyzx", **given)
     return folder
 
 
@@ -128,7 +128,7 @@ def test_a_withheld_map_leaves_no_earlier_one_behind(output, tmp_path):
 def test_after_a_pneumonectomy_the_page_shows_the_same_lung_twice_and_both_maxima(tmp_path):
     first = follow_ups.small_chest()
     right = first.segmentation.lungs == Side.RIGHT
-    masks = {name: own * right for name, own in masks_of(first).items()}
+    masks = {name: mask * right for name, mask in masks_of(first).items()}
     change = pneumoct.compare_scans(first, measured(first.ct, masks, made_by="user"), tmp_path)
     middle_mm = first.ct.geometry.to_patient(np.argwhere(right).mean(axis=0))
     assert change.correspondence(middle_mm) == pytest.approx(middle_mm, abs=2)
@@ -140,7 +140,7 @@ def test_after_a_pneumonectomy_the_page_shows_the_same_lung_twice_and_both_maxim
 def test_the_earlier_pane_matches_a_patient_who_lay_on_one_side():
     first = follow_ups.small_chest()
     hu, *labels = (
-        np.rot90(own, axes=(1, 2)).copy() for own in (first.ct.hu, *masks_of(first).values())
+        np.rot90(volume, axes=(1, 2)).copy() for volume in (first.ct.hu, *masks_of(first).values())
     )
     ct = CTVolume.from_array(hu, Geometry.from_spacing(hu.shape, first.ct.geometry.spacing_mm))
     turned = measured(ct, dict(zip(masks_of(first), labels, strict=True)), turn_degrees=90)

@@ -44,7 +44,9 @@ def page(folder):
 
 
 def sheets_of(pdf):
-    return [" ".join(own.extract_text().split()) for own in pypdf.PdfReader(io.BytesIO(pdf)).pages]
+    return [
+        " ".join(sheet.extract_text().split()) for sheet in pypdf.PdfReader(io.BytesIO(pdf)).pages
+    ]
 
 
 def test_score_diagram_and_table_show_the_result(page, result):

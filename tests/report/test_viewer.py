@@ -31,14 +31,15 @@ FOCUS = (101, 38, 17)
 def shared_page(phantom, tmp_path_factory):
     """Two viewers of a scan that has more slices than they show. Only the first has opacities."""
     hu, lobes, lesions = (
-        np.repeat(own, REPEATS, axis=0) for own in (phantom.hu, phantom.lobes, phantom.lesions)
+        np.repeat(volume, REPEATS, axis=0)
+        for volume in (phantom.hu, phantom.lobes, phantom.lesions)
     )
     spacing_mm = np.divide(phantom.geometry.spacing_mm, (REPEATS, 1, 1))
     layers = [Layer.of(LOBES, lobes), Layer.of(LESIONS, lesions)]
     box = viewer_box(layers, spacing_mm)
     template = environment().from_string(PAGE)
     path = tmp_path_factory.mktemp("viewer") / "page.html"
-    one, two = (viewer_data(hu, spacing_mm, own, box=box) for own in (layers, layers[:1]))
+    one, two = (viewer_data(hu, spacing_mm, shown, box=box) for shown in (layers, layers[:1]))
     path.write_text(template.render(one=one, two=two, voxel=",".join(map(str, FOCUS))), "utf-8")
     with opened(path) as page:
         yield page
