@@ -51,7 +51,7 @@ def batch_cost(scan: Path, output: Path, cases: int) -> tuple[float, float, floa
     )
     while process.poll() is None:
         with suppress(psutil.Error, subprocess.TimeoutExpired):
-            family = [own := psutil.Process(process.pid), *own.children(recursive=True)]
+            family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
             peak = max(peak, sum(member.memory_info().rss for member in family))
             process.wait(0.5)
     if process.wait():

@@ -21,7 +21,7 @@ def paper_features(image, mask, families):
     """Crop once, bin once for each width, and call the families directly: its quickest way."""
     plane = mask.any(axis=0)
     profiles = map(np.flatnonzero, (mask.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0)))
-    box = tuple(slice(own[0], own[-1] + 1) for own in profiles)
+    box = tuple(slice(filled[0], filled[-1] + 1) for filled in profiles)
     low, high = RANGE_HU
     image = image[box]
     mask = (mask[box] & (image >= low) & (image <= high)).view(np.uint8)
@@ -31,7 +31,9 @@ def paper_features(image, mask, families):
         count = (high - low) // width + 1
         for family in (family for family in families if width in PAPER[family]):
             if family == "firstorder":
-                values, binned = (preprocessing.apply_mask(own, mask) for own in (image, levels))
+                values, binned = (
+                    preprocessing.apply_mask(volume, mask) for volume in (image, levels)
+                )
                 found.append(features.calculate_intensity_features(values))
                 found.append(features.calculate_intensity_histogram_features(binned, count))
             else:

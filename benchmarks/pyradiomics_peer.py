@@ -37,8 +37,8 @@ def features(image, mask, widths, voxel_mm=None):
     if image.GetPixelID() == SimpleITK.sitkFloat32:
         image = SimpleITK.Cast(image, SimpleITK.sitkFloat64)
     values = {}
-    for family, own in widths.items():
-        for width in own:
+    for family, bin_widths in widths.items():
+        for width in bin_widths:
             found = radiomics.getFeatureClasses()[family](image, mask, binWidth=width).execute()
             values |= {f"{family}_{name}_{width}": float(v) for name, v in found.items()}
     return values
@@ -90,7 +90,7 @@ def filtered(ct, mask):
     extractor, start = featureextractor.RadiomicsFeatureExtractor(FILTERED), time.perf_counter()
     result = extractor.execute(*images)
     seconds = time.perf_counter() - start
-    values = {name: float(own) for name, own in result.items() if "diagnostics" not in name}
+    values = {name: float(value) for name, value in result.items() if "diagnostics" not in name}
     return {"seconds": seconds, "values": values}
 
 
@@ -98,6 +98,6 @@ if __name__ == "__main__":
     radiomics.setVerbosity(logging.ERROR)
     np.seterr(all="ignore")
     task, *inputs, output = sys.argv[1:]
-    tasks = {own.__name__: own for own in (reference, studies, paper, filtered)}
+    tasks = {task.__name__: task for task in (reference, studies, paper, filtered)}
     text = json.dumps(tasks[task](*inputs), separators=(",", ":"))
     Path(output).write_text(text.replace('],"', '],\n"') + "\n")

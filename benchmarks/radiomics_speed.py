@@ -42,14 +42,15 @@ def write_inputs(scan: str, folder: Path) -> None:
     mask = SimpleITK.GetArrayFromImage(resample(lungs, interpolator=SimpleITK.sitkNearestNeighbor))
     centre = np.argwhere(mask)[np.count_nonzero(mask) // 2]
     squares = (
-        (own - at) ** 2 for own, at in zip(np.indices(mask.shape, sparse=True), centre, strict=True)
+        (axis - at) ** 2
+        for axis, at in zip(np.indices(mask.shape, sparse=True), centre, strict=True)
     )
     ball = sum(squares) <= (NODULE_MM / 2 / VOXEL_MM) ** 2
     half = round(CROP_MM / 2 / VOXEL_MM)
     crop = tuple(slice(max(at - half, 0), at + half + 1) for at in centre)
     pairs = ((image, mask > 0), (image, ball), (image[crop], ball[crop]))
-    for name, (own_image, own_mask) in zip(MASKS, pairs, strict=True):
-        np.savez(folder / f"{name}.npz", image=own_image, mask=own_mask)
+    for name, (region_image, region_mask) in zip(MASKS, pairs, strict=True):
+        np.savez(folder / f"{name}.npz", image=region_image, mask=region_mask)
     for name, content in (("filtered", FILTERED), ("all-filters", ALL_FILTERS)):
         (folder / f"{name}.json").write_text(json.dumps(content))
 

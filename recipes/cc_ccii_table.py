@@ -50,7 +50,7 @@ def with_interval(value: float, draws: np.ndarray, sign: str = "") -> str:
 
 work, *runs = sys.argv[1:]
 folders = {run: [Path(work, f"{run}-{split}") for split in range(SPLITS)] for run in runs}
-tests = {run: [read_predictions(folder) for folder in own] for run, own in folders.items()}
+tests = {run: [read_predictions(folder) for folder in splits] for run, splits in folders.items()}
 rng, first = np.random.default_rng(0), runs[0]
 resamples = [
     [
@@ -59,32 +59,40 @@ resamples = [
     ]
     for _ in range(RESAMPLES)
 ]
-by_split = {run: [auc(test, slice(None)) for test in own] for run, own in tests.items()}
+by_split = {run: [auc(test, slice(None)) for test in splits] for run, splits in tests.items()}
 draws = {
-    run: np.array([np.mean([auc(own[split], rows) for split, rows in each]) for each in resamples])
-    for run, own in tests.items()
+    run: np.array(
+        [np.mean([auc(splits[split], rows) for split, rows in each]) for each in resamples]
+    )
+    for run, splits in tests.items()
 }
 results = {
-    run: [ClassifierMetrics.model_validate_json((path / METRICS).read_bytes()) for path in own]
-    for run, own in folders.items()
+    run: [ClassifierMetrics.model_validate_json((path / METRICS).read_bytes()) for path in splits]
+    for run, splits in folders.items()
 }
 
 shares = ("accuracy", "precision", "sensitivity", "specificity")
 print(f"| Run | Parameters | {' | '.join(shares)} | AUC | By split | Against {first} | Verdicts |")
 for run in runs:
     lead = np.mean(by_split[run]) - np.mean(by_split[first])
-    beaten = sum(all(row.beaten for row in own.audit.shortcuts) for own in results[run])
+    beaten = sum(all(row.beaten for row in metrics.audit.shortcuts) for metrics in results[run])
     cells = [
         run,
         f"{open_classifier(folders[run][0]).card.parameters / 1e6:.2f} M",
-        *(f"{np.mean([getattr(own, n).value or 0 for own in results[run]]):.2f}" for n in shares),
+        *(
+            f"{np.mean([getattr(metrics, n).value or 0 for metrics in results[run]]):.2f}"
+            for n in shares
+        ),
         with_interval(float(np.mean(by_split[run])), draws[run]),
         ", ".join(f"{value:.2f}" for value in by_split[run]),
         with_interval(float(lead), draws[run] - draws[first], "+"),
         f"beats every shortcut in {beaten} of {SPLITS}",
     ]
     print("|", " | ".join(cells), "|")
-for rows in zip(*(own.audit.shortcuts for own in results[first]), strict=True):
+for rows in zip(*(metrics.audit.shortcuts for metrics in results[first]), strict=True):
     values = [row.auc.value for row in rows]
-    print(f"{rows[0].name}: {np.mean(values):.2f};", ", ".join(f"{own:.2f}" for own in values))
-print("Tested:", ", ".join(f"{own.cases} scans of {own.patients}" for own in results[first]))
+    print(f"{rows[0].name}: {np.mean(values):.2f};", ", ".join(f"{value:.2f}" for value in values))
+print(
+    "Tested:",
+    ", ".join(f"{metrics.cases} scans of {metrics.patients}" for metrics in results[first]),
+)

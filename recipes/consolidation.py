@@ -34,14 +34,14 @@ def medseg(folder: Path):
 def agreement(found: list[np.ndarray], cases: list[tuple]) -> tuple[float, float, int]:
     """Pooled Dice, our amount over the radiologist's, and theirs in pixels."""
     drawn = [kinds == Lesion.CONSOLIDATION for _, kinds, _ in cases]
-    both = sum((own & theirs).sum() for own, theirs in zip(found, drawn, strict=True))
+    both = sum((mask & theirs).sum() for mask, theirs in zip(found, drawn, strict=True))
     ours, theirs = (sum(mask.sum() for mask in masks) for masks in (found, drawn))
     return round(2 * both / (ours + theirs), 3), round(ours / theirs, 2), theirs
 
 
 def scored(cases: list[tuple], **settings: float) -> tuple[float, float, int]:
     split = (classify_lesions(hu, kinds > 0, mm, **settings) for hu, kinds, mm in cases)
-    return agreement([own == Lesion.CONSOLIDATION for own in split], cases)
+    return agreement([mask == Lesion.CONSOLIDATION for mask in split], cases)
 
 
 data = Path(sys.argv[1])
@@ -57,7 +57,7 @@ for path in sorted(data.glob("labelled/*/kinds.nii.gz")):
     print(path.parent.name, *scored(scans[-1:]))
 print("All five", *scored(scans))
 high = [
-    np.stack([high_opacity(*own, mm) for own in zip(hu, kinds > 0, strict=True)])
+    np.stack([high_opacity(*pair, mm) for pair in zip(hu, kinds > 0, strict=True)])
     for hu, kinds, mm in scans
 ]
 print("High opacity in its place", *agreement(high, scans))

@@ -30,12 +30,12 @@ def outlines(points):
     """Each way to pair the points on every face, as closed loops."""
     by_face = []
     for axis, side in product(range(3), (0, 2)):
-        own = [point for point in points if point[axis] == side]
-        if len(own) == 4:
-            near = [p for p in own[1:] if np.abs(np.subtract(p, own[0])).max() == 1]
-            by_face.append([[(own[0], p), tuple(set(own[1:]) - {p})] for p in near])
-        elif own:
-            by_face.append([[tuple(own)]])
+        on_face = [point for point in points if point[axis] == side]
+        if len(on_face) == 4:
+            near = [p for p in on_face[1:] if np.abs(np.subtract(p, on_face[0])).max() == 1]
+            by_face.append([[(on_face[0], p), tuple(set(on_face[1:]) - {p})] for p in near])
+        elif on_face:
+            by_face.append([[tuple(on_face)]])
     for choice in product(*by_face):
         links, loops = [set(link) for face in choice for link in face], []
         while links:
@@ -80,7 +80,9 @@ def triangles_of(filling):
         for parts in product(*(triangulations(outwards(loop, cube)) for loop in loops)):
             triangles = [triangle for part in parts for triangle in part]
             if np.allclose([measures(triangles, spacing) for spacing in SPACINGS], wanted):
-                return " ".join("".join(map(str, point)) for own in triangles for point in own)
+                return " ".join(
+                    "".join(map(str, point)) for triangle in triangles for point in triangle
+                )
     raise ValueError(f"No triangles fit the cube {filling}.")
 
 

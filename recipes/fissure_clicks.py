@@ -55,7 +55,7 @@ PLACINGS = {
 
 def scored(start: np.ndarray, true: np.ndarray, spacing_mm: tuple[float, ...], seed: int) -> Scores:
     scores = {"No clicks": dices(start, true)}
-    on_fissures = {own: fissure_points(true, own) for own in FISSURES.values()}
+    on_fissures = {fissure: fissure_points(true, fissure) for fissure in FISSURES.values()}
     for name, place in PLACINGS.items():
         lobes, rng = start, np.random.default_rng(seed)
         for fissure, points in on_fissures.items():
@@ -89,4 +89,4 @@ if __name__ == "__main__":
     held_out = [on_held_out_mask(work, number, case) for number, case in enumerate(cases)]
     for data, scores in (("Held-out masks", held_out), ("Sample chest", [on_sample_chest()])):
         for name in scores[0]:
-            print_row(f"{data} | {name}", [own[name] for own in scores])
+            print_row(f"{data} | {name}", [dices[name] for dices in scores])

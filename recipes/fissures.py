@@ -61,8 +61,8 @@ def on_synthetic_images(work: Path) -> None:
             scores[name].append(
                 dices(find_lobes(network, SIDE_OF_LOBE[true], spacing_mm, hu).labels, true)
             )
-    for name, own in scores.items():
-        print_row(name, own)
+    for name, values in scores.items():
+        print_row(name, values)
     print(f"The plausible shift covers the true volume of {np.mean(covered):.0%} of the lobes.")
 
 

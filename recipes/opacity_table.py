@@ -57,8 +57,8 @@ scores["Segmentation's share"] = [affected_share(row["path"]) for row in cases]
 
 print(f"From {trained_on} to {tested_on}: {len(cases)} slices of {len(set(patients))} patients")
 print(f"| AUC, clear against | {' | '.join(COMPARISONS)} |")
-for name, own in scores.items():
-    predictions = np.array(own)[None, :, None]
+for name, values in scores.items():
+    predictions = np.array(values)[None, :, None]
     scored = Scored(groups != "clear", patients, predictions, calls[None], model.card.outcome)
     parts = (np.isin(groups, ["clear", *others]) for others in COMPARISONS.values())
     print("|", " | ".join([name, *(interval(scored.where(rows).main()) for rows in parts)]), "|")

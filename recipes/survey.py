@@ -60,8 +60,8 @@ for (name, path), row in zip(scans.items(), fits.subplots(len(scans), 5), strict
         f"fluid {fluid_ml:.0f} ml, air {air_ml:.0f} ml,",
         f"front {lung_weight.clear_front_hu:.0f} HU, {lung_weight.clear_g:.0f} g",
         *(
-            f"{mask} Dice {dice(own > 0, ct.aligned(read_mask(file)) > 0):.3f},"
-            for mask, own in (("lung", lungs), ("lesion", result.segmentation.lesions))
+            f"{mask} Dice {dice(labels > 0, ct.aligned(read_mask(file)) > 0):.3f},"
+            for mask, labels in (("lung", lungs), ("lesion", result.segmentation.lesions))
             if (file := path.with_name(f"{mask}.nii.gz")).exists()
         ),
         *warnings,
@@ -78,10 +78,10 @@ for (name, path), row in zip(scans.items(), fits.subplots(len(scans), 5), strict
     tiles = [cv2.resize(view, (320, 250)) for view in views]
     sheet = np.vstack([np.hstack(tiles[:7]), np.hstack(tiles[7:])])
     cv2.imwrite(str(output / f"{name}.png"), sheet[..., ::-1])
-    for axes, (region, own) in zip(row, result.aeration.regions.items(), strict=True):
-        axes.plot(CENTRES_HU, own.counts, "k", CENTRES_HU, own.aerated, "b", lw=0.7)
+    for axes, (region, histogram) in zip(row, result.aeration.regions.items(), strict=True):
+        axes.plot(CENTRES_HU, histogram.counts, "k", CENTRES_HU, histogram.aerated, "b", lw=0.7)
         axes.set(xlim=(-1025, -500), yticks=())
-        axes.set_title(f"{name} {region} {own.method}", fontsize=7)
+        axes.set_title(f"{name} {region} {histogram.method}", fontsize=7)
 fits.savefig(output / "aeration.png")
 for sign, values in zip(SIGNS, np.sort(found, axis=0).T, strict=True):
     print(f"{sign}: {values[0]:.2f} to {values[-1]:.2f}")

@@ -76,8 +76,8 @@ class _Steps:
         self.ct, self.given = ct, given
         self.inference = Inference(ct, segmenter, earlier.turn_degrees if earlier else None)
         self.spacing_mm = ct.geometry.spacing_mm
-        self.own_lungs = "lungs" in given or "lobes" in given
-        self.removed = removed or (earlier.removed if earlier and not self.own_lungs else ())
+        self.lungs_are_given = "lungs" in given or "lobes" in given
+        self.removed = removed or (earlier.removed if earlier and not self.lungs_are_given else ())
         self.earlier = earlier.masks if earlier else {}
         self.models = dict(earlier.models) if earlier else {}
         self.seen_percent = earlier.fissures_seen_percent if earlier else None
@@ -89,7 +89,7 @@ class _Steps:
         self._notes += [note for note in (earlier.notes if earlier else ()) if note.code in kept]
 
     def maker(self, name: str) -> Maker:
-        if name in self.given or (name == "lungs" and self.own_lungs):
+        if name in self.given or (name == "lungs" and self.lungs_are_given):
             return "user"
         return self.earlier[name].made_by if name in self.earlier else "network"
 
@@ -115,7 +115,7 @@ class _Steps:
         if self.seen_percent is None:
             return (*notes, *self._notes)
         seen = ", ".join(
-            f"{n.replace('_', ' ')} {own:.0f}%" for n, own in self.seen_percent.items()
+            f"{n.replace('_', ' ')} {percent:.0f}%" for n, percent in self.seen_percent.items()
         )
         message = (
             f"Lobe boundaries follow the fissures where these were seen ({seen}), and are "
@@ -221,9 +221,9 @@ class _Steps:
 
     def _found_lesions(self, lungs: Array) -> Array:
         lesions = self._proposed("lesions")
-        if self.own_lungs or self.removed or "pleura" in self.given:
+        if self.lungs_are_given or self.removed or "pleura" in self.given:
             lesions = reconcile.within(lesions, lungs)
-        if not self.own_lungs:
+        if not self.lungs_are_given:
             return lesions
         masses = reconcile.added_masses(self.ct.hu, lungs, self._proposed("lungs"), self.spacing_mm)
         if np.count_nonzero(masses) > _MAXIMUM_STRAY_SHARE * np.count_nonzero(lungs):
@@ -250,7 +250,7 @@ class _Steps:
         if self.given["lesions"].stated or has_lesion_kinds(lesions, lungs, self.ct.hu):
             return lesions
         # Its numbers are another tool's, unless it is ours with the kinds that a reader gave it.
-        comparable = "lesions" in self.earlier or not self.own_lungs
+        comparable = "lesions" in self.earlier or not self.lungs_are_given
         ours = comparable and reconcile.same_outline(lesions, self._proposed("lesions"))
         return lesions if ours else lesions > 0
 

@@ -68,12 +68,14 @@ class WorkingGrid:
         def paint_slices(part: Array) -> None:
             planes = interpolated_planes(logits, self.box_shape, part)
             for index, plane in zip(part, planes, strict=True):
-                own, found = labels[self.box][index], plane > 0
+                target, found = labels[self.box][index], plane > 0
                 if over:
-                    found &= own == over
+                    found &= target == over
                 _, top, _, height = cv2.boundingRect(found.view(np.uint8))
                 rows = np.s_[top : top + height]
-                np.maximum(own[rows], found[rows].view(np.uint8) * np.uint8(label), out=own[rows])
+                np.maximum(
+                    target[rows], found[rows].view(np.uint8) * np.uint8(label), out=target[rows]
+                )
 
         in_threads(paint_slices, np.array_split(slices, thread_count()))
 

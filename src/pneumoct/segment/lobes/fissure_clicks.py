@@ -54,13 +54,13 @@ def refit_fissure(
     if not lung.any():
         raise _no_boundary(fissure)
     box, refitted = bounding_box(lung), lobes.copy()
-    lung, own = lung[box], refitted[box]
+    lung, boxed = lung[box], refitted[box]
     clicks_mm = (np.asarray(clicks) - [side.start for side in box] + 0.5) * spacing_mm
-    if (depths_mm := _depths(own, spacing_mm, fissure, clicks_mm)) is None:
+    if (depths_mm := _depths(boxed, spacing_mm, fissure, clicks_mm)) is None:
         raise _no_boundary(fissure)
-    lobe_above = _lobe_above(own, spacing_mm, fissure)
-    for index, plane_mm in enumerate(interpolated_planes(depths_mm, own.shape)):
-        plane, below = own[index], plane_mm > 0
+    lobe_above = _lobe_above(boxed, spacing_mm, fissure)
+    for index, plane_mm in enumerate(interpolated_planes(depths_mm, boxed.shape)):
+        plane, below = boxed[index], plane_mm > 0
         if (freed := (plane == fissure.below.value) & ~below).any():
             plane[freed] = lobe_above(index, freed)
         np.copyto(plane, np.uint8(fissure.below), where=lung[index] & below)
@@ -105,7 +105,9 @@ def _depths(
     cells = np.ceil(extent_mm / _CELL_MM).astype(int)
     centres_mm = (np.moveaxis(np.indices(cells.tolist()), 0, -1) + 0.5) * extent_mm / cells
     # In these, the first two coordinates lie in the plane and the third is the height.
-    known, clicks, centres = ((own - origin) @ axes.T for own in (points_mm, clicks_mm, centres_mm))
+    known, clicks, centres = (
+        (points - origin) @ axes.T for points in (points_mm, clicks_mm, centres_mm)
+    )
     corner = centres[..., :2].min(axis=(0, 1, 2))
     counts = ((centres[..., :2].max(axis=(0, 1, 2)) - corner) // _SURFACE_MM).astype(int) + 2
     places = np.moveaxis(np.indices(counts), 0, -1) * _SURFACE_MM + corner

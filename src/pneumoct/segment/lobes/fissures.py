@@ -67,7 +67,10 @@ class SagittalLung:
         )
         planes = volume[np.arange(len(rows)) * len(volume) // len(rows)]
         return np.stack(
-            [cv2.remap(*own, cv2.INTER_LINEAR) for own in zip(planes, columns, rows, strict=True)]
+            [
+                cv2.remap(*mapping, cv2.INTER_LINEAR)
+                for mapping in zip(planes, columns, rows, strict=True)
+            ]
         )
 
 
@@ -178,7 +181,7 @@ def _smooth_shift(
         return np.zeros(seen.shape), np.full(seen.shape, SHAPE_ERROR_MM)
     chosen = np.random.RandomState(0).permutation(np.count_nonzero(usable))[:_MOST_POINTS]
     known, values, sharp = (
-        own[usable][chosen] for own in (places, np.where(seen, sheet, gap), seen)
+        values[usable][chosen] for values in (places, np.where(seen, sheet, gap), seen)
     )
     noise = np.where(sharp, 1.0, _GAP_NOISE_MM)
     first = regressed_mean(known, values, noise + 2, SHAPE_ERROR_MM, known)

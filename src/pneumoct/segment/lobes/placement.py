@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -65,17 +64,18 @@ class _DividedLung:
             sample = (np.s_[::stride],) * 3
             voxels = np.argwhere((counted[sample] > 0) & (SIDE_OF_LOBE[lobes[sample]] == self.side))
             cells = ((stride * voxels + 0.5) / lobes.shape * LUNG_GRID - 0.5).T
-            fields: list[list[Any]] = [
+            fields: list[list[Array | None]] = [
                 [
-                    ndimage.map_coordinates(own, cells, order=1, mode="nearest")
-                    for own in (fissure.field, fissure.raised, fissure.lowered)
+                    ndimage.map_coordinates(field, cells, order=1, mode="nearest")
+                    for field in (fissure.field, fissure.raised, fissure.lowered)
                 ]
                 if fissure
                 else [None]
                 for fissure in (self.oblique, self.horizontal)
             ]
             shifts = [
-                np.bincount(self.labels(*own), minlength=len(Lobe) + 1) for own in product(*fields)
+                np.bincount(self.labels(*choice), minlength=len(Lobe) + 1)
+                for choice in product(*fields)
             ]
             counts.append(stride**3 * (shifts - shifts[0]))
         return np.stack(counts, axis=-1)
@@ -144,6 +144,6 @@ def _divide_lung(
         interpolated_planes(fissure.field, mask.shape) if fissure else [None] * len(mask)
         for fissure in (oblique, horizontal)
     ]
-    for plane, inside, *own in zip(lobes[box], mask, *fields, strict=True):
-        np.copyto(plane, lung.labels(*own), where=inside)
+    for plane, inside, *field_planes in zip(lobes[box], mask, *fields, strict=True):
+        np.copyto(plane, lung.labels(*field_planes), where=inside)
     return lung

@@ -56,7 +56,7 @@ def find_gap(hu: Array, inside: Array) -> tuple[Array, Array]:
     lung_hu = cv2.morphologyEx(hu.reshape(-1, hu.shape[2]), cv2.MORPH_OPEN, _WIDEST_VESSEL)
     inside = inside & (lung_hu.reshape(hu.shape) < _OPAQUE_FROM_HU)
     inside = cv2.erode(inside.reshape(-1, hu.shape[2]).view(np.uint8), _RIM).reshape(hu.shape)
-    vessels, lung = (_blurred_cells(own) for own in (_vessels(hu) * inside, inside))
+    vessels, lung = (_blurred_cells(volume) for volume in (_vessels(hu) * inside, inside))
     usual = vessels.sum(axis=2, keepdims=True) / (lung.sum(axis=2, keepdims=True) + 1e-6)
     share = (vessels + _FEWEST_VESSELS * lung) / (usual + _FEWEST_VESSELS) + (1 - lung)
     # Any tangle of vessels has gaps, so one far from the expected course must be much the emptier.
@@ -93,7 +93,7 @@ def _evidence(hu: Array, inside: Array) -> Array:
     ridge = ridge.clip(-1, 1) - _VESSEL_COST * _vessels_beside(hu)[middle]
     ridge = (ridge - ridge[valid].mean()) * valid if valid.any() else 0 * ridge
     ridge = np.pad(ridge, ((0, 0), (0, 0), (_FLANK_MM, _FLANK_MM)))
-    patches = (own for strip in _strips(ridge, 0) for own in _strips(strip, 1))
+    patches = (patch for strip in _strips(ridge, 0) for patch in _strips(strip, 1))
     sums = reduce(np.maximum, patches)
     if not (within := sums[inside[::CELL, ::CELL]]).size:
         return 0 * sums

@@ -44,10 +44,10 @@ class LungWeight:
         volume_ml = len(values) * voxel_ml * stride**3
         front = clear & (rows <= np.quantile(rows, 1 / 3)) if len(rows) else clear
         whole_hu, clear_hu, front_hu = (
-            float(np.median(own)) if len(own) else -np.inf
-            for own in (values, values[clear], values[front if front.any() else clear])
+            float(np.median(part)) if len(part) else -np.inf
+            for part in (values, values[clear], values[front if front.any() else clear])
         )
-        grams = (volume_ml * max(1 + own / 1000, 0) for own in (clear_hu, whole_hu))
+        grams = (volume_ml * max(1 + median_hu / 1000, 0) for median_hu in (clear_hu, whole_hu))
         return cls(volume_ml, clear.sum() / max(len(clear), 1), clear_hu, front_hu, *grams)
 
     @property

@@ -73,7 +73,9 @@ def _require_loaded(network: nn.Module, file: str, name: str) -> None:
     # By value, since timm renames and reshapes as it loads.
     def marks(tensors: Iterable[Tensor]) -> set[tuple[int, float, float]]:
         return {
-            (own.numel(), own.min().item(), own.max().item()) for own in tensors if own.ndim > 1
+            (weight.numel(), weight.min().item(), weight.max().item())
+            for weight in tensors
+            if weight.ndim > 1
         }
 
     if not marks(network.parameters()) <= marks(load_file(file).values()):

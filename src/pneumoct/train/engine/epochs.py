@@ -75,7 +75,7 @@ def fit_epochs(
         trainer.run((epoch + 1) * steps, batch, loss_now, parts=parts)
         outputs = _outputs(trainer, validation)
         losses = np.mean(trainer.losses[-steps:]), loss_now(outputs, targets)
-        state["curve"].append([float(own) for own in losses])
+        state["curve"].append([float(mean) for mean in losses])
         # A loss may change as training goes on, so epochs are compared by its final form.
         final = loss(outputs, targets, epochs).item()
         if not stops_early or final < state.get("loss", np.inf):
@@ -89,4 +89,4 @@ def fit_epochs(
 def _outputs(trainer: Trainer, examples: Examples) -> Tensor:
     rows = np.arange(len(examples.labels))
     batches = np.array_split(rows, -(-len(rows) // examples.most_at_once))
-    return torch.cat([torch.from_numpy(trainer.predict(examples.inputs(own))) for own in batches])
+    return torch.cat([torch.from_numpy(trainer.predict(examples.inputs(part))) for part in batches])

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -195,7 +195,7 @@ class Trainer:
             save_whole(state, self.checkpoint)
 
 
-def save_whole(state: dict[str, Any], path: Path) -> None:
+def save_whole(state: dict[str, object], path: Path) -> None:
     partial = path.with_suffix(".partial")
     with partial.open("wb") as file:
         torch.save(state, file)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from pydantic import Field
 
@@ -23,7 +22,7 @@ class BackboneSettings(NetworkSettings):
     pretrained: bool = True
     backbone_folder: Path | None = None
 
-    def model_post_init(self, context: Any, /) -> None:
+    def model_post_init(self, context: object, /) -> None:
         if not self.pretrained:
             self.refuse_given("backbone_folder", because="the weights start at random")
 
