@@ -33,6 +33,8 @@ _ONE_LUNG_SHARE, _ONE_LUNG_POSE_SHARE = 0.05, 0.3
 # Tissue around the hila counts this much more in the loss, painted or not: a mass is small
 # beside the lungs, and must be told from the vessels that lie there.
 _HILAR_WEIGHT, _HILAR_REACH_MM = 5, np.array((75, 60, 80), np.float32)
+# So does solid lung, the more the less of it there is: to miss it would lower the score.
+_MASS_WEIGHT, _WEIGHT_OF_ALL_MASSES = 14, 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +88,11 @@ def draw_chests(
         image = windowed(chest.hu) * chest.scanned
         reach = from_centre_mm / _HILAR_REACH_MM
         hilar = np.exp(-np.einsum("...i,...i", reach, reach) / 2) * (chest.hu > _RIM_BELOW_HU)
-        weight = (chest.scanned * (1 + _HILAR_WEIGHT * hilar))[None]
+        solid = (target[:2].sum(axis=0) > 0.6) & (chest.hu > _RIM_BELOW_HU)
+        mass_weight = min(_MASS_WEIGHT, _WEIGHT_OF_ALL_MASSES / max(np.count_nonzero(solid), 1))
+        weight = (chest.scanned * (1 + _HILAR_WEIGHT * hilar + np.float32(mass_weight) * solid))[
+            None
+        ]
         if rng.random() < 0.5:
             image, target, weight = (a[..., ::-1] for a in (image, target[[1, 0, 2, 3]], weight))
         inputs.append(image)

@@ -12,6 +12,7 @@ from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import AIR_HU
 
 SOLID_HU = 30
+_ENHANCED_HU = 110
 _MARGIN_VOXELS = 3
 # As (up, back) from the hilum: the right upper, left upper, middle and lower lobes.
 _COLLAPSES_TOWARDS = np.array([(1, -0.1), (0.7, -0.8), (-0.5, -1), (-1, 0.8), (-0.6, 1)])
@@ -158,7 +159,7 @@ def _central_mass(canvas: _Canvas) -> None:
     """A tumour that grows out of the hilum or the mediastinum, and may block a bronchus."""
     rng = canvas.rng
     root = canvas.on_mediastinum(22 if rng.random() < 0.65 else 60)
-    radius_mm = 14 + 36 * rng.random() ** 1.4
+    radius_mm = 14 + 36 * rng.random() ** 2
     heading = rng.normal((0, 0.15, 0.9), (0.65, 0.65, 0.25))
     heading = (heading / np.linalg.norm(heading)).astype(np.float32)
     depth = canvas.depth_in_ball(root + heading * radius_mm * rng.uniform(0, 0.8), radius_mm)
@@ -167,11 +168,14 @@ def _central_mass(canvas: _Canvas) -> None:
         depth = np.maximum(depth, canvas.depth_in_ball(lump, radius_mm * rng.uniform(0.4, 0.9)))
     tumour, tumour_hu = canvas.within(depth), _tumour_hu(canvas, depth)
     canvas.fill(tumour, tumour_hu)
-    if rng.random() < 0.6:
+    if rng.random() < 0.75:
         # It invades the fat and the bronchi that would show where the mediastinum begins.
         invaded = tumour * canvas.beyond_cavities**2 * rng.uniform(0.6, 1)
         canvas.hu += invaded * (np.minimum(tumour_hu, 55) - canvas.hu).clip(0)
-    if rng.random() < 0.5:
+        # What it has taken of the hilum's notch is tumour too, but for enhanced vessels.
+        notch = np.clip((0.8 - canvas.along_wall()) / 0.1, 0, 1) * (canvas.hu < _ENHANCED_HU)
+        canvas.cavity += tumour * notch * canvas.beyond_cavities * canvas.nearness
+    if rng.random() < 0.45:
         _wedge(canvas, root, heading)
 
 
