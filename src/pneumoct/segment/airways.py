@@ -39,7 +39,7 @@ def central_airways(
     shape = tuple(np.ceil(hu.shape * spacing_mm / _VOXEL_MM - 0.5).clip(1).astype(int))
     padding = [(0, -size % _SIZE_MULTIPLE) for size in shape]
     cubic = np.pad(interpolated(resize_planes(hu, shape[1:]), shape), padding, "edge")
-    found = network(network_input(cubic))[0, 0][*map(slice, shape)] > 0
+    found = network(network_input(cubic))[0, 0][tuple(map(slice, shape))] > 0
     wide = main_pieces(ndimage.binary_opening(found, _NARROWEST))
     lumen = resized(found & ndimage.binary_dilation(wide, iterations=2), hu.shape) > 0.5
     lumen = ndimage.binary_dilation(lumen, _IN_PLANE, _MOST_MISSED_PIXELS, hu < _LUMEN_BELOW_HU)

@@ -45,7 +45,8 @@ def fit_chest(
     card, network, draw, loss = _DESIGNS[kind]
     cases, held_out = training_cases(run, manifest, "path", hold_out)
     examples, images, labels = map(list, zip(*map(_read, cases), strict=True))
-    settings = MaskTraining(**asdict(run.schedule), hold_out=hold_out, start=start and start.sha256)
+    digest = start.sha256 if start else None
+    settings = MaskTraining(**asdict(run.schedule), hold_out=hold_out, start=digest)
     draft = CardDraft.of(card, settings, cases, images, labels)
     chests = draw(examples, _SAMPLE_CHESTS, np.random.default_rng(0))[0]
 
