@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from batches import GEOMETRY, stored_bytes, write_cohort
 from cohorts import read_json, read_rows, write_rows
+from dicom_writer import save, slices_of
 from phantom import save_nifti
 from reviews import (
     IN_CLEAR_LEFT_LUNG,
@@ -24,6 +25,7 @@ from pneumoct import CaseSettings, read_result, review_results, run_batch
 from pneumoct.io.nifti import write_labels
 from pneumoct.io.secrets import Secret
 from pneumoct.results.reader_work import Verdict, read_verdict, write_verdict
+from pneumoct.results.scans import find_scan
 from pneumoct.segment.models import SHIPPED
 from pneumoct.subprocesses import IsolatedProcess
 
@@ -176,3 +178,16 @@ def test_another_network_replaces_no_mask_of_a_readers(work, phantom, tmp_path):
     assert_same_masks(saved_masks(tmp_path), masks)
     assert again.lobes["left_upper"].opacity_percent == (0 if work == "approved" else 100)
     assert read_verdict(tmp_path).approved == (work == "approved")
+
+
+def test_one_pass_of_a_series_is_found_again_without_the_state_folder(thin, tmp_path, monkeypatch):
+    passes = [
+        slices_of(hu, GEOMETRY, AcquisitionNumber=number, SOPInstanceUID=None)
+        for number, hu in enumerate((thin.hu, thin.hu + 30), 1)
+    ]
+    scan = save(tmp_path / "scan", [*passes[0], *passes[1]])
+    for key in (series.key for series in pneumoct.inspect_scan(scan).series):
+        first = pneumoct.analyze_scan(scan, tmp_path / key, series=key, **thin.masks)
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / f"someone {key}"))
+        assert "." in key
+        np.testing.assert_array_equal(find_scan(read_result(tmp_path / key), scan).hu, first.ct.hu)

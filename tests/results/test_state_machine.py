@@ -94,8 +94,8 @@ class Machine:
         self.run_batch(scan, masks)
         return [self.case.after_run(scan, self.masks[masks].tobytes())]
 
-    def overwrite(self):
-        scan, masks = self.other_inputs()
+    def overwrite(self, inputs=None):
+        scan, masks = inputs or self.other_inputs()
         given = {"lobes": PHANTOM.lobes, "lesions": self.masks[masks], "pleura": self.masks[0]}
         given = {name: LabelMap(labels, GEOMETRY) for name, labels in given.items()}
         with suppress(InputError):
@@ -132,7 +132,7 @@ class Machine:
 
     def rate(self):
         rating, saved = (
-            self.random.choice([None, 2, 5, 5]),
+            self.random.choice([None, 2, 4]) if self.case.rating else 5,
             replace(self.case, saved=self.case.shown),
         )
         with self.editor() as tab:
@@ -142,7 +142,7 @@ class Machine:
         return [saved, replace(saved, rating=rating, rated=saved.saved)]
 
     def remark(self):
-        remark = self.random.choice(["", 'Two lines,\n"quoted"'])
+        remark = "" if self.case.remark else 'Two lines,\n"quoted"'
         with self.editor() as tab:
             tab.act("remark", before=self.case.remark, remark=remark)
         return [replace(self.case, remark=remark)]
@@ -226,7 +226,7 @@ def quick(monkeypatch):
     monkeypatch.setattr("pneumoct.batch.workers.thread_count", lambda: 1)
     monkeypatch.setattr("pneumoct.results.folder.DisplayVolume.of", lambda *_: None)
     monkeypatch.setattr("pneumoct.results.folder.scan_page", lambda *_, **__: "")
-    monkeypatch.setattr("pneumoct.batch.case.thumbnail", lambda _: np.zeros((8, 8), np.uint8))
+    monkeypatch.setattr("pneumoct.batch.case.thumbnail", lambda *_: np.zeros((8, 8), np.uint8))
     monkeypatch.setattr("os.fsync", lambda _: None)
 
 
@@ -235,10 +235,14 @@ STEPS |= {"remark": 1, "other_program": 0.5}
 
 
 @pytest.mark.usefixtures("quick")
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PNEUMOCT_SEQUENCES", "3"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PNEUMOCT_SEQUENCES", "4"))))
 def test_no_sequence_loses_a_readers_work_or_leaves_the_table_behind(seed, tmp_path, monkeypatch):
     machine = Machine(tmp_path, seed, monkeypatch)
-    for name in machine.random.choices(list(STEPS), list(STEPS.values()), k=16):
+    # Each kind of work, alone, first meets another scan and other masks.
+    machine.check(getattr(machine, ("edit", "rate", "remark", "other_program")[seed % 4])())
+    for inputs in ((1, 1), (0, 0)):
+        machine.check(machine.overwrite(inputs))
+    for name in machine.random.choices(list(STEPS), list(STEPS.values()), k=10):
         step, kill = getattr(machine, name), machine.random.random() < 0.35
         print(name, "killed" * kill)
         states = machine.killed(step) if kill else step()[-1:]

@@ -127,6 +127,7 @@ class Edit(Document):
 class Inputs(Document):
     """What the user stated. Whenever the result is measured again, it is with these."""
 
+    series: str | None = Field(default=None, description="The key of the DICOM series.")
     read_options: ReadOptions = ReadOptions()
     covariates: dict[str, CovariateValue] = Field(default={}, description="For the classifier.")
     model: str | None = Field(

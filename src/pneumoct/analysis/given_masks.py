@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pneumoct.analysis.result import Analysis, Result
 from pneumoct.errors import InputError
-from pneumoct.io.masks import read_mask_layers
+from pneumoct.io.masks import MaskSource, read_mask_layers
 from pneumoct.io.reading import read_mask
 from pneumoct.io.result_files import RESULT
 from pneumoct.segment.segmentation import Segmentation
@@ -24,7 +24,7 @@ LesionKinds = Literal["drawn", "density"]
 
 
 def given_masks(
-    ct: CTVolume, sources: Mapping[str, Any], lesion_kinds: LesionKinds | None
+    ct: CTVolume, sources: Mapping[str, MaskSource], lesion_kinds: LesionKinds | None
 ) -> dict[str, GivenMask]:
     """`sources` has a path or an image for some structures, by name."""
     given = {
@@ -41,7 +41,7 @@ def given_masks(
     return given | {LESIONS.name: lesions}
 
 
-def _corrects_our_mask(ct: CTVolume, lesions: GivenMask, sources: Mapping[str, Any]) -> bool:
+def _corrects_our_mask(ct: CTVolume, lesions: GivenMask, sources: Mapping[str, MaskSource]) -> bool:
     """Whether an unnamed mask was made from the lesions of a result in which a given mask lies."""
     if lesions.stated or lesions.labels.max() not in tuple(Lesion):
         return False

@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 
@@ -28,7 +28,8 @@ from pneumoct.classify.classifier import Classifier
 from pneumoct.classify.covariates import Value
 from pneumoct.classify.kinds import open_classifier
 from pneumoct.errors import InputError
-from pneumoct.io.reading import as_ct
+from pneumoct.io.masks import MaskSource
+from pneumoct.io.reading import ScanSource, as_ct
 from pneumoct.measure import kinds, severity
 from pneumoct.measure.noise import NoiseFilter
 from pneumoct.radiomics.row import Features
@@ -49,17 +50,17 @@ SegmenterSource = str | os.PathLike[str] | Segmenter
 
 
 def analyze(
-    ct: Any,
+    ct: CTVolume | ScanSource,
     *,
     radiomics: Settings | bool = False,
-    region_mask: Any = None,
+    region_mask: MaskSource | None = None,
     model: ClassifierSource | None = None,
     covariates: Mapping[str, Value] | None = None,
     segmenter: SegmenterSource | None = None,
     lesion_kinds: LesionKinds | None = None,
     earlier: Result | None = None,
     removed: str | Iterable[str] = (),
-    **masks: Any,
+    **masks: MaskSource | None,
 ) -> Analysis:
     """Segment and measure a chest CT and, if a model is named, classify it.
 
@@ -95,13 +96,13 @@ def analyze(
 
 
 def segment(
-    ct: Any,
+    ct: CTVolume | ScanSource,
     *,
     segmenter: SegmenterSource | None = None,
     lesion_kinds: LesionKinds | None = None,
     earlier: Result | None = None,
     removed: str | Iterable[str] = (),
-    **masks: Any,
+    **masks: MaskSource | None,
 ) -> Segmentation:
     """Find the mask of each structure that the user does not give.
 
@@ -123,7 +124,9 @@ def segment(
         raise TypeError(
             f"Unexpected keyword {unknown[0]!r}. The masks are {', '.join(STRUCTURES)}."
         )
-    sources = {name: earlier.masks[name] for name in earlier.edited} if earlier else {}
+    sources: dict[str, MaskSource] = (
+        {n: earlier.masks[n] for n in earlier.edited} if earlier else {}
+    )
     sources |= {name: mask for name, mask in masks.items() if mask is not None}
     if lesion_kinds and (lesion_kinds not in get_args(LesionKinds) or "lesions" not in sources):
         raise InputError("`lesion_kinds` is drawn or density, and needs `lesions`.")
@@ -140,11 +143,11 @@ def segment(
 
 
 def measure(
-    ct: Any,
+    ct: CTVolume | ScanSource,
     segmentation: Segmentation,
     *,
     radiomics: Settings | bool = False,
-    region_mask: Any = None,
+    region_mask: MaskSource | None = None,
     earlier: Result | None = None,
 ) -> Analysis:
     """Measure a scan under its masks. No network runs.
@@ -236,16 +239,14 @@ def classify(
 
 
 def _inputs(ct: CTVolume, covariates: Mapping[str, Value] | None = None) -> Inputs:
-    stated = {"read_options": vars(ct.read_options), "covariates": covariates or {}}
-    return Inputs.model_validate(
-        {part: {name: _plain(values[name]) for name in values} for part, values in stated.items()}
-    )
+    stated = {"read_options": _plain(vars(ct.read_options)), "covariates": _plain(covariates or {})}
+    return Inputs.model_validate({"series": ct.dicom and ct.dicom.series_key, **stated})
 
 
-def _plain(value: object) -> object:
+def _plain(stated: Mapping[str, object]) -> dict[str, object]:
     """A row of a data frame has NumPy's numbers, and NaN for a missing value."""
-    plain = np.asarray(value).tolist()
-    return None if isinstance(plain, float) and math.isnan(plain) else plain
+    values = {name: np.asarray(value).tolist() for name, value in stated.items()}
+    return {n: None if isinstance(v, float) and math.isnan(v) else v for n, v in values.items()}
 
 
 def _classifier(model: ClassifierSource, covariates: Mapping[str, Value] | None) -> Classifier:

@@ -26,7 +26,7 @@ _CONNECT_SECONDS = 20
 _QUEUED_PER_THREAD, _QUEUED_AT_LEAST = 3, 64
 
 # Each worker thread keeps a process from case to case, with its networks loaded.
-_own = threading.local()
+_of_thread = threading.local()
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,9 @@ def run_tasks(
 
 
 def _work(task: Callable[[], Outcome], settings: CaseSettings) -> Outcome | LostTask:
-    if not hasattr(_own, "process"):
-        _own.process = IsolatedProcess(threads=1)
-    return run_isolated(_own.process, task, settings)
+    if not hasattr(_of_thread, "process"):
+        _of_thread.process = IsolatedProcess(threads=1)
+    return run_isolated(_of_thread.process, task, settings)
 
 
 def _memory_bytes() -> int:
@@ -94,7 +94,9 @@ def _local(workers: int | None, task_count: int) -> Iterator[tuple[Executor, Cal
     count = min(task_count, workers or max(1, min(thread_count(), _memory_bytes() // WORKER_BYTES)))
     processes = [IsolatedProcess(max(1, thread_count() // count)) for _ in range(count)]
     unassigned = iter(processes)
-    pool = ThreadPoolExecutor(count, initializer=lambda: setattr(_own, "process", next(unassigned)))
+    pool = ThreadPoolExecutor(
+        count, initializer=lambda: setattr(_of_thread, "process", next(unassigned))
+    )
     with pool, ExitStack() as stack:
         for process in processes:
             stack.enter_context(closing(process))

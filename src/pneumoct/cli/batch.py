@@ -8,7 +8,7 @@ from typer import Argument, Context, Exit, Option
 from pneumoct.cli import options
 from pneumoct.cli.features import analysis_radiomics
 from pneumoct.cli.terminal import progress, say, show_table
-from pneumoct.cli.usage import refuse_given, with_flags
+from pneumoct.cli.usage import given_settings, refuse_given, with_flags
 
 _LISTED_FAILURES = 20
 
@@ -80,20 +80,7 @@ def batch(
         refuse_given(context, ["workers"], "with --scheduler")
     if not changes:
         refuse_given(context, ["same_patient"], "with --no-changes")
-    settings = CaseSettings(
-        radiomics=analysis_radiomics(context),
-        model=model,
-        segmenter=segmenter,
-        orientation=orientation,
-        hu_offset=hu_offset,
-        window=window,
-        pdf=pdf,
-        dicom=dicom,
-        timeout=timeout,
-        overwrite=overwrite,
-        keep_paths=keep_paths,
-        keep_columns=keep_columns or (),
-    )
+    settings = given_settings(CaseSettings, context, radiomics=analysis_radiomics(context))
     with progress("Cases") as advance:
         result = run_batch(
             source,

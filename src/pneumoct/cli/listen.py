@@ -5,13 +5,12 @@ import time
 from pathlib import Path
 from typing import Annotated
 
-from typer import BadParameter, Context, Option
+from typer import Context, Option
 
 from pneumoct.cli import options
 from pneumoct.cli.features import analysis_radiomics
 from pneumoct.cli.terminal import tell
-from pneumoct.cli.usage import with_flags
-from pneumoct.errors import InputError
+from pneumoct.cli.usage import given_settings, with_flags
 
 _TLS = "TLS"
 
@@ -80,30 +79,7 @@ def listen(
     from pneumoct.node.run import run_node
     from pneumoct.node.settings import NodeSettings
 
-    try:
-        settings = NodeSettings(
-            host=host,
-            port=port,
-            title=title,
-            allow=allow or (),
-            send_to=send_to,
-            quiet_seconds=quiet_seconds,
-            keep_hours=keep_hours,
-            disk_gb=disk_gb,
-            radiomics=analysis_radiomics(context),
-            model=model,
-            segmenter=segmenter,
-            orientation=orientation,
-            hu_offset=hu_offset,
-            window=window,
-            timeout=timeout,
-            certificate=certificate,
-            key=key,
-            authority=authority,
-            send_tls=send_tls,
-        )
-    except InputError as error:
-        raise BadParameter(with_flags(str(error))) from error
+    settings = given_settings(NodeSettings, context, radiomics=analysis_radiomics(context))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     run_node(output, settings, progress=_log)
 

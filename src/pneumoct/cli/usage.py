@@ -51,11 +51,11 @@ class StrictCommand(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-def given_settings(kind: type[Kind], context: Context) -> Kind:
+def given_settings(kind: type[Kind], context: Context, **derived: object) -> Kind:
     """From the options that were typed, so that the library can refuse one without effect."""
     given = {name: context.params[name] for name in _given(context, kind.model_fields)}
     try:
-        return kind(**given)
+        return kind(**given | derived)
     except InputError as error:
         raise BadParameter(with_flags(str(error))) from error
 

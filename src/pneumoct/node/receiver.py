@@ -11,12 +11,17 @@ import warnings
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
+from weakref import WeakKeyDictionary, WeakSet
 
 from pydicom import uid
 from pynetdicom import AE, build_context, evt, register_uid
+from pynetdicom.association import Association
+from pynetdicom.events import Event
+from pynetdicom.pdu_primitives import A_ASSOCIATE
 from pynetdicom.service_class import ServiceClass, StorageServiceClass
 from pynetdicom.sop_class import Verification, uid_to_service_class  # type: ignore[attr-defined]
+from pynetdicom.transport import ThreadedAssociationServer
 
 from pneumoct.errors import InputError, LimitError
 from pneumoct.node.inbox import Inbox
@@ -31,6 +36,9 @@ _STORED_CLASSES = (
     uid.LegacyConvertedEnhancedCTImageStorage,
     uid.SecondaryCaptureImageStorage,
 )
+_STUDY_TAGS = ("PatientID", "PatientName", "StudyInstanceUID")
+# A careless anonymiser gives every slice one UID, and none may replace another.
+_IMAGE_TAGS = ("SOPInstanceUID", "SeriesInstanceUID", "InstanceNumber", "ImagePositionPatient")
 _STORAGE_ROOT = "1.2.840.10008.5.1.4.1.1."
 # In order of preference, so that a sender that can choose does not degrade the images.
 _SYNTAXES = [
@@ -103,7 +111,9 @@ def checked_title(title: str) -> str:
     return title.strip()
 
 
-def start_receiver(address: NodeAddress, inbox: Inbox, log: Callable[[str], None]) -> Any:
+def start_receiver(
+    address: NodeAddress, inbox: Inbox, log: Callable[[str], None]
+) -> ThreadedAssociationServer:
     """A running server, to be ended with its `shutdown()`."""
     entity = AE(address.title)
     entity.maximum_associations, entity.maximum_pdu_size = MAXIMUM_ASSOCIATIONS, _LARGEST_PDU_BYTES
@@ -111,10 +121,12 @@ def start_receiver(address: NodeAddress, inbox: Inbox, log: Callable[[str], None
     entity.add_supported_context(Verification)
     for stored_class in _STORED_CLASSES:
         entity.add_supported_context(stored_class, _SYNTAXES)
+    lost_an_image = WeakSet[Association]()
+    last_discarded = WeakKeyDictionary[Association, uid.UID]()
 
-    def screen(event: Any) -> None:
+    def screen(event: Event) -> None:
         caller = event.assoc.requestor
-        title = caller.primitive.calling_ae_title.strip()
+        title = cast(A_ASSOCIATE, caller.primitive).calling_ae_title.strip()
         if address.callers and not any(
             each.admits(title, caller.address) for each in address.callers
         ):
@@ -124,39 +136,27 @@ def start_receiver(address: NodeAddress, inbox: Inbox, log: Callable[[str], None
         else:
             _support_other_classes(event.assoc)
 
-    def log_refusals(event: Any) -> None:
+    def log_refusals(event: Event) -> None:
         accepted = {context.abstract_syntax for context in event.assoc.accepted_contexts}
         refused = {context.abstract_syntax for context in event.assoc.rejected_contexts}
         for name in sorted({_class_name(each) for each in refused - accepted}):
             log(f"Refused {name}: this node takes no such service or transfer syntax.")
 
-    def store(event: Any) -> int:
-        event.assoc.dul.socket.unstored_bytes = 0
+    def store(event: Event) -> int:
+        _connection(event).unstored_bytes = 0
         if (kind := event.context.abstract_syntax) not in _STORED_CLASSES:
-            if kind != getattr(event.assoc, "last_discarded", None):
+            if kind != last_discarded.get(event.assoc):
                 log(f"Discarding what is no CT image: {_class_name(kind)}.")
-            event.assoc.last_discarded = kind
+            last_discarded[event.assoc] = kind
             return _SUCCESS
         try:
             _check_inflated_size(event)
             with warnings.catch_warnings(action="ignore"):
-                study = [
-                    str(event.dataset.get(keyword, ""))
-                    for keyword in ("PatientID", "PatientName", "StudyInstanceUID")
-                ]
-                # A careless anonymiser gives every slice one UID, and none may replace another.
-                image = [
-                    str(event.dataset.get(k, ""))
-                    for k in (
-                        "SOPInstanceUID",
-                        "SeriesInstanceUID",
-                        "InstanceNumber",
-                        "ImagePositionPatient",
-                    )
-                ]
+                study = [str(event.dataset.get(keyword, "")) for keyword in _STUDY_TAGS]
+                image = [str(event.dataset.get(keyword, "")) for keyword in _IMAGE_TAGS]
         except Exception:  # pydicom raises a dozen unrelated types on damaged input
             log("Refused an image: it is damaged, or past the size limit.")
-            event.assoc.lost_an_image = True
+            lost_an_image.add(event.assoc)
             return _CANNOT_UNDERSTAND
         try:
             inbox.store(
@@ -167,25 +167,23 @@ def start_receiver(address: NodeAddress, inbox: Inbox, log: Callable[[str], None
             )
         except (LimitError, OSError) as error:
             log(f"Refused an image: {getattr(error, 'strerror', error)}.")
-            event.assoc.lost_an_image = True
+            lost_an_image.add(event.assoc)
             return _OUT_OF_RESOURCES
         return _SUCCESS
 
-    handlers: list[Any] = [
+    def release(event: Event) -> None:
+        inbox.hang_up(event.assoc, properly=event.assoc not in lost_an_image)
+
+    handlers: list[evt.EventHandlerType] = [
         (evt.EVT_CONN_OPEN, _bound_reading),
         (evt.EVT_REQUESTED, screen),
         (evt.EVT_ACCEPTED, log_refusals),
         (evt.EVT_C_STORE, store),
-        (
-            evt.EVT_RELEASED,
-            lambda event: inbox.hang_up(
-                event.assoc, properly=not hasattr(event.assoc, "lost_an_image")
-            ),
-        ),
+        (evt.EVT_RELEASED, release),
         (evt.EVT_ABORTED, lambda event: inbox.hang_up(event.assoc, properly=False)),
     ]
     try:
-        return entity.start_server(
+        server = entity.start_server(
             (address.host, address.port),
             block=False,
             ssl_context=address.tls,
@@ -195,13 +193,14 @@ def start_receiver(address: NodeAddress, inbox: Inbox, log: Callable[[str], None
         raise InputError(
             f"Cannot listen on {address.host}:{address.port}: {error.strerror}."
         ) from error
+    return cast(ThreadedAssociationServer, server)
 
 
-def _support_other_classes(association: Any) -> None:
+def _support_other_classes(association: Association) -> None:
     """Many senders halt at the first object that is refused, so every storage class is taken."""
     offers: dict[uid.UID, list[uid.UID]] = {}
     for offer in association.requestor.requested_contexts:
-        kind = offer.abstract_syntax
+        kind = cast(uid.UID, offer.abstract_syntax)
         # Scanners file raw data under classes of their own, and old archives keep retired ones.
         may_be_storage = kind.is_private or kind.startswith(_STORAGE_ROOT)
         if may_be_storage and uid_to_service_class(kind) is ServiceClass:
@@ -215,23 +214,30 @@ def _support_other_classes(association: Any) -> None:
     ]
 
 
-def _class_name(kind: uid.UID) -> str:
+def _class_name(kind: uid.UID | None) -> str:
     """The standard's name for it, and never the sender's own text."""
-    return kind.name if kind.keyword else "an unknown class"
+    return kind.name if kind and kind.keyword else "an unknown class"
 
 
-def _check_inflated_size(event: Any) -> None:
+def _check_inflated_size(event: Event) -> None:
     """pynetdicom inflates an image whole, however large it grows."""
     if event.context.transfer_syntax.is_deflated:
         stream = zlib.decompressobj(-zlib.MAX_WBITS)
-        inflated = stream.decompress(event.request.DataSet.getvalue(), MAXIMUM_INSTANCE_BYTES)
+        inflated = stream.decompress(
+            event.encoded_dataset(include_meta=False), MAXIMUM_INSTANCE_BYTES
+        )
         if len(inflated) == MAXIMUM_INSTANCE_BYTES:
             raise LimitError("the image is past the size limit")
 
 
-def _bound_reading(event: Any) -> None:
+def _connection(event: Event) -> Any:
+    """Untyped, since pynetdicom's socket is given a counter and another `recv`."""
+    return event.assoc.dul.socket
+
+
+def _bound_reading(event: Event) -> None:
     """pynetdicom gathers a message in memory, however long its sender says that it is."""
-    connection = event.assoc.dul.socket
+    connection = _connection(event)
     receive, connection.unstored_bytes = connection.recv, 0
     connection.socket.settimeout(IDLE_SECONDS)
 

@@ -33,7 +33,7 @@ def write_features(
     """Extract a scan's features, and write them with their settings as one CSV row.
 
     Args:
-        scan: ScanSourcething that `read_ct` takes. With a mask it may also be MR or PET.
+        scan: Anything that `read_ct` takes. With a mask it may also be MR or PET.
         output: The CSV file to write.
         settings: The default is the radiomics paper's.
         mask, label, region: As for `radiomics.extract`. Without a mask the scan is segmented, and

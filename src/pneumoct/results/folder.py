@@ -17,9 +17,10 @@ from pneumoct.analysis.steps import ClassifierSource, SegmenterSource, analyze, 
 from pneumoct.classify.covariates import Value
 from pneumoct.drawing.pictures import DisplayVolume
 from pneumoct.errors import InputError, OutputError
+from pneumoct.io.masks import MaskSource
 from pneumoct.io.nifti import write_labels
 from pneumoct.io.output import OutputFolder
-from pneumoct.io.reading import read_ct
+from pneumoct.io.reading import ScanSource, read_ct
 from pneumoct.io.result_files import DICOM_OBJECTS, FEATURES, PDF, REPORT, RESULT
 from pneumoct.io.table_writer import csv_text
 from pneumoct.notes import Note
@@ -72,7 +73,7 @@ class ResultFolder:
         *,
         segmenter: SegmenterSource | None = None,
         radiomics: Settings | bool = False,
-        region_mask: Any = None,
+        region_mask: MaskSource | None = None,
         model: ClassifierSource | None = None,
         covariates: Mapping[str, Value] | None = None,
         unchanged: Iterable[str] = (),
@@ -83,10 +84,9 @@ class ResultFolder:
         `given` has the user's masks, `removed` and `lesion_kinds`. The masks that are named in
         `unchanged` are known to be those that the result was first made with.
         """
-        features = {"radiomics": radiomics, "region_mask": region_mask}
         if (kept := self._result_to_keep(ct)) is None:
             given |= {"segmenter": segmenter, "model": model, "covariates": covariates}
-            return analyze(ct, **features, **given)
+            return analyze(ct, radiomics=radiomics, region_mask=region_mask, **given)
         ct = with_history(kept, ct)
         stated = {name: value for name, value in given.items() if name not in unchanged}
         # The first command may be repeated, but what says anything new would be passed over.
@@ -95,7 +95,7 @@ class ResultFolder:
             for earlier in dict.fromkeys((original_result(kept), kept))
         ):
             raise self._holds_masks()
-        result = remeasure(ct, kept, **features)
+        result = remeasure(ct, kept, radiomics=radiomics, region_mask=region_mask)
         return classify(result, model, covariates=covariates) if model else result
 
     def write(self, analysis: Analysis) -> Analysis:
@@ -265,11 +265,11 @@ def write_result(
 
 
 def analyze_scan(
-    scan: Any,
+    scan: CTVolume | ScanSource,
     output: str | os.PathLike[str],
     *,
     radiomics: Settings | bool = False,
-    region_mask: Any = None,
+    region_mask: MaskSource | None = None,
     model: ClassifierSource | None = None,
     covariates: Mapping[str, Value] | None = None,
     segmenter: SegmenterSource | None = None,

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from pneumoct.classify.feature_model import FeatureModel
 from pneumoct.classify.kinds import open_classifier
 from pneumoct.errors import InputError, PneumoctError
 from pneumoct.io.demographics import parse_sex
+from pneumoct.io.masks import MaskSource
 from pneumoct.notes import Code, Note
 from pneumoct.radiomics.settings import Settings
 from pneumoct.radiomics.stored import StoredSettings
@@ -55,7 +55,7 @@ def remeasure(
     masks: Mapping[str, Array] | None = None,
     *,
     radiomics: Settings | bool = False,
-    region_mask: Any = None,
+    region_mask: MaskSource | None = None,
 ) -> Analysis:
     """Measure `masks`, or else the result's own, exactly as they are, and say what was edited.
 

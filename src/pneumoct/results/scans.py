@@ -176,8 +176,11 @@ def _series(
     """The ways in which the result's series may be chosen at `given`, the likeliest first."""
     if given.series is not None or is_volume_file(given.path):
         return [given.series]
-    source, earlier = stored.document.provenance, [one.series for one in remembered[:1]]
-    return list(dict.fromkeys((*earlier, source.series_number, source.series_description, None)))
+    source = stored.document.provenance
+    keys = [one.series for one in remembered[:1]] + (
+        [source.inputs.series] if source.inputs else []
+    )
+    return list(dict.fromkeys((*keys, source.series_number, source.series_description, None)))
 
 
 def _hints_file(key: str) -> Path:
