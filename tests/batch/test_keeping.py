@@ -203,3 +203,21 @@ def test_a_new_scan_with_the_same_header_is_not_taken_for_a_missing_one(tmp_path
         file.unlink()
     pair("second.hdr", 2)
     assert list(list_cases(tree, tmp_path / "out")) != [first["case"]]
+
+
+def test_a_result_outlasts_a_kill_between_two_renames_even_without_its_input(tmp_path, monkeypatch):
+    manifest, output, rename = write_cohort(tmp_path, 1), tmp_path / "out", Path.rename
+    (first,) = run_batch(manifest, output).rows
+
+    def copying(source, target):
+        if source.name == "new" and target.name == first["case"]:
+            shutil.copytree(output, tmp_path / "killed")
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "rename", copying)
+    monkeypatch.setattr("pneumoct.batch.settings.__version__", "later")
+    run_batch(manifest, output)
+    assert not (tmp_path / "killed/cases" / first["case"]).exists()
+    (tmp_path / "0.nii").unlink()
+    (row,) = run_batch(manifest, tmp_path / "killed").rows
+    assert (row["status"], figures(row)) == ("kept", figures(first))

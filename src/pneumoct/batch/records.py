@@ -32,7 +32,7 @@ FORMAT_VERSION = 2
 RECORD, TABLE, INDEX = "batch.json", "cohort.csv", "index.html"
 CHANGES_TABLE, CHANGES_PAGE = "changes.csv", "changes.html"
 INCOMING = "incoming"
-MISSING = "Its input is missing."
+MISSING, GONE = "Its input is missing.", "Its result has gone."
 
 
 class Status(StrEnum):
@@ -194,7 +194,8 @@ class CohortFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock with its process, so a kill leaves nothing to clean up."""
+        """Held by a run. The system drops it with its process, and the next holder puts back any
+        result that was being replaced at that moment."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".pneumoct-lock", timeout=0)
         try:
@@ -202,6 +203,10 @@ class CohortFolder:
         except Timeout:
             raise OutputError(f"Another run of pneumoct is using {self.path}.") from None
         try:
+            for case in self.cases():
+                finish_saving(result := self.result(case))
+                if not (result / RESULT).exists() and self._stored(case).row:
+                    OutputFolder(result, RESULT, ()).finish_interrupted()
             yield
         finally:
             lock.release()
@@ -231,7 +236,7 @@ class CohortFolder:
         try:
             digest = file_sha256(result / RESULT)
         except OSError:
-            gone = CaseRecord(reason="Its result has gone.", identity=record.identity)
+            gone = CaseRecord(reason=GONE, identity=record.identity)
             return gone if record.row else record
         if digest == record.result_sha256:
             return record

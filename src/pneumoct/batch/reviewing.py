@@ -8,7 +8,7 @@ from threading import Lock
 from filelock import FileLock
 
 from pneumoct.batch.follow_up import compare_pairs
-from pneumoct.batch.records import MISSING, RECORD, CohortFolder, Status
+from pneumoct.batch.records import GONE, MISSING, RECORD, CohortFolder, Status
 from pneumoct.batch.row import Row
 from pneumoct.batch.settings import CaseSettings
 from pneumoct.batch.summary import Summary, doubtful_first, fixed_columns, table_row
@@ -33,6 +33,9 @@ class ReviewedCohort:
         """
         with self._in_use:
             summary = self._read()
+            if summary and any(row["reason"] == GONE for row in summary.rows):
+                with suppress(PneumoctError, OSError), self.folder.locked():
+                    summary = self._read()
             rows = summary.rows if summary else []
             if summary and any(self.folder.path.glob(f"cases/*/{REVIEW}")):
                 with self._noting_problems():

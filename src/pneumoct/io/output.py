@@ -91,7 +91,9 @@ class OutputFolder:
                 for path in new.iterdir():
                     flush(path)
                 if whole and _can_swap(folder, earlier):
-                    leaving = [(folder, staging / "old")] if folder.exists() else []
+                    leaving = (
+                        [(folder, staging / f"old-{_name_key(folder)}")] if folder.exists() else []
+                    )
                     if leaving:
                         shutil.copymode(folder, new)
                     _move_all([*leaving, (new, folder)])
@@ -103,8 +105,12 @@ class OutputFolder:
                 _move_all([*leaving, *arriving])
 
     def finish_interrupted(self) -> None:
-        """Complete an exchange of files that a kill cut short. No other writer may be at work."""
+        """Complete or undo an exchange that a kill cut short. No other writer may be at work."""
         with _as_output_error(self.path):
+            if not self.path.exists():
+                for old in self.path.parent.glob(f"{_STAGING}*/old-{_name_key(self.path)}"):
+                    old.rename(self.path)
+                    return
             for left in sorted(self.path.glob(f"{_STAGING}*/old/{self.record}"), reverse=True):
                 new = left.parent.with_name("new")
                 if (self.path / self.record).exists() or not (new / self.record).exists():
@@ -159,6 +165,10 @@ def _move_all(moves: list[tuple[Path, Path]]) -> None:
             source.rename(target)
             undoing.callback(target.rename, source)
         undoing.pop_all()
+
+
+def _name_key(folder: Path) -> str:
+    return text_sha256(ascii(folder.name))[:16]
 
 
 def _as_bytes(content: str | bytes) -> bytes:

@@ -5,7 +5,7 @@ its tab has seen. If another tab, server or batch has changed the folder since, 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from threading import RLock
 
@@ -46,10 +46,6 @@ class OpenCase:
     def __init__(self, folder: Path, find_scan: Callable[[StoredResult], CTVolume]) -> None:
         self.folder, self._find_scan, self._in_use = folder, find_scan, RLock()
         self._load(None)
-        if self._draft.files() and not self.history.unsaved:
-            # A save was killed before it had cleared the draft, as any action does at its end.
-            with suppress(PneumoctError):
-                self.discard(self.version)
 
     @contextmanager
     def current(self) -> Iterator[None]:

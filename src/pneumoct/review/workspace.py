@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from threading import Lock
 
@@ -10,9 +11,10 @@ from pneumoct.batch.reviewing import ReviewedCohort
 from pneumoct.batch.row import Row
 from pneumoct.batch.run import listed_jobs
 from pneumoct.demo.simulation import painted_sample
-from pneumoct.errors import InputError
+from pneumoct.errors import InputError, PneumoctError
 from pneumoct.io.result_files import RESULT
 from pneumoct.notes import Code
+from pneumoct.results.draft import has_draft
 from pneumoct.results.scans import ScanLocation, as_scan_of, find_scan, remembered_locations
 from pneumoct.results.stored import StoredResult, finish_saving, read_result
 from pneumoct.review.case import OpenCase
@@ -96,11 +98,21 @@ class Workspace:
         with self._opening:
             opening = self._open.pop(name, None)
             if opening is None or (opening.done() and opening.exception()):
-                opening = self._readers.submit(OpenCase, folder, self.scan_of)
+                opening = self._readers.submit(self._opened, folder)
             self._open[name] = opening
             for old in list(self._open)[:-_KEPT_OPEN]:
                 del self._open[old]
         return opening
+
+    def _opened(self, folder: Path) -> OpenCase:
+        case = OpenCase(folder, self.scan_of)
+        if has_draft(folder) and not case.history.unsaved:
+            # A kill came before the draft was cleared, as it is at the end of any action.
+            with suppress(PneumoctError):
+                case.discard(case.version)
+            if self.cohort:
+                self.cohort.refresh(folder.name)
+        return case
 
     def _given_locations(self, scan: Path) -> dict[str, ScanLocation]:
         if not self.cohort or not (self.is_batch or scan.suffix.lower() in (".csv", ".xlsx")):
