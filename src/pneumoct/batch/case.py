@@ -23,7 +23,7 @@ from pneumoct.io.output import file_sha256, publish_file
 from pneumoct.notes import Code, Note
 from pneumoct.results.folder import ReaderWorkError, ResultFolder
 from pneumoct.results.reader_work import Protected, protected
-from pneumoct.results.scans import remember_scan
+from pneumoct.results.scans import is_same_scan, remember_scan
 from pneumoct.results.stored import read_result
 from pneumoct.volume.feature_regions import EACH_LABEL
 from pneumoct.volume.images import CTVolume
@@ -113,8 +113,9 @@ def _updated(
     )
     result = _analysed(ct, job, settings, output, same_masks=earlier.keys.masks == keys.masks)
     if earlier.row:
-        # A series that is half copied or half sent can still be measured.
-        if _shows_less(result, earlier, stored) and _is_other_scan(result, keys, earlier, stored):
+        # A series that is half copied or half sent can still be measured. On the same scan, a new
+        # warning comes from new models, masks or settings, and must not be held back.
+        if _shows_less(result, earlier, stored) and not is_same_scan(read_result(stored), ct):
             raise InputError(result.severity.withheld or "It now shows less of the lungs.")
         # After a kill from here on, the record must not vouch for whichever result is there.
         folder.write(job.case, earlier.model_copy(update={"keys": ResultKeys(), "quick_key": ""}))
@@ -171,18 +172,6 @@ def described(error: Exception, folder: CohortFolder) -> str:
         return f"{type(error).__name__}: {error}"
     cause = getattr(error, "strerror", None) or "`keep_paths` shows its message."
     return f"{type(error).__name__}: {shown(str(error), cause)}"
-
-
-def _is_other_scan(result: Analysis, keys: ResultKeys, earlier: CaseRecord, stored: Path) -> bool:
-    """If not, a new doubt comes from new models, masks or settings, and must not be held back."""
-    if earlier.keys.series:
-        return keys.files != earlier.keys.files and keys.series != earlier.keys.series
-    # Without keys, only the earlier result tells what it was measured on.
-    grids = [
-        (each.document.provenance.size, Code.SLICES_INTERPOLATED in {n.code for n in each.notes})
-        for each in (result, read_result(stored))
-    ]
-    return grids[0] != grids[1]
 
 
 def _shows_less(result: Analysis, earlier: CaseRecord, stored: Path) -> bool:
