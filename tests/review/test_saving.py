@@ -66,7 +66,7 @@ def test_a_save_gives_what_analyze_gives_for_the_same_masks(tab, out, phantom):
     stored, drawn = read_result(out), tab.masks()
     assert_same_masks(saved_masks(out), drawn)
     fresh = pneumoct.analyze(
-        find_scan(stored), **{n: phantom.mask(own) for n, own in drawn.items()}
+        find_scan(stored), lesion_kinds="drawn", **{n: phantom.mask(drawn[n]) for n in drawn}
     )
     assert (stored.lobes, stored.sides, stored.severity.score) == (
         fresh.lobes,
