@@ -42,8 +42,8 @@ def test_ids_and_dates_as_numbers_are_audited_and_never_features(tmp_path, name,
 def test_dates_are_audited_in_their_order(tmp_path, form):
     dates = [(28, 1, 2019), (2, 11, 2019), (13, 11, 2019), (1, 3, 2020)]
     rows = [
-        row | {"scanned": date(*own[::-1]).strftime(form)}
-        for row, own in zip(feature_rows(4), dates, strict=True)
+        row | {"scanned": date(*day[::-1]).strftime(form)}
+        for row, day in zip(feature_rows(4), dates, strict=True)
     ]
     assert (np.diff(cohort_of(tmp_path, rows).columns["scanned"]) > 0).all()
 

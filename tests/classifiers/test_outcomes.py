@@ -259,5 +259,5 @@ def test_null_cohorts_rarely_beat_their_baseline_and_a_planted_effect_does():
     pytest.importorskip("optuna")
     recipe = runpy.run_path(str(Path(__file__).parents[2] / "recipes/null_cohorts.py"))
     false = [recipe["claims"](column, "nothing", 22, range(5)) for column in recipe["OUTCOMES"]]
-    assert all(sum(own[claim] for own in false) <= 1 for claim in false[0])
+    assert all(sum(counts[claim] for counts in false) <= 1 for claim in false[0])
     assert set(recipe["claims"]("severe", "CRP and CT", 120, range(1)).values()) == {1}

@@ -98,7 +98,7 @@ def test_score_adds_to_the_covariates_for_a_number(stay):
         with_score["r2"]["value"] - max(covariates["r2"]["value"], 0)
     )
     assert metrics["nested"]["verdict"].startswith("CT adds to age, sex, CRP and Ward")
-    audited = {own["name"] for own in metrics["audit"]["shortcuts"]}
+    audited = {row["name"] for row in metrics["audit"]["shortcuts"]}
     assert {"the covariates", "grade"} <= audited
     assert not {"CRP", "Stay", "severe"} & audited
     assert metrics["r2"]["value"] > 0.5
@@ -113,7 +113,7 @@ def test_three_grades_with_more_features_than_patients(grade):
     assert with_score["auc"]["value"] > 0.75
     assert with_radiomics["gain"]["low"] < 0
     assert metrics["auc"]["value"] == pytest.approx(
-        np.mean([own["auc"]["value"] for own in metrics["by_class"].values()])
+        np.mean([one["auc"]["value"] for one in metrics["by_class"].values()])
     )
     remarks = " ".join(metrics["remarks"])
     assert "read as 3 classes" in remarks
@@ -231,7 +231,7 @@ def test_absent_lesions_are_a_blank_mask(tmp_path):
 
 def test_a_spreadsheets_column_is_not_mistaken_for_the_batchs_own(tmp_path):
     theirs = {"manifest_score": "Stay", "manifest_status": "severe", "manifest_laterality": "Ward"}
-    rows = [row | {name: row[own] for name, own in theirs.items()} for row in batch_rows()]
+    rows = [row | {name: row[ours] for name, ours in theirs.items()} for row in batch_rows()]
     remarks = read_labelled(write_rows(tmp_path / "cohort.csv", rows), (), "score")[1]
     assert "'manifest_score'" in remarks[0]
     with pytest.raises(InputError, match="'manifest_status'"):

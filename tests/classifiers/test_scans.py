@@ -99,7 +99,7 @@ def test_a_manifests_scans_take_a_parameter_file(manifest, run, tmp_path):
     ]
     assert "params.yaml" not in str(card)
     run("evaluate", model, manifest, "-o", tmp_path / "test")
-    again, first = (read_rows(own / "predictions.csv")[-1] for own in (tmp_path / "test", model))
+    again, first = (read_rows(out / "predictions.csv")[-1] for out in (tmp_path / "test", model))
     assert float(again["probability"]) == pytest.approx(float(first["probability"]), abs=1e-5)
 
 

@@ -26,7 +26,7 @@ SETTINGS = {
 def test_every_option_reaches_the_library_and_shows_its_default(name):
     kind, options = (
         SETTINGS[name],
-        {own.name: own.default for own in get_command(app).commands[name].params},
+        {option.name: option.default for option in get_command(app).commands[name].params},
     )
     assert options.keys() - {"manifest", "output", "overwrite"} == kind.model_fields.keys()
     for option in kind.model_fields:

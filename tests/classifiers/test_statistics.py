@@ -56,7 +56,7 @@ def test_more_scans_of_the_same_patients_do_not_narrow_the_interval():
 
 def test_one_class_gives_what_can_be_computed():
     found = scored([1, 1, 1, 1], [0.9, 0.8, 0.7, 0.1]).metrics()
-    assert {name: own.value for name, own in found if own.value is not None} == {
+    assert {name: one.value for name, one in found if one.value is not None} == {
         "accuracy": 0.75,
         "sensitivity": 0.75,
     }

@@ -24,7 +24,7 @@ def test_lungs_are_found_in_small_windowed_pictures(chest, window):
 def test_normalising_hides_the_window(chest):
     def spread(normalise):
         preparation = Preparation(64, False, False, normalise, from_pictures=True)
-        images = [preparation.of_pictures(shown(chest, own)[0]).images for own in WINDOWS]
+        images = [preparation.of_pictures(shown(chest, window)[0]).images for window in WINDOWS]
         return np.ptp(np.array(images, float), axis=0).mean()
 
     assert spread(True) < 0.3 * spread(False)

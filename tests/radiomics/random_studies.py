@@ -58,11 +58,11 @@ def random_study(seed, largest=22):
         cosine, sine = pick([(0.6, 0.8), (0.96, -0.28)])
         direction[-2:, -2:] = [[cosine, -sine], [sine, cosine]]
     origin = np.round(rng.uniform(-200, 200, dimensions), 2)
-    image, mask = (SimpleITK.GetImageFromArray(own) for own in (values, labels.astype(np.uint8)))
-    for own in (image, mask):
-        own.SetSpacing(spacing[:dimensions])
-        own.SetOrigin(origin.tolist())
-        own.SetDirection(direction.ravel().tolist())
+    image, mask = (SimpleITK.GetImageFromArray(part) for part in (values, labels.astype(np.uint8)))
+    for part in (image, mask):
+        part.SetSpacing(spacing[:dimensions])
+        part.SetOrigin(origin.tolist())
+        part.SetDirection(direction.ravel().tolist())
     setting = {"label": int(labels.max())} | _setting(rng, pick, dimensions)
     if rng.rand() < 0.2 and kind != "border":
         mask = mask[(slice(1, -1),) * dimensions]
@@ -94,8 +94,8 @@ def _values(rng, shape, pixel_type):
 def _mask(rng, shape, kind):
     places = np.indices(shape)
     radii = sum(
-        ((own - n / 2) / (n * rng.uniform(0.25, 0.4))) ** 2
-        for own, n in zip(places, shape, strict=True)
+        ((place - n / 2) / (n * rng.uniform(0.25, 0.4))) ** 2
+        for place, n in zip(places, shape, strict=True)
     )
     mask = radii < 1
     if kind == "ragged":
@@ -132,7 +132,10 @@ def _setting(rng, pick, dimensions):
         (0.3, {"resegmentShape": True}),
     ]
     return {
-        key: own for chance, group in choices if rng.rand() < chance for key, own in group.items()
+        key: value
+        for chance, group in choices
+        if rng.rand() < chance
+        for key, value in group.items()
     }
 
 

@@ -26,7 +26,7 @@ def study():
 
 
 def numbers(result):
-    return {name: float(own) for name, own in result.items() if "diagnostics" not in name}
+    return {name: float(value) for name, value in result.items() if "diagnostics" not in name}
 
 
 @pytest.mark.parametrize(("seed", "largest"), KEPT_STUDIES)
@@ -176,7 +176,7 @@ def test_files_that_mean_the_same_give_equal_settings(tmp_path):
 def test_headings_give_back_the_names_that_wrote_them():
     types = {"Wavelet": {"level": 2}, "LoG": {"sigma": [1, 0.5]}, "Square": {}, "SquareRoot": {}}
     names = Settings(params={"imageType": types}).feature_names() + Settings().feature_names()
-    for name in (own.in_region(region) for own in names for region in (None, "label_gtv_2")):
+    for name in (one.in_region(region) for one in names for region in (None, "label_gtv_2")):
         assert vars(FeatureName.of_heading(str(name))) == vars(pickle.loads(pickle.dumps(name)))
     assert FeatureName.of_heading("glcm_score") is None
 
@@ -186,5 +186,5 @@ def test_the_extractor_keeps_a_setting_that_repeats_the_default():
 
 
 def test_a_range_may_be_open_at_the_top():
-    open_top, lower_end = ({"setting": {"resegmentRange": own}} for own in ([0, np.inf], [0]))
+    open_top, lower_end = ({"setting": {"resegmentRange": ends}} for ends in ([0, np.inf], [0]))
     assert Settings(params=open_top) == Settings(params=lower_end)

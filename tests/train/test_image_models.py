@@ -152,7 +152,7 @@ def test_scan_gets_slice_votes_but_no_verdict(ensemble, chest, run, tmp_path):
     answer = read(tmp_path / "out/result.json")["classification"]
     assert (answer["label"], answer["probability"]) == (None, None)
     assert "tested on whole scans" in shown
-    assert len([own for own in answer["slices"] if own["label"]]) > 10
+    assert len([vote for vote in answer["slices"] if vote["label"]]) > 10
     assert 'id="slice-votes"' in (tmp_path / "out/report.html").read_text()
 
 
@@ -170,8 +170,8 @@ def test_rule_fitted_on_scans_gives_a_verdict(home, run, tmp_path):
     (tmp_path / "scans.csv").write_text("\n".join(lines[:1] + lines[1:2] + lines[3:]))
     quick = ("--backbones", TINY, "--copies", 0, "--epochs", 5, "--test-share", 0.1)
     run(*ENSEMBLE[:3], *quick, tmp_path / "scans.csv", "-o", model := tmp_path / "model")
-    own = (tmp_path / "ct1.nii", "--lungs", tmp_path / "lungs1.nii")
-    run("analyze", *own, "--model", model, "-o", tmp_path / "out")
+    given = (tmp_path / "ct1.nii", "--lungs", tmp_path / "lungs1.nii")
+    run("analyze", *given, "--model", model, "-o", tmp_path / "out")
     assert read(tmp_path / "out/result.json")["classification"]["label"] == "yes"
 
 
@@ -205,9 +205,9 @@ def test_fine_tuning_changes_the_backbone(slices, home, run):
         run(*ENSEMBLE, "--backbones", TINY, *paper, *more, slices, "-o", home / name)
     tuned, frozen = (
         {
-            own.raw_data
-            for own in onnx.load(home / name / "model.onnx").graph.initializer
-            if len(own.dims) == 4
+            tensor.raw_data
+            for tensor in onnx.load(home / name / "model.onnx").graph.initializer
+            if len(tensor.dims) == 4
         }
         for name in ("tuned", "frozen")
     )
