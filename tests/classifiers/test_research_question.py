@@ -222,6 +222,15 @@ def test_resized_duplicate_is_found_in_a_batchs_table(tmp_path):
     ]
 
 
+def test_two_lesions_of_one_scan_may_differ_in_their_outcome(tmp_path):
+    rows = batch_rows(features=12)
+    rows[1] |= {"image_signature": rows[0]["image_signature"], "severe": "yes"}
+    assert (rows[0]["patient"], rows[0]["severe"]) == (rows[1]["patient"], "no")
+    table, _ = read_labelled(write_rows(tmp_path / "cohort.csv", rows), (), "severe")
+    cohort = link_duplicates(load_cohort(table), outcome_of(table, "severe")[0])
+    assert len(cohort.table) == len(rows)
+
+
 def test_absent_lesions_are_a_blank_mask(tmp_path):
     (tmp_path / "ct.nii").touch()
     rows = [{"path": "ct.nii", "lesions": cell} for cell in ("None", "")]

@@ -248,7 +248,7 @@ def test_any_two_class_names_and_a_chosen_positive(train):
     ("change", "options", "cause"),
     [
         (lambda rows: rows[:14], (), "needs 16 patients"),
-        (lambda rows: [*rows, rows[0] | {"label": "flu"}], (), "1 'flu'"),
+        (lambda rows: [*rows[1:], rows[0] | {"label": "flu"}], (), "1 'flu'"),
         (lambda rows: [*rows[1:], rows[0] | {"f2": "#DIV/0!"}], (), "'#DIV/0!' in column 'f2'"),
         (lambda rows: rows, ("--model", 3), "Model 3 needs columns named firstorder"),
         (lambda rows: rows, ("--subset", "site=east"), "north, south"),

@@ -28,6 +28,13 @@ from pneumoct.studies.cohorts.splits import marked_as_test, patient_ids, split_n
 from pneumoct.volume.geometry import Array
 
 _FEW_VALUES = 12
+# Between signatures. Further apart, two images may be one chest with and without opacities.
+_SAME_CASE = 0.01
+# With fewer values than this, a column can agree with the outcome by chance.
+_FEWEST_ROWS = 10
+# Rank correlations, or shares of the rows that agree.
+_COPY, _NEAR_COPY = 0.9999, 0.95
+_LISTED = 5
 
 
 def identifying_columns(names: Sequence[str], values: Array) -> list[int]:
@@ -46,7 +53,7 @@ def link_duplicates(cohort: Cohort, outcome: Outcome) -> Cohort:
     """
     pairs, labels = _duplicate_pairs(cohort), outcome.labels(cohort.table)
     cases = DisjointSet(row for pair in pairs for row in pair)
-    for pair in pairs:
+    for pair in filter(pairs.get, pairs):
         cases.merge(*pair)
     conflicts = sorted(sorted(rows) for rows in cases.subsets() if np.ptp(labels[[*rows]] * 1.0))
     keep = ~np.isin(np.arange(len(labels)), [row for rows in conflicts for row in rows])
@@ -60,18 +67,19 @@ def link_duplicates(cohort: Cohort, outcome: Outcome) -> Cohort:
             raise InputError(remark)
         cohort = replace(cohort.where(keep), remarks=[*cohort.remarks, remark])
     place, patients = (np.cumsum(keep) - 1).tolist(), cohort.patients
-    kept = [(place[first], place[second]) for first, second in pairs if keep[first]]
+    kept = [(place[first], place[second]) for first, second in pairs if keep[first] & keep[second]]
     return replace(cohort, duplicates=[(a, b) for a, b in kept if patients[a] != patients[b]])
 
 
-def _duplicate_pairs(cohort: Cohort) -> list[tuple[int, int]]:
-    """A pair that lies across the table's own split is refused."""
+def _duplicate_pairs(cohort: Cohort) -> dict[tuple[int, int], bool]:
+    """Pairs of rows, and whether each is surely one case. One across the split is refused."""
     table, patients = cohort.table, cohort.patients
     values = np.column_stack(list(cohort.features.values()))
     scaled = Scaling.fit(values)(values)
     columns = identifying_columns(list(cohort.features), values)
     sides, pairs = [split_name(text) for text in table.texts("split")], set()
-    for kind, rows in _signatures(cohort, scaled, columns).items():
+    signatures = _signatures(cohort, scaled, columns)
+    for kind, rows in signatures.items():
         for earlier, row in sorted(KDTree(rows).query_pairs(duplicate_radius(rows, kind))):
             # One patient's scans or slices are often alike without being the same.
             if patients[row] == patients[earlier] and not np.allclose(rows[row], rows[earlier]):
@@ -83,7 +91,10 @@ def _duplicate_pairs(cohort: Cohort) -> list[tuple[int, int]]:
                     "side of the split. Remove one of them.",
                 )
             pairs.add((earlier, row))
-    return sorted(pairs)
+    return {
+        (a, b): all(np.linalg.norm(rows[a] - rows[b]) <= _SAME_CASE for rows in signatures.values())
+        for a, b in sorted(pairs)
+    }
 
 
 def seen_cases(
@@ -128,13 +139,6 @@ def _signatures(cohort: Cohort, scaled: Array | None, columns: Sequence[int]) ->
     if scaled is not None and len(columns) >= MINIMUM_FEATURES:
         found["features"] = feature_signatures(scaled[:, list(columns)])
     return found
-
-
-# With fewer values than this, a column can agree with the outcome by chance.
-_FEWEST_ROWS = 10
-# Rank correlations, or shares of the rows that agree.
-_COPY, _NEAR_COPY = 0.9999, 0.95
-_LISTED = 5
 
 
 def without_outcome_copies(cohort: Cohort, outcome: Outcome) -> Cohort:
