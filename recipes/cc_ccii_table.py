@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import rankdata
 
-from pneumoct.classify.kinds import open_classifier
+from pneumoct.classify.classifier import open_classifier
 from pneumoct.evaluate.documents import METRICS, PREDICTIONS, ClassifierMetrics
 
 SPLITS, RESAMPLES = 3, 2000

@@ -22,8 +22,7 @@ from pneumoct.studies.assessment.metrics import Scored, fair_test
 from pneumoct.studies.cohorts.cohort import Cohort, load_cohort, read_labelled
 from pneumoct.studies.cohorts.splits import patient_folds
 from pneumoct.studies.cohorts.variables import covariates_of, outcome_of
-from pneumoct.studies.learners.inputs import Inputs, fit_steps
-from pneumoct.studies.learners.radiomics import fit_radiomics
+from pneumoct.studies.learners.radiomics import Inputs, fit_radiomics, fit_steps
 from pneumoct.studies.learners.settings import RadiomicsSettings
 
 OUTCOMES = ("severe", "grade", "stay")

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from pneumoct.analysis.pictures import segment_picture
-from pneumoct.classify.kinds import open_classifier
+from pneumoct.classify.classifier import open_classifier
 from pneumoct.errors import InputError
 from pneumoct.evaluate.documents import PREDICTIONS
 from pneumoct.io.pictures import read_slice
 from pneumoct.models.figures import Estimate
+from pneumoct.results.slice_folder import segment_picture
 from pneumoct.segment.segmenter import shipped_segmenter
 from pneumoct.studies.assessment.metrics import Scored
 

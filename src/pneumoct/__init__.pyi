@@ -1,6 +1,5 @@
 from . import analysis as analysis
 from . import radiomics as radiomics
-from .analysis.pictures import PictureFigures as PictureFigures
 from .analysis.result import Analysis as Analysis
 from .analysis.result import Result as Result
 from .analysis.steps import analyze as analyze
@@ -18,8 +17,8 @@ from .io.inspection import inspect_scan as inspect_scan
 from .io.masks import read_mask_layers as read_mask_layers
 from .io.reading import read_ct as read_ct
 from .io.reading import read_mask as read_mask
+from .node.run import NodeSettings as NodeSettings
 from .node.run import run_node as run_node
-from .node.settings import NodeSettings as NodeSettings
 from .radiomics.featureextractor import RadiomicsFeatureExtractor as RadiomicsFeatureExtractor
 from .results.change_folder import compare_scans as compare_scans
 from .results.change_folder import measure_change as measure_change
@@ -27,6 +26,7 @@ from .results.change_folder import write_change as write_change
 from .results.feature_file import write_features as write_features
 from .results.folder import analyze_scan as analyze_scan
 from .results.folder import write_result as write_result
+from .results.slice_folder import PictureFigures as PictureFigures
 from .results.slice_folder import measure_slices as measure_slices
 from .results.stored import StoredResult as StoredResult
 from .results.stored import read_result as read_result

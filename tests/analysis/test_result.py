@@ -11,7 +11,7 @@ from phantom import save_nifti
 
 from pneumoct import CTVolume, InputError, analysis, analyze, read_result, write_result
 from pneumoct.analysis.document import schema
-from pneumoct.classify.kinds import open_classifier
+from pneumoct.classify.classifier import open_classifier
 from pneumoct.radiomics import Settings
 
 FORMAT_1 = next(Path(__file__).parents[1].glob("stored/batch-1/cases/*"))

@@ -16,7 +16,7 @@ from phantom import save_nifti
 from programs import PNEUMOCT, free_port, running, wait_for
 
 from pneumoct import InputError
-from pneumoct.batch.jobs import Job
+from pneumoct.batch.case import Job
 from pneumoct.batch.run import list_cases, run_batch
 from pneumoct.batch.settings import CaseSettings
 from pneumoct.io.cohort_columns import COLUMNS

@@ -8,8 +8,7 @@ from importlib import import_module
 
 import pytest
 
-from pneumoct.batch.case import run_case
-from pneumoct.batch.jobs import Job
+from pneumoct.batch.case import Job, run_case
 from pneumoct.batch.records import CohortFolder
 from pneumoct.batch.settings import CaseSettings
 from pneumoct.batch.workers import run_isolated

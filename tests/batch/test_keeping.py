@@ -14,7 +14,7 @@ from dicom_writer import save
 from markupsafe import escape
 
 from pneumoct import analyze
-from pneumoct.batch.jobs import case_name
+from pneumoct.batch.case import case_name
 from pneumoct.batch.records import CohortFolder, ResultKeys
 from pneumoct.batch.run import list_cases, run_batch
 from pneumoct.errors import OutputError

@@ -9,8 +9,8 @@ from cohorts import read_rows, write_rows
 from phantom import make_phantom, save_nifti
 
 from pneumoct import CaseSettings, InputError, NodeSettings, list_cases, read_result, run_batch
-from pneumoct.batch.jobs import key_of
-from pneumoct.batch.manifest import Manifest
+from pneumoct.batch.case import key_of
+from pneumoct.batch.listing import Manifest
 from pneumoct.batch.records import CaseRecord, CohortFolder
 from pneumoct.results.scans import find_scan
 

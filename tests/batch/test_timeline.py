@@ -1,7 +1,7 @@
 import random
 from datetime import datetime, timedelta
 
-from pneumoct.batch.timeline import StudyTime, timeline
+from pneumoct.batch.follow_up import StudyTime, timeline
 
 
 def at(day, hour=12, **more):

@@ -15,9 +15,8 @@ from dicom_writer import save, slices_of
 from phantom import save_nifti
 
 from pneumoct import InputError, limits, read_ct
-from pneumoct.batch.case import run_case
+from pneumoct.batch.case import Job, run_case
 from pneumoct.batch.discovery import find_studies
-from pneumoct.batch.jobs import Job
 from pneumoct.batch.listing import tree_cases
 from pneumoct.batch.records import CohortFolder
 from pneumoct.batch.run import list_cases, run_batch

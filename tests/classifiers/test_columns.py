@@ -10,7 +10,7 @@ from pneumoct.studies.cohorts.cohort import load_cohort, read_labelled
 from pneumoct.studies.cohorts.leakage import link_duplicates
 from pneumoct.studies.cohorts.splits import marked_as_test
 from pneumoct.studies.cohorts.variables import covariates_of, outcome_of
-from pneumoct.studies.learners.inputs import Inputs
+from pneumoct.studies.learners.radiomics import Inputs
 from pneumoct.studies.learners.settings import RadiomicsSettings
 from pneumoct.studies.reports.cohort_table import by_outcome
 

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 from cohorts import read_json
 
-from pneumoct.classify.kinds import CLASSIFIER_CARDS
+from pneumoct.classify.classifier import CLASSIFIER_CARDS
 from pneumoct.errors import ModelError
 from pneumoct.evaluate.documents import ClassifierMetrics
 from pneumoct.models.folder import ModelFolder

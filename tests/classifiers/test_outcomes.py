@@ -15,7 +15,7 @@ from pneumoct.classify.covariates import Covariate
 from pneumoct.classify.outcome import Quantity, SeveralClasses, TwoClasses
 from pneumoct.errors import InputError
 from pneumoct.io.table import read_table
-from pneumoct.studies.assessment.linear import fit_linear
+from pneumoct.studies.assessment.baselines import fit_linear
 from pneumoct.studies.assessment.metrics import Scored, fair_test, paired_test
 from pneumoct.studies.cohorts.cohort import load_cohort, read_labelled
 from pneumoct.studies.cohorts.columns import join_keys

@@ -12,7 +12,7 @@ from phantom import save_nifti
 from scipy import ndimage
 
 from pneumoct import InputError, read_ct, read_mask
-from pneumoct.classify.kinds import open_classifier
+from pneumoct.classify.classifier import open_classifier
 from pneumoct.demo.simulation import SAMPLE_CT, SAMPLE_LOBES
 from pneumoct.errors import ModelError
 from pneumoct.io.table import read_table

@@ -8,7 +8,7 @@ import pytest
 from cohorts import read_json, read_rows, write_rows
 
 import pneumoct
-from pneumoct.classify.kinds import open_classifier
+from pneumoct.classify.classifier import open_classifier
 from pneumoct.classify.signatures import signature_text
 from pneumoct.errors import InputError
 from pneumoct.io.cohort_columns import COLUMNS

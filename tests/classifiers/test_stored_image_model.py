@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from cohorts import read_rows
 
-from pneumoct.classify.kinds import open_classifier
+from pneumoct.classify.classifier import open_classifier
 from pneumoct.classify.views import Views
 from pneumoct.studies.comparison import compare_models
 

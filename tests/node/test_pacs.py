@@ -15,9 +15,8 @@ from pynetdicom import AE, AllStoragePresentationContexts, evt
 
 from pneumoct.node.inbox import Inbox
 from pneumoct.node.receiver import NodeAddress, start_receiver
-from pneumoct.node.run import run_node
+from pneumoct.node.run import NodeSettings, run_node
 from pneumoct.node.sender import Destination, Hindrance
-from pneumoct.node.settings import NodeSettings
 from pneumoct.results.reader_work import Verdict, write_verdict
 from pneumoct.results.scans import find_scan
 from pneumoct.results.stored import read_result

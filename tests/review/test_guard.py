@@ -7,8 +7,7 @@ import pytest
 from reviews import IN_LESION, Tab, dab, fetch
 
 from pneumoct import InputError
-from pneumoct.review.guard import LARGEST_REQUEST_BYTES
-from pneumoct.review.server import review_results
+from pneumoct.review.server import LARGEST_REQUEST_BYTES, review_results
 
 
 def test_every_request_needs_the_token_the_host_and_the_origin(server, tab):

@@ -29,8 +29,7 @@ from reviews import (
 import pneumoct
 from pneumoct import InputError, read_result
 from pneumoct.classify.answer import Classification
-from pneumoct.classify.feature_model import FeatureModel
-from pneumoct.classify.kinds import open_classifier
+from pneumoct.classify.classifier import FeatureModel, open_classifier
 from pneumoct.errors import OutputError
 from pneumoct.io.nifti import write_labels
 from pneumoct.results.reader_work import Verdict, read_verdict

@@ -9,11 +9,9 @@ from scipy import ndimage
 from pneumoct import InputError
 from pneumoct.measure.overlap import dice
 from pneumoct.measure.severity import measure_opacity, total_severity
-from pneumoct.review.codes import packed, unpacked
-from pneumoct.review.history import History
-from pneumoct.review.messages import live_figures, side_letters
-from pneumoct.review.selections import box_of_members, connected_piece, under_stroke
-from pneumoct.review.tools import PAINTS, Tool
+from pneumoct.review.codes import History, packed, unpacked
+from pneumoct.review.routes import live_figures, side_letters
+from pneumoct.review.tools import PAINTS, Tool, box_of_members, connected_piece, under_stroke
 from pneumoct.segment.lobes.fissure_clicks import FISSURES, refit_fissure
 from pneumoct.segment.upright import Upright
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe

@@ -15,7 +15,7 @@ import timm  # noqa: E402
 from safetensors.torch import save_file  # noqa: E402
 from sklearn.feature_selection import f_classif  # noqa: E402
 
-from pneumoct.classify.kinds import open_classifier  # noqa: E402
+from pneumoct.classify.classifier import open_classifier  # noqa: E402
 from pneumoct.cli.main import main  # noqa: E402
 from pneumoct.errors import ModelError  # noqa: E402
 from pneumoct.train.engine import epochs  # noqa: E402

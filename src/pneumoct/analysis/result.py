@@ -9,7 +9,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from pneumoct.analysis.document import LobeFigures, ResultDocument, StoredNote
+from pneumoct.analysis.document import NOTICE, LobeFigures, ResultDocument, StoredNote
+from pneumoct.analysis.tables import lobe_table, number, side_table
 from pneumoct.classify.answer import Classification
 from pneumoct.drawing.pictures import DisplayVolume, data_url
 from pneumoct.errors import InputError
@@ -26,6 +27,32 @@ from pneumoct.volume.images import CTVolume, LabelMap
 
 _NOTEBOOK_PIXELS = 256
 _CODES = {code.value: code for code in Code}
+_NOTEBOOK_PAGE = """
+<div>
+  <p>{{ result.heading }} · <b>Severity score: {{ score }}</b></p>
+  <p>{{ (result.findings or [])|join(" ") }}</p>
+  {% for table in tables %}
+  <table>
+    <tr><th>{{ table.corner }}</th>
+      {% for column in table.columns %}<th>{{ column.title }}<br>{{ column.unit }}</th>{% endfor %}
+    </tr>
+    {% for title, row in table.rows.items() %}
+    <tr><th>{{ title }}</th>
+      {% for column in table.columns %}
+      <td>{{ number(row[column.key], column.digits) }}</td>
+      {% endfor %}
+    </tr>
+    {% endfor %}
+  </table>
+  {% endfor %}
+  {% if result.classification %}<p>Classifier: {{ result.classification.verdict }}</p>{% endif %}
+  {% for caption, url in images.items() %}
+  <img src="{{ url }}" alt="{{ caption }}" style="display: inline; height: 170px">
+  {% endfor %}
+  {% for note in result.notes if note.level == "warning" %}<p>{{ note.message }}</p>{% endfor %}
+  <p>{{ notice }}</p>
+</div>
+"""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -130,9 +157,17 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         """What a notebook shows."""
-        from pneumoct.analysis.notebook import result_html
+        from jinja2 import Template
 
-        return result_html(self, self._key_images())
+        score, maximum = self.severity.score, self.severity.maximum
+        return Template(_NOTEBOOK_PAGE, autoescape=True).render(
+            result=self.document,
+            score="withheld" if score is None else f"{score} / {maximum}",
+            tables=(lobe_table(self), side_table(self)),
+            number=number,
+            images=self._key_images(),
+            notice=NOTICE,
+        )
 
     @abstractmethod
     def _key_images(self) -> dict[str, str]:

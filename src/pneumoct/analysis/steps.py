@@ -7,7 +7,8 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import get_args
+from pathlib import Path
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -20,16 +21,15 @@ from pneumoct.analysis.document import (
 )
 from pneumoct.analysis.figures import ScanFigures
 from pneumoct.analysis.findings import findings
-from pneumoct.analysis.given_masks import LesionKinds, earlier_segmentation, given_masks
-from pneumoct.analysis.measurements import measurements
 from pneumoct.analysis.quality_control import QualityControl
 from pneumoct.analysis.result import Analysis, Result, stored_notes
-from pneumoct.classify.classifier import Classifier
+from pneumoct.analysis.tables import measurements
+from pneumoct.classify.classifier import Classifier, open_classifier
 from pneumoct.classify.covariates import Value
-from pneumoct.classify.kinds import open_classifier
 from pneumoct.errors import InputError
-from pneumoct.io.masks import MaskSource
-from pneumoct.io.reading import ScanSource, as_ct
+from pneumoct.io.masks import MaskSource, read_mask_layers
+from pneumoct.io.reading import ScanSource, as_ct, read_mask
+from pneumoct.io.result_files import RESULT
 from pneumoct.measure import kinds, severity
 from pneumoct.measure.noise import NoiseFilter
 from pneumoct.radiomics.row import Features
@@ -39,14 +39,19 @@ from pneumoct.segment import pipeline
 from pneumoct.segment.qc.scan import require_air_and_tissue, require_real_voxels
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.segment.segmenter import Segmenter
+from pneumoct.segment.user_masks.given import GivenMask, given_mask
+from pneumoct.segment.user_masks.numbering import UNNUMBERED, renumbered
+from pneumoct.segment.user_masks.reconcile import same_outline
 from pneumoct.segment.user_masks.removed import removed_lobes, removed_side
 from pneumoct.version import __version__
+from pneumoct.volume.anatomy import Lesion
 from pneumoct.volume.images import CTVolume
-from pneumoct.volume.structures import STRUCTURES
+from pneumoct.volume.structures import LESIONS, STRUCTURES
 
 # A model's folder, or the model once it is loaded.
 ClassifierSource = str | os.PathLike[str] | Classifier
 SegmenterSource = str | os.PathLike[str] | Segmenter
+LesionKinds = Literal["drawn", "density"]
 
 
 def analyze(
@@ -136,9 +141,9 @@ def segment(
     if segmenter is not None and not isinstance(segmenter, Segmenter):
         segmenter = Segmenter.open(segmenter)
     ct = as_ct(ct, sources.values())
-    given = given_masks(ct, sources, lesion_kinds)
+    given = _given_masks(ct, sources, lesion_kinds)
     require_air_and_tissue(ct)
-    before = earlier_segmentation(ct, earlier) if earlier else None
+    before = _earlier_segmentation(ct, earlier) if earlier else None
     return pipeline.segment(ct, given, segmenter=segmenter, earlier=before, removed=gone)
 
 
@@ -293,4 +298,61 @@ def _provenance(
         size=list(grid.shape[::-1]),
         spacing_mm=list(grid.spacing_mm[::-1]),
         axes=grid.axis_codes,
+    )
+
+
+def _given_masks(
+    ct: CTVolume, sources: Mapping[str, MaskSource], lesion_kinds: LesionKinds | None
+) -> dict[str, GivenMask]:
+    """`sources` has a path or an image for some structures, by name."""
+    given = {
+        name: given_mask(STRUCTURES[name], read_mask_layers(source, ct), ct)
+        for name, source in sources.items()
+    }
+    if not (lesions := given.get(LESIONS.name)):
+        return given
+    if lesion_kinds == "density":
+        unsplit = renumbered(lesions.labels, dict.fromkeys((*Lesion, UNNUMBERED), UNNUMBERED))
+        lesions = replace(lesions, labels=unsplit, stated=True)
+    elif lesion_kinds == "drawn" or _corrects_our_mask(ct, lesions, sources):
+        lesions = replace(lesions, stated=True)
+    return given | {LESIONS.name: lesions}
+
+
+def _corrects_our_mask(ct: CTVolume, lesions: GivenMask, sources: Mapping[str, MaskSource]) -> bool:
+    """Whether an unnamed mask was made from the lesions of a result in which a given mask lies."""
+    if lesions.stated or lesions.labels.max() not in tuple(Lesion):
+        return False
+    folders = {
+        Path(mask).parent for mask in sources.values() if isinstance(mask, str | os.PathLike)
+    }
+    for folder in folders:
+        if (folder / RESULT).is_file():
+            try:
+                ours = ct.aligned(read_mask(folder / LESIONS.file_name))
+            except InputError:
+                # That result is of another scan, or has lost its masks.
+                continue
+            if same_outline(lesions.labels, ours):
+                return True
+    return False
+
+
+def _earlier_segmentation(ct: CTVolume, earlier: Result) -> Segmentation:
+    """Its masks, but for those that were edited in its folder, which count as the user's."""
+    if isinstance(earlier, Analysis) and earlier.ct.geometry.matches(ct.geometry):
+        return earlier.segmentation
+    masks = {
+        name: replace(mask, labels=ct.aligned(mask, "The earlier result"), geometry=ct.geometry)
+        for name, mask in earlier.masks.items()
+        if name not in earlier.edited
+    }
+    stored = earlier.document
+    return Segmentation(
+        masks,
+        stored.provenance.models,
+        earlier.notes,
+        stored.fissures_seen_percent,
+        turn_degrees=stored.provenance.turn_degrees,
+        removed=removed_lobes(stored.provenance.removed),
     )

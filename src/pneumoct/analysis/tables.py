@@ -1,11 +1,13 @@
-"""A result's tables, as the terminal, the page, the PDF and a notebook all show them."""
+"""A result's tables, as the terminal, the reports and a notebook show them, and its flat row."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pneumoct.analysis.document import ResultDocument
 from pneumoct.analysis.findings import focus_place
+from pneumoct.io import cohort_columns
 from pneumoct.measure.distribution import PARTINGS
 from pneumoct.volume.anatomy import Lobe, Side
 
@@ -112,3 +114,25 @@ def zone_shares(result: Result) -> list[dict[str, float | None]]:
 def _rows(result: Result, regions: dict[str, str]) -> dict[str, dict[str, Any]]:
     by_region = {row["region"]: row for row in result.rows()}
     return {title: by_region[region] for title, region in regions.items()}
+
+
+def measurements(result: ResultDocument) -> dict[str, float | None]:
+    """Each of `cohort_columns.MEASUREMENTS`, as in cohort.csv: None if withheld or not measured."""
+    low, high = result.severity.score_range or (None, None)
+    row: dict[str, float | None] = {
+        "score": result.severity.score,
+        "score_maximum": result.severity.maximum,
+        "score_low": low,
+        "score_high": high,
+    }
+    row |= {name: getattr(result.lungs, name) for name in cohort_columns.LUNG_MEASURES}
+    row |= {name: getattr(result.aeration.both_lungs, name) for name in cohort_columns.WAVE}
+    for key, side in result.sides.items():
+        row |= {f"{key}_{name}": getattr(side, name) for name in cohort_columns.SIDE_MEASURES}
+    for key, lobe in result.lobes.items():
+        row |= {f"{key}_{name}": getattr(lobe, name) for name in cohort_columns.LOBE_MEASURES}
+    spread, foci = result.distribution, result.foci
+    for zone in cohort_columns.ZONES:
+        row[f"opacity_{zone}_percent"] = getattr(spread, f"{zone}_percent") if spread else None
+    largest_ml = max((focus.volume_ml for focus in foci.largest), default=0.0) if foci else None
+    return row | {"foci_count": foci.count if foci else None, "largest_focus_ml": largest_ml}

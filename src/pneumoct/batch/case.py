@@ -1,10 +1,16 @@
-"""Bringing one case up to date. A result is replaced only by a newer one, and never deleted."""
+"""One case of a cohort: where its input is, and bringing it up to date.
 
+A result is replaced only by a newer one, and never deleted.
+"""
+
+from __future__ import annotations
+
+import json
 import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +18,99 @@ import numpy as np
 
 from pneumoct.analysis.result import Analysis
 from pneumoct.batch.discovery import is_unread_archive
-from pneumoct.batch.jobs import Job, key_of
-from pneumoct.batch.records import MISSING, CaseRecord, CohortFolder, ResultKeys, Status
-from pneumoct.batch.row import Row, row_of
+from pneumoct.batch.records import (
+    MISSING,
+    CaseRecord,
+    CohortFolder,
+    ResultKeys,
+    Row,
+    Status,
+    row_of,
+)
 from pneumoct.batch.settings import CaseSettings
+from pneumoct.classify.covariates import Value
 from pneumoct.drawing.pictures import encoded, thumbnail
 from pneumoct.errors import InputError, PneumoctError
-from pneumoct.io.naming import paths_withheld, shown
-from pneumoct.io.output import file_sha256, publish_file
+from pneumoct.io.dicom.files import FileSet
+from pneumoct.io.naming import paths_withheld, shown, split_selection
+from pneumoct.io.output import file_sha256, publish_file, text_sha256
+from pneumoct.io.reading import files_of
+from pneumoct.io.secrets import Secret
 from pneumoct.notes import Code, Note
 from pneumoct.results.folder import ReaderWorkError, ResultFolder
 from pneumoct.results.reader_work import Protected, protected
-from pneumoct.results.scans import is_same_scan, remember_scan
+from pneumoct.results.scans import ScanLocation, is_same_scan, remember_scan
 from pneumoct.results.stored import read_result
 from pneumoct.volume.feature_regions import EACH_LABEL
 from pneumoct.volume.images import CTVolume
+
+
+@dataclass(frozen=True)
+class Job:
+    """`blank_masks` are the structures that the scan is known to lack, and `removed` the lungs or
+    lobes that a surgeon has removed. `interrupted` is set if a node's transfer was broken off."""
+
+    case: str
+    scan: ScanLocation
+    masks: dict[str, Path] = field(default_factory=dict)
+    blank_masks: tuple[str, ...] = ()
+    region_mask: Path | None = None
+    removed: tuple[str, ...] = ()
+    age_years: float | None = None
+    sex: str | None = None
+    covariates: dict[str, Value] = field(default_factory=dict)
+    interrupted: bool = False
+
+    @property
+    def location(self) -> Path:
+        return self.scan.path / self.scan.parts[0] if self.scan.parts else self.scan.path
+
+    @property
+    def mask_paths(self) -> list[Path]:
+        return [*self.masks.values(), *filter(None, [self.region_mask])]
+
+    @property
+    def selections(self) -> list[str]:
+        """The segments that the masks' paths name. Empty if none does."""
+        named = [split_selection(path)[1] for path in self.mask_paths]
+        return named if any(named) else []
+
+    def scan_files(self) -> list[Path]:
+        source = self.scan.source()
+        if isinstance(source, FileSet):
+            return [source.root / name for name in source.names]
+        return files_of(source)
+
+    def mask_files(self) -> list[Path]:
+        return [file for mask in self.masks.values() for file in files_of(mask)]
+
+    def region_files(self) -> list[Path]:
+        return files_of(self.region_mask) if self.region_mask else []
+
+    def files(self) -> list[Path]:
+        return [*self.scan_files(), *self.mask_files(), *self.region_files()]
+
+    def settings_key(self, settings: CaseSettings) -> str:
+        stated = self.scan.series, self.age_years, self.sex, self.covariates, self.removed
+        masks = [*self.masks, *self.selections]
+        return key_of(settings.effects(), stated, masks, self.blank_masks, self.interrupted)
+
+    def quick_key(self, settings: CaseSettings, secret: Secret) -> str:
+        """Changes with the settings and with the files' times, sizes and paths."""
+        states = [
+            (str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in self.files()
+        ]
+        return secret.keyed(json.dumps([self.settings_key(settings), settings.keep_paths, states]))
+
+
+def key_of(*parts: object) -> str:
+    return text_sha256(json.dumps(parts))
+
+
+def case_name(*origin: object) -> str:
+    """Safe as a folder name. It confirms a guess of `origin`, so new cases give no path or id."""
+    return f"case-{key_of(*origin)[:12]}"
+
 
 _CHANGED = "Its input has changed."
 _INTERRUPTED = Note(

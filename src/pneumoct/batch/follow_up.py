@@ -1,23 +1,25 @@
-"""Comparing each study of a patient with the one before it, and the record of each comparison."""
+"""Putting each patient's studies in order, and comparing each with the one before it.
+
+Only the days between them leave here, never a date.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import closing, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from datetime import datetime, time, timedelta
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from pydantic import Field, ValidationError
 
 from pneumoct.analysis.change import TwoPatientsError
-from pneumoct.batch.case import described
+from pneumoct.batch.case import described, key_of
 from pneumoct.batch.discovery import study_moment
-from pneumoct.batch.jobs import key_of
 from pneumoct.batch.listing import ListedCase
-from pneumoct.batch.records import CHANGES_PAGE, BatchDocument, CohortFolder, Status
-from pneumoct.batch.row import Row
+from pneumoct.batch.records import CHANGES_PAGE, BatchDocument, CohortFolder, Pair, Row, Status
 from pneumoct.batch.settings import CaseSettings
-from pneumoct.batch.timeline import Pair, StudyTime, timeline
 from pneumoct.batch.workers import LostTask, run_tasks
 from pneumoct.errors import InputError
 from pneumoct.followup.document import ChangeDocument
@@ -32,6 +34,81 @@ from pneumoct.results.stored import StoredResult, read_result
 from pneumoct.version import __version__
 from pneumoct.volume.anatomy import Lobe, Side
 from pneumoct.volume.images import CTVolume
+
+_NO_TIME = (
+    "It is not known when this study was made. List the scans in a manifest with the columns "
+    "'patient' and 'date' or 'order'."
+)
+_SAME_TIME = (
+    "Both have the same date and time, or order, so this is no later study. If it is one, say so "
+    "in a manifest's column 'order'."
+)
+
+
+@dataclass(frozen=True)
+class StudyTime:
+    """`order` is the user's, and overrules the dates. `earlier` is the last run's row."""
+
+    moment: datetime | None = None
+    order: float | None = None
+    earlier: Row = field(default_factory=dict)
+
+
+def timeline(studies: Mapping[str, StudyTime]) -> tuple[dict[str, Row], list[Pair]]:
+    """One patient's columns `study_number` and `days_from_first` by case, and the pairs."""
+    moments = _moments(studies)
+    orders = {case: study.order for case, study in studies.items() if study.order is not None}
+    ranks = orders if len(orders) > 1 else {c: _seconds(at) for c, at in moments.items()}
+    placed = sorted(ranks, key=lambda case: ranks[case])
+    days = _days_from_first(placed, moments)
+
+    columns: dict[str, Row] = {}
+    pairs, number, before = [], 0, ""
+    for case in placed:
+        if before and ranks[case] == ranks[before]:
+            pairs.append(Pair(before=before, after=case, obstacle=_SAME_TIME))
+        else:
+            if before:
+                gap = days[case] - days[before] if days else None
+                pairs.append(Pair(before=before, after=case, days=gap))
+            number, before = number + 1, case
+        columns[case] = {"study_number": number, "days_from_first": days.get(case)}
+    pairs += [Pair(after=case, obstacle=_NO_TIME) for case in studies if case not in ranks]
+    return columns, pairs
+
+
+def _days_from_first(placed: list[str], moments: Mapping[str, datetime]) -> dict[str, int]:
+    """By the calendar. Empty if a date is missing, or the dates are not real: an anonymiser may
+    have made them all alike, or put them out of the user's order."""
+    known = [moments[case] for case in placed if case in moments]
+    if len(known) < len(placed) or len(set(known)) < 2 or any(a > b for a, b in pairwise(known)):
+        return {}
+    return {case: (moments[case].date() - known[0].date()).days for case in placed}
+
+
+def _moments(studies: Mapping[str, StudyTime]) -> dict[str, datetime]:
+    """While a study's files are away, the studies keep the places that the last run gave them."""
+    known = {case: study.moment for case, study in studies.items() if study.moment}
+    offsets = {
+        case: timedelta(days=days, seconds=number)
+        for case, study in studies.items()
+        if isinstance(days := study.earlier.get("days_from_first"), int)
+        and isinstance(number := study.earlier.get("study_number"), int)
+    }
+    if offsets.keys() <= known.keys():
+        return known
+    if anchor := next((case for case in known if case in offsets), None):
+        first_day = datetime.combine(known[anchor].date(), time()) - timedelta(offsets[anchor].days)
+        return known | {case: first_day + offset for case, offset in offsets.items()}
+    # No study is in both, so the new ones cannot be placed against the others.
+    if len(offsets) > 1:
+        return {case: datetime.min + offset for case, offset in offsets.items()}
+    return known
+
+
+def _seconds(moment: datetime) -> float:
+    return (moment - datetime.min).total_seconds()
+
 
 _MAPPED = ("new_ml", "resolved_ml", "persistent_ml", "consolidated_ml")
 _COMPARED = (

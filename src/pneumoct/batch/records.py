@@ -1,32 +1,86 @@
-"""A cohort's folder: a result folder and a record for each case, and the list of its cases."""
+"""A cohort's folder: a result folder and a record with its row for each case, and their list."""
 
 from __future__ import annotations
 
 import csv
 import json
+import math
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field
 
-from pneumoct.batch.row import Row, updated_row
-from pneumoct.batch.timeline import Pair
+from pneumoct.analysis import Analysis
+from pneumoct.analysis.document import ResultDocument
+from pneumoct.analysis.tables import measurements
+from pneumoct.classify.signatures import signature_text
 from pneumoct.errors import InputError, OutputError
-from pneumoct.io.cohort_columns import COLUMNS, carried_name
+from pneumoct.io.cohort_columns import ANSWER, COLUMNS, carried_name
 from pneumoct.io.output import OutputFolder, file_sha256, json_text, publish_file, text_sha256
 from pneumoct.io.result_files import RESULT
 from pneumoct.io.stored_json import refuse_later_format
 from pneumoct.models.document import Document
 from pneumoct.results.reader_work import Protected, protected
-from pneumoct.results.stored import finish_saving, read_result
+from pneumoct.results.stored import StoredResult, finish_saving, read_result
 from pneumoct.version import __version__
+
+Row = dict[str, bool | int | float | str | None]
+_VERSION = "pneumoct_version"
+
+
+def row_of(result: Analysis) -> Row:
+    """With what result.json leaves out: age, sex, the scan's signature and the features."""
+    features = result.radiomics.to_row() if result.radiomics else {}
+    patient: Row = {"age": result.ct.acquisition.age_years, "sex": result.ct.acquisition.sex}
+    scan: Row = {"image_signature": signature_text(result.ct.hu)}
+    return _without_nan(features) | patient | scan | _figures_of(result.document)
+
+
+def updated_row(row: Row, result: StoredResult) -> Row:
+    """The row with the figures that its result holds now. What only the scan can tell stays."""
+    patient = {name: row[name] for name in ("age", "sex") if name in row}
+    version = {_VERSION: result.document.provenance.version} if _VERSION in row else {}
+    return (
+        row
+        | _without_nan(result.radiomics or {})
+        | version
+        | patient
+        | _figures_of(result.document)
+    )
+
+
+def _figures_of(result: ResultDocument) -> Row:
+    answer, scan, spread = result.classification, result.provenance, result.distribution
+    warnings = (note.code for note in result.notes if note.level == "warning")
+    return {
+        "scanner": scan.scanner,
+        "kernel": scan.kernel,
+        "slice_thickness_mm": scan.slice_thickness_mm,
+        **measurements(result),
+        "laterality": spread.laterality if spread else None,
+        "predominant": " ".join(spread.predominant) if spread else None,
+        "findings": " ".join(result.findings or ()),
+        "emphysema_filter_passes": scan.settings.emphysema_filter_passes,
+        **(answer.to_row() if answer else dict.fromkeys(ANSWER)),
+        "corrected": " ".join(scan.edits),
+        "warnings": " ".join(dict.fromkeys(warnings)),
+        "notes": " ".join(dict.fromkeys(note.code for note in result.notes)),
+    }
+
+
+def _without_nan(features: Mapping[str, Any]) -> Row:
+    return {
+        name: None if isinstance(value, float) and math.isnan(value) else value
+        for name, value in features.items()
+    }
+
 
 FORMAT_VERSION = 2
 RECORD, TABLE, INDEX = "batch.json", "cohort.csv", "index.html"
@@ -106,6 +160,16 @@ class CaseRecord(Document):
         reason = " ".join(reason.encode(errors="replace").decode().split())
         attempt = {"outcome": outcome, "reason": reason, "quick_key": quick_key}
         return self.model_copy(update=attempt)
+
+
+class Pair(Document):
+    """Two cases. `obstacle` says why they are not compared, if they are not."""
+
+    before: str = ""
+    after: str
+    days: int | None = None
+    same_patient: bool = False
+    obstacle: str = ""
 
 
 class BatchDocument(Document):

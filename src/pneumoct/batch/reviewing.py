@@ -8,8 +8,7 @@ from threading import Lock
 from filelock import FileLock
 
 from pneumoct.batch.follow_up import compare_pairs
-from pneumoct.batch.records import GONE, MISSING, RECORD, CohortFolder, Status
-from pneumoct.batch.row import Row
+from pneumoct.batch.records import GONE, MISSING, RECORD, CohortFolder, Row, Status
 from pneumoct.batch.settings import CaseSettings
 from pneumoct.batch.summary import Summary, doubtful_first, fixed_columns, table_row
 from pneumoct.errors import PneumoctError

@@ -6,14 +6,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from pneumoct.batch.case import run_case
+from pneumoct.batch.case import Job, run_case
 from pneumoct.batch.discovery import find_studies
 from pneumoct.batch.follow_up import compare_pairs, with_follow_up
-from pneumoct.batch.jobs import Job
-from pneumoct.batch.listing import ListedCase, tree_cases
-from pneumoct.batch.manifest import REGION_MASK, Manifest
-from pneumoct.batch.records import MISSING, BatchDocument, CaseRecord, CohortFolder, Status
-from pneumoct.batch.row import Row
+from pneumoct.batch.listing import REGION_MASK, ListedCase, Manifest, tree_cases
+from pneumoct.batch.records import MISSING, BatchDocument, CaseRecord, CohortFolder, Row, Status
 from pneumoct.batch.settings import CaseSettings
 from pneumoct.batch.summary import BatchResult, Summary, summary_folder
 from pneumoct.batch.workers import LostTask, run_tasks

@@ -7,8 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, InstanceOf, PositiveFloat
 
-from pneumoct.classify.classifier import Classifier
-from pneumoct.classify.kinds import open_classifier
+from pneumoct.classify.classifier import Classifier, open_classifier
 from pneumoct.errors import InputError
 from pneumoct.io.output import file_sha256
 from pneumoct.io.reading import check_read_options

@@ -76,8 +76,7 @@ def listen(
     ] = None,
 ) -> None:
     """A DICOM node: receive studies, analyse each, and send the results on."""
-    from pneumoct.node.run import run_node
-    from pneumoct.node.settings import NodeSettings
+    from pneumoct.node.run import NodeSettings, run_node
 
     settings = given_settings(NodeSettings, context, radiomics=analysis_radiomics(context))
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -17,7 +17,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pneumoct.errors import OutputError
+from pneumoct.errors import InputError, OutputError
 
 _STAGING = ".pneumoct-partial-"
 # Writing takes seconds, so a staging folder this old was left by a run that was killed.
@@ -145,6 +145,13 @@ def check_file(path: Path, *, overwrite: bool) -> None:
         raise OutputError(f"{path} is a folder. Give a file name.")
     if os.path.lexists(path) and not overwrite:
         raise OutputError(f"{path} exists. Give another name, or pass `overwrite`.")
+
+
+def check_optional_file(output: str | os.PathLike[str] | None, *, overwrite: bool) -> None:
+    if output:
+        check_file(Path(output), overwrite=overwrite)
+    elif overwrite:
+        raise InputError("`overwrite` has no effect without `output`.")
 
 
 def publish_file(path: Path, content: str | bytes, *, overwrite: bool) -> None:

@@ -12,7 +12,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from pneumoct.batch.jobs import case_name
+from pneumoct.batch.case import case_name
 from pneumoct.errors import LimitError
 from pneumoct.io.output import flush, publish_file
 

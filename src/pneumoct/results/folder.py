@@ -11,9 +11,15 @@ from typing import Any
 import numpy as np
 
 from pneumoct.analysis.document import Inputs
-from pneumoct.analysis.given_masks import LesionKinds
 from pneumoct.analysis.result import Analysis, stored_notes
-from pneumoct.analysis.steps import ClassifierSource, SegmenterSource, analyze, classify, segment
+from pneumoct.analysis.steps import (
+    ClassifierSource,
+    LesionKinds,
+    SegmenterSource,
+    analyze,
+    classify,
+    segment,
+)
 from pneumoct.classify.covariates import Value
 from pneumoct.drawing.pictures import DisplayVolume
 from pneumoct.errors import InputError, OutputError

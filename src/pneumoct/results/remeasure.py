@@ -12,9 +12,7 @@ from pneumoct.analysis.document import Edit, Inputs
 from pneumoct.analysis.result import Analysis
 from pneumoct.analysis.steps import classify, measure, segment
 from pneumoct.classify.answer import Classification
-from pneumoct.classify.classifier import Classifier
-from pneumoct.classify.feature_model import FeatureModel
-from pneumoct.classify.kinds import open_classifier
+from pneumoct.classify.classifier import Classifier, FeatureModel, open_classifier
 from pneumoct.errors import InputError, PneumoctError
 from pneumoct.io.demographics import parse_sex
 from pneumoct.io.masks import MaskSource

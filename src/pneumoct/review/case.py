@@ -15,9 +15,16 @@ from pneumoct.analysis import Analysis
 from pneumoct.errors import InputError, PneumoctError
 from pneumoct.io.output import text_sha256
 from pneumoct.io.result_files import RESULT
-from pneumoct.results.draft import Draft, Move, VoxelChange
 from pneumoct.results.folder import ResultFolder
-from pneumoct.results.reader_work import Verdict, original_result, read_verdict, write_verdict
+from pneumoct.results.reader_work import (
+    Draft,
+    Move,
+    Verdict,
+    VoxelChange,
+    original_result,
+    read_verdict,
+    write_verdict,
+)
 from pneumoct.results.remeasure import stored_masks
 from pneumoct.results.scans import is_same_scan
 from pneumoct.results.stored import (
@@ -28,8 +35,7 @@ from pneumoct.results.stored import (
     locked,
     read_result,
 )
-from pneumoct.review.codes import packed, unpacked
-from pneumoct.review.history import History
+from pneumoct.review.codes import History, packed, unpacked
 from pneumoct.review.tools import Tool
 from pneumoct.volume.images import CTVolume
 

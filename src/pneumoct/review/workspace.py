@@ -6,15 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 from threading import Lock
 
-from pneumoct.batch.records import CohortFolder
+from pneumoct.batch.records import CohortFolder, Row
 from pneumoct.batch.reviewing import ReviewedCohort
-from pneumoct.batch.row import Row
 from pneumoct.batch.run import listed_jobs
 from pneumoct.demo.simulation import painted_sample
 from pneumoct.errors import InputError, PneumoctError
 from pneumoct.io.result_files import RESULT
 from pneumoct.notes import Code
-from pneumoct.results.draft import has_draft
+from pneumoct.results.reader_work import has_draft
 from pneumoct.results.scans import ScanLocation, as_scan_of, find_scan, remembered_locations
 from pneumoct.results.stored import StoredResult, finish_saving, read_result
 from pneumoct.review.case import OpenCase

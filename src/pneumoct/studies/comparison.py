@@ -20,13 +20,12 @@ from pneumoct.evaluate.documents import (
     SetSummary,
     probability_columns,
 )
-from pneumoct.io.output import file_sha256, publish_file
+from pneumoct.io.output import check_optional_file, file_sha256, publish_file
 from pneumoct.io.stored_json import refuse_later_format
 from pneumoct.io.table import column_key, read_table
 from pneumoct.progress import Progress, silent
 from pneumoct.studies.assessment.metrics import PairedDifference, Scored, fair_test
 from pneumoct.studies.cohorts.splits import patient_ids
-from pneumoct.studies.outputs import check_optional_file
 
 
 @dataclass(frozen=True)

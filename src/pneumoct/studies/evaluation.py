@@ -4,8 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pneumoct.classify.image_model import ImageModel
-from pneumoct.classify.kinds import open_classifier
+from pneumoct.classify.classifier import ImageModel, open_classifier
 from pneumoct.evaluate.documents import METRICS, PREDICTIONS, ClassifierMetrics, MaskMetrics
 from pneumoct.io.cache import cache_folder
 from pneumoct.io.output import OutputFolder

@@ -8,20 +8,17 @@ from pathlib import Path
 
 from pneumoct.analysis import analyze
 from pneumoct.classify.answer import Classification
+from pneumoct.classify.classifier import FeatureModel, ImageModel, open_classifier
 from pneumoct.classify.covariates import Value
 from pneumoct.classify.distribution import PICTURE_TRAITS
-from pneumoct.classify.feature_model import FeatureModel
-from pneumoct.classify.image_model import ImageModel
-from pneumoct.classify.kinds import open_classifier
 from pneumoct.errors import InputError, NoLungsError
-from pneumoct.io.output import publish_file
+from pneumoct.io.output import check_optional_file, publish_file
 from pneumoct.io.pictures import picture_files, read_pictures
 from pneumoct.io.reading import read_ct
 from pneumoct.io.table import column_key, read_table
 from pneumoct.io.table_writer import csv_text
 from pneumoct.progress import Progress, silent
 from pneumoct.studies.cohorts.cohort import cohort_for, load_image_cohort
-from pneumoct.studies.outputs import check_optional_file
 
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 

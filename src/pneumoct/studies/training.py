@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from pneumoct.classify.cards import ClassifierCard, RadiomicsCard
+from pneumoct.classify.classifier import CLASSIFIER_CARDS
 from pneumoct.classify.covariates import DEMOGRAPHICS
-from pneumoct.classify.kinds import CLASSIFIER_CARDS
 from pneumoct.classify.outcome import Outcome
 from pneumoct.errors import InputError
 from pneumoct.evaluate.documents import METRICS, PREDICTIONS

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pneumoct.classify.feature_model import FeatureModel
-from pneumoct.classify.image_model import ImageModel, NetworkOutputs
+from pneumoct.classify.classifier import FeatureModel, ImageModel, NetworkOutputs
 from pneumoct.classify.outcome import Outcome, TwoClasses
 from pneumoct.classify.voting import for_call
 from pneumoct.evaluate.documents import CROSS_VALIDATION, TEST, SetSummary, SiteFigures

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
+from pneumoct.classify.classifier import FeatureModel, as_columns
 from pneumoct.classify.covariates import (
     DEMOGRAPHICS,
     Covariate,
@@ -19,7 +20,6 @@ from pneumoct.classify.covariates import (
     sex_number,
 )
 from pneumoct.classify.distribution import Traits, protocol_traits
-from pneumoct.classify.feature_model import FeatureModel, as_columns
 from pneumoct.classify.outcome import Outcome, class_name
 from pneumoct.classify.signatures import signatures_from_texts
 from pneumoct.classify.views import Preparation, Views

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from pneumoct.classify.classifier import OUTPUTS, ImageModel
 from pneumoct.classify.distribution import Scaling, TrainingDistribution
-from pneumoct.classify.image_model import OUTPUTS, ImageModel
 from pneumoct.classify.outcome import Outcome
 from pneumoct.classify.views import Preparation, network_input
 from pneumoct.classify.voting import Rule
