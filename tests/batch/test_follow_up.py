@@ -107,3 +107,32 @@ def test_dates_must_be_clear_only_if_a_patient_comes_twice(tmp_path):
     assert listed("P", "Q", "unknown", "unknown").counts == {"refused": 4}
     with pytest.raises(InputError, match=r"line 2: .* could be 2021-01-02 or 2021-02-01"):
         listed("P", "P")
+
+
+@pytest.mark.parametrize(
+    ("first_date", "second_header", "expected"),
+    [
+        # The headers were shifted back by a year.
+        ("2021-04-05", ("20200419", "090000"), [("", "second", None)]),
+        ("2020-04-05", ("20200419", "090000"), [("first", "second", 14)]),
+        # A date without an hour is not midnight.
+        ("2020-04-05", ("20200405", "090000"), [("second", "first", 0)]),
+    ],
+)
+def test_headers_fill_a_manifests_gaps_only_if_they_agree_with_its_dates(
+    tmp_path, monkeypatch, first_date, second_header, expected
+):
+    monkeypatch.setattr("pneumoct.batch.run.compare_pairs", lambda *_, **__: None)
+    masks = read_rows(manifest := write_cohort(tmp_path, 2))[1] | {"patient": "P"}
+    hu = read_ct(tmp_path / "1.nii").hu
+    for case, (date, time) in {"first": ("20200405", "150000"), "second": second_header}.items():
+        save(tmp_path / case, slices_of(hu, GEOMETRY, StudyDate=date, StudyTime=time))
+
+    def pairs(**dates):
+        rows = [masks | {"case": case, "path": case, "date": on} for case, on in dates.items()]
+        changes = run_batch(write_rows(manifest, rows), tmp_path / "out").changes
+        return [(row["before"], row["after"], row["days"]) for row in changes]
+
+    # An order that an earlier manifest gave must not outlast it.
+    assert pairs(first="2019-02-01", second="2019-01-01") == [("second", "first", 31)]
+    assert pairs(first=first_date, second="") == expected

@@ -37,11 +37,11 @@ def test_studies_keep_their_places_whichever_of_their_files_are_away():
         days = generator.choices(range(6), k=generator.randint(2, 5))
         studies = {str(n): at(day, generator.randrange(24)) for n, day in enumerate(days)}
         columns, _ = timeline(studies)
-        if len({own.moment for own in studies.values()}) == 1:
+        if len({study.moment for study in studies.values()}) == 1:
             continue
         later = {
-            case: StudyTime(generator.choice([own.moment, None]), earlier=columns[case])
-            for case, own in studies.items()
+            case: StudyTime(generator.choice([study.moment, None]), earlier=columns[case])
+            for case, study in studies.items()
         }
         assert timeline(later)[0] == columns
 

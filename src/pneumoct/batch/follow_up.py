@@ -163,21 +163,44 @@ def with_follow_up(
         if patient := found[case].patient if case in found else str(row["patient"]):
             patients[patient].append(case)
 
-    def time_of(case: str) -> StudyTime:
-        if (study := found.get(case)) is None:
-            return StudyTime(earlier=earlier.get(case, {}))
-        scan = study.job.scan
-        moment = study.moment or (None if scan.parts else study_moment(scan.path))
-        return StudyTime(moment, study.order, earlier.get(case, {}))
-
     rows, pairs = dict(listed), list[Pair]()
     for cases in patients.values():
         measured = [case for case in cases if len(cases) > 1 and folder.read(case).row]
         if len(measured) > 1:
-            columns, steps = timeline({case: time_of(case) for case in measured})
+            moments = _known_moments([found[case] for case in measured if case in found])
+            # The last run's order stands in only while some input is away.
+            away = any(folder.read(case).status == Status.KEPT for case in measured)
+            times = {
+                case: StudyTime(
+                    moments.get(case),
+                    found[case].order if case in found else None,
+                    earlier.get(case, {}) if away else {},
+                )
+                for case in measured
+            }
+            columns, steps = timeline(times)
             rows |= {case: rows[case] | columns[case] for case in columns}
             pairs += [pair.model_copy(update={"same_patient": same_patient}) for pair in steps]
     return BatchDocument(listed=rows, pairs=pairs)
+
+
+def _known_moments(studies: list[ListedCase]) -> dict[str, datetime]:
+    """When one patient's studies were made, all by the manifest or all by the headers.
+
+    An anonymiser may have shifted the headers' dates, and a manifest's date often lacks the hour.
+    So the headers fill a manifest's gaps only if they bear out every date that it gives.
+    """
+    listed = {study.job.case: study.moment for study in studies if study.moment}
+    if len(listed) == len(studies):
+        return listed
+    # A tree's studies are listed with their headers' moments already.
+    scans = {study.job.case: study.job.scan for study in studies if not study.job.scan.parts}
+    headers = {case: moment for case, scan in scans.items() if (moment := study_moment(scan.path))}
+    agree = all(
+        case in headers and moment in (headers[case], datetime.combine(headers[case], time()))
+        for case, moment in listed.items()
+    )
+    return headers if agree else listed
 
 
 def compare_pairs(
