@@ -138,7 +138,7 @@ def test_what_is_unsupported_is_not_called_damaged(slices, tmp_path, change, cau
 def test_stream_of_another_size_is_not_decoded(slices, tmp_path, syntax, monkeypatch):
     for dataset in slices[:4]:
         compress(dataset, syntax, lambda frame: ENCODERS[syntax](np.tile(frame, 2)))
-    monkeypatch.setattr("pneumoct.io.dicom.streams.imagecodecs", None)
+    monkeypatch.setattr("pneumoct.io.dicom.frames.imagecodecs", None)
     with pytest.raises(InputError, match="size that its header states"):
         read_ct(save(tmp_path, slices[:4]))
 

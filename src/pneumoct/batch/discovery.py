@@ -13,7 +13,7 @@ import numpy as np
 from pneumoct.errors import InputError
 from pneumoct.io.dicom.files import FileSet, open_files, walk_folders
 from pneumoct.io.dicom.headers import Frame, survey
-from pneumoct.io.dicom.passes import grouped
+from pneumoct.io.dicom.stacks import grouped
 from pneumoct.io.nifti import HEADER_SUFFIXES, VOXEL_SUFFIXES, file_of_pair
 from pneumoct.io.volume_files import is_volume_file
 

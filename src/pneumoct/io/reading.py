@@ -127,7 +127,7 @@ def read_mask(source: MaskSource, ct: CTVolume | None = None) -> LabelMap:
     """Read a mask whose segments do not overlap, with their names if it gives any.
 
     Args:
-        source: ScanSourcething that `read_mask_layers` takes.
+        source: Anything that `read_mask_layers` takes.
         ct: The scan that the mask was drawn on. Only an RTSTRUCT cannot do without it.
 
     >>> from pneumoct.demo.simulation import SAMPLE_LOBES

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pneumoct.errors import InputError
 from pneumoct.io.dicom import protocol
 from pneumoct.io.dicom.headers import Frame
-from pneumoct.io.dicom.passes import grouped
-from pneumoct.io.dicom.stacks import Stack
+from pneumoct.io.dicom.stacks import Stack, grouped
 
 # A field this long and wide can hold an adult's lungs.
 _WHOLE_LUNGS_MM = 240.0

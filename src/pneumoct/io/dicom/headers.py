@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -29,7 +30,6 @@ from pneumoct.io.dicom.dataset import (
     value_of,
 )
 from pneumoct.io.dicom.files import FileSet
-from pneumoct.io.dicom.identities import KEYWORDS, identity_words, without_identities
 from pneumoct.io.stored import printable
 from pneumoct.volume.images import Acquisition
 
@@ -52,6 +52,9 @@ _GATING = (
 )
 # Siemens writes TP40PC0400 among its scan options, and several makers "40%" in a comment.
 _PHASE_IN_TEXT = re.compile(r"\bTP(\d{1,4})|(\d{1,3}(?:\.\d)?) ?%")
+
+_ID_KEYWORDS = ("PatientID", "OtherPatientIDs", "AccessionNumber")
+_IDENTITY_KEYWORDS = ("PatientName", "PatientBirthDate", *_ID_KEYWORDS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,7 +194,9 @@ def _frame(
     for keyword in ("Rows", "Columns"):
         if number(keyword) is None:
             raise DamageError(f"its {keyword} is missing or no usable number")
-    identities = identity_words({keyword: as_texts(value(keyword)) for keyword in KEYWORDS})
+    identities = _identity_words(
+        {keyword: as_texts(value(keyword)) for keyword in _IDENTITY_KEYWORDS}
+    )
     description = text("SeriesDescription")
     syntax = dataset.file_meta.get("TransferSyntaxUID")
     agent = text("ContrastBolusAgent") or " ".join(
@@ -232,7 +237,7 @@ def _frame(
         is_average=protocol.is_average(description, made_by),
         acquisition=Acquisition(
             series_number=None if series_number is None else int(series_number),
-            description=shown(without_identities(description, identities)),
+            description=shown(_without_identities(description, identities)),
             scanner=shown(f"{text('Manufacturer')} {text('ManufacturerModelName')}"),
             kernel=shown(text("ConvolutionKernel")),
             slice_thickness_mm=_positive(number("SliceThickness")),
@@ -276,3 +281,28 @@ def _moment(date: str, time: str) -> datetime | None:
 
 def _positive(number: float | None) -> float | None:
     return number if number and number > 0 else None
+
+
+def _identity_words(values: dict[str, list[str]]) -> tuple[str, ...]:
+    """The words that name the patient, from the values of each of `_IDENTITY_KEYWORDS`."""
+    words = re.findall(r"[^\W_]+", " ".join(values["PatientName"]))
+    # Descriptions run the parts together, as in LiWei.
+    words += ["".join(words[:2]), "".join(words[1::-1])]
+    words += [value for keyword in _ID_KEYWORDS for value in values[keyword]]
+    if born := re.fullmatch(r"(\d{4})(\d\d)(\d\d)", "".join(values["PatientBirthDate"])):
+        year, month, day = born.groups()
+        orders = ((year, month, day), (day, month, year), (month, day, year))
+        words += [mark.join(order) for order in orders for mark in ("", "-", ".", "/", "_")]
+    return tuple(word for word in dict.fromkeys(words) if len(word) > 1)
+
+
+def _without_identities(text: str, identities: Iterable[str]) -> str:
+    for word in sorted(identities, key=len, reverse=True):
+        pattern = re.escape(word)
+        # A short word goes only where it stands alone: "Li" is in "Liver", and "25" in "1.25 mm".
+        if len(word) <= 3 and word.isdecimal():
+            pattern = rf"(?<!\d)(?<!\d\.){pattern}(?!\.?\d)"
+        elif len(word) <= 3 and word.isascii():
+            pattern = rf"(?<![a-z]){pattern}(?![a-z])"
+        text = re.sub(pattern, "***", text, flags=re.IGNORECASE)
+    return text
