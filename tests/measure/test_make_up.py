@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 from pneumoct import Geometry
-from pneumoct.measure.density import DensityCounts
-from pneumoct.measure.noise import NoiseFilter
-from pneumoct.measure.periphery import Periphery
+from pneumoct.measure.density import DensityCounts, NoiseFilter
+from pneumoct.measure.distribution import Periphery
 from pneumoct.measure.severity import combined, measure_opacity
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe
 

@@ -6,9 +6,8 @@ from phantom import rearranged
 from scipy import ndimage
 
 from pneumoct import CTVolume, Geometry
-from pneumoct.measure.distribution import measure_distribution
+from pneumoct.measure.distribution import Periphery, measure_distribution
 from pneumoct.measure.foci import measure_foci
-from pneumoct.measure.periphery import Periphery
 from pneumoct.measure.severity import measure_opacity
 from pneumoct.volume.anatomy import SIDE_OF_LOBE
 

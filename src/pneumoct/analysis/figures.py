@@ -8,11 +8,9 @@ from dataclasses import dataclass
 from pneumoct.analysis.document import LobeFigures
 from pneumoct.measure import severity
 from pneumoct.measure.aeration import Aeration, measure_aeration
-from pneumoct.measure.density import DensityCounts, LungFigures
-from pneumoct.measure.distribution import Distribution, measure_distribution
+from pneumoct.measure.density import DensityCounts, LungFigures, NoiseFilter
+from pneumoct.measure.distribution import Distribution, Periphery, measure_distribution
 from pneumoct.measure.foci import Foci, measure_foci
-from pneumoct.measure.noise import NoiseFilter
-from pneumoct.measure.periphery import Periphery
 from pneumoct.measure.severity import LobeOpacity, Opacity, Severity
 from pneumoct.measure.sides import SideFigures, pleural_volumes_ml
 from pneumoct.segment.segmentation import Segmentation

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pneumoct.measure.aeration import BOTH_LUNGS, Aeration
-from pneumoct.measure.gaussian import FIT_FROM_HU
+from pneumoct.measure.aeration import BOTH_LUNGS, FIT_FROM_HU, Aeration
 from pneumoct.measure.severity import LobeOpacity
 from pneumoct.notes import Code, Note
 from pneumoct.segment.qc import segmentation as plausibility

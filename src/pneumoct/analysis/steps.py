@@ -31,7 +31,7 @@ from pneumoct.io.masks import MaskSource, read_mask_layers
 from pneumoct.io.reading import ScanSource, as_ct, read_mask
 from pneumoct.io.result_files import RESULT
 from pneumoct.measure import kinds, severity
-from pneumoct.measure.noise import NoiseFilter
+from pneumoct.measure.density import NoiseFilter
 from pneumoct.radiomics.row import Features
 from pneumoct.radiomics.scans.regions import region_features
 from pneumoct.radiomics.settings import Settings
