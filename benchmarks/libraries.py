@@ -14,8 +14,8 @@ from pneumoct import read_ct
 from pneumoct.classify.cards import TunedDesign
 from pneumoct.classify.outcome import TwoClasses
 from pneumoct.demo.simulation import SAMPLE_CT
-from pneumoct.radiomics.eigenvalue import largest_singular_value
-from pneumoct.radiomics.laplacian import laplacian
+from pneumoct.radiomics.filters import laplacian
+from pneumoct.radiomics.glcm import largest_singular_value
 from pneumoct.radiomics.raster import Raster
 from pneumoct.studies.learners.mlp import fit_mlp
 

@@ -14,7 +14,7 @@ from pneumoct import CTVolume, Geometry, InputError, LabelMap
 from pneumoct.demo.simulation import SAMPLE_CT, SAMPLE_LOBES
 from pneumoct.radiomics import Settings, extract
 from pneumoct.radiomics.compiled import kernel
-from pneumoct.radiomics.eigenvalue import largest_singular_value
+from pneumoct.radiomics.glcm import largest_singular_value
 from pneumoct.radiomics.region import Region
 from pneumoct.radiomics.zones import zone_tally
 

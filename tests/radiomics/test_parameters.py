@@ -10,7 +10,7 @@ import SimpleITK
 from random_studies import KEPT_STUDIES, kept_values, random_study
 
 from pneumoct import InputError
-from pneumoct.radiomics import FeatureName, Settings, featureextractor, resampling, wavelets
+from pneumoct.radiomics import FeatureName, Settings, featureextractor, preparation, wavelets
 from pneumoct.radiomics.featureextractor import RadiomicsFeatureExtractor
 from pneumoct.radiomics.raster import Raster
 from pneumoct.radiomics.stored import StoredSettings
@@ -50,7 +50,7 @@ def test_resampling_shortcuts_equal_itk(seed):
     spacing = rng.choice([0.5, 0.7, 1.0, 1.40625, 2.5], 3)
     image = Raster(values, spacing, rng.uniform(-99, 99, 3), np.diag(rng.choice([-1.0, 1.0], 3)))
     mask = image.holding(rng.random(values.shape) < 0.5)
-    found = resampling.resampled(image, mask, rng.choice([1.15, 1.5, 2.0, 3.0], 3))
+    found = preparation.resampled(image, mask, rng.choice([1.15, 1.5, 2.0, 3.0], 3))
     methods = (SimpleITK.sitkBSpline, SimpleITK.sitkNearestNeighbor)
     for ours, given, method in zip(found, (image, mask), methods, strict=True):
         theirs = SimpleITK.Resample(given.to_itk(), ours.to_itk(), interpolator=method)

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from pneumoct.notes import Note
-from pneumoct.radiomics.preparation import require_voxels
+from pneumoct.radiomics.preparation import require_voxels, resampled
 from pneumoct.radiomics.raster import Raster
-from pneumoct.radiomics.resampling import resampled
 from pneumoct.radiomics.settings import Settings
 from pneumoct.version import __version__
 
