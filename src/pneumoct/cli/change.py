@@ -35,7 +35,7 @@ def change(
     """Compare two scans of one patient: better or worse, and where."""
     from pneumoct.analysis import NOTICE
     from pneumoct.io.result_files import REPORT
-    from pneumoct.report.change_tables import lung_table, region_table
+    from pneumoct.report.change_page import lung_table, region_table
     from pneumoct.results.change_folder import compare_scans
 
     result = compare_scans(

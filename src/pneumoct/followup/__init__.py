@@ -6,6 +6,6 @@
 | `registration` | The earlier chest is laid over the later one |
 | `qc` | Two patients are refused, and a failed registration withholds the map |
 | `change_map` | New, resolved and persistent opacity |
-| `regions`, `verdict`, `summary` | Each lobe's figures, whether it is worse, and the sentence |
-| `result`, `document` | What is returned, and change.json |
+| `regions`, `verdict` | Each lobe's figures, whether it is worse, and the sentence |
+| `document` | change.json |
 """

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
@@ -82,6 +82,12 @@ class RegionChange(MapFigures):
     pneumothorax_ml: Difference | None = None
     covered_effusion_ml: Difference | None = Field(None, description=_COVERED)
     covered_pneumothorax_ml: Difference | None = Field(None, description=_COVERED)
+
+
+class Regions(NamedTuple):
+    lungs: RegionChange
+    sides: dict[str, RegionChange]
+    lobes: dict[str, RegionChange]
 
 
 class ChangeDocument(Document):

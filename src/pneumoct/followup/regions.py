@@ -1,7 +1,6 @@
 """The figures of each lobe, each lung and both, side by side, with their verdicts."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from pneumoct.analysis.result import Analysis
 from pneumoct.followup.change_map import LOBE_BINS
-from pneumoct.followup.document import Difference, RegionChange
+from pneumoct.followup.document import Difference, RegionChange, Regions
 from pneumoct.followup.registration.register import Correspondence
 from pneumoct.followup.verdict import MAP_NOISE_ML, judged
 from pneumoct.measure.severity import Opacity
@@ -31,13 +30,6 @@ _POINTS_APART_MM = 10
 # An edge is carried over to the other scan by the points that lie this near to it.
 _NEAR_EDGE_MM = 30
 _LEAST_POINTS = 20
-
-
-@dataclass(frozen=True)
-class Regions:
-    lungs: RegionChange
-    sides: dict[str, RegionChange]
-    lobes: dict[str, RegionChange]
 
 
 def compare_regions(

@@ -1,19 +1,22 @@
-"""report.html for a comparison of two scans, with the earlier scan laid over the later one."""
+"""report.html for a comparison of two scans, with the earlier scan laid over the later one.
 
+The terminal shows the same tables.
+"""
+
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
-from pneumoct.analysis.tables import number
+from pneumoct.analysis.tables import READING_ORDER, number
 from pneumoct.drawing.layers import Layer, scan_layers, viewer_box
 from pneumoct.followup import verdict
 from pneumoct.followup.change_map import Fate
-from pneumoct.followup.document import RegionChange
-from pneumoct.followup.result import Change
-from pneumoct.followup.summary import interval
-from pneumoct.report import change_tables as tables
+from pneumoct.followup.compare import Change
+from pneumoct.followup.document import ChangeDocument, Difference, RegionChange
+from pneumoct.followup.verdict import interval
 from pneumoct.report import diagram
 from pneumoct.report.pages import render
 from pneumoct.report.viewer import viewer_data
@@ -41,6 +44,33 @@ _FATE_PARTS = {
 # The mapping is smooth, so it is worked out only this many pixels apart.
 _STEP_PIXELS = 12
 
+_MAPPED = {
+    "new_ml": "New ml",
+    "resolved_ml": "Resolved ml",
+    "persistent_ml": "Persistent ml",
+    "consolidated_ml": "Became consolidation ml",
+}
+# Each with its title and decimals.
+_OF_LOBES = {
+    "score": ("Points", 0),
+    "opacity_percent": ("Opacity %", 1),
+    "volume_ml": ("Volume ml", 0),
+    "mass_g": ("Mass g", 0),
+}
+_OF_LUNGS = {
+    "score": ("Severity score", 0),
+    "opacity_ml": ("Opacity, ml", 0),
+    "opacity_percent": ("Opacity, % of the volume", 1),
+    "opacity_mass_percent": ("Opacity, % of the weight", 1),
+    "ground_glass_percent": ("Ground glass, %", 1),
+    "consolidation_percent": ("Consolidation, %", 1),
+    "volume_ml": ("Lung volume, ml", 0),
+    "mean_hu": ("Mean density, HU", 0),
+    "mass_g": ("Lung mass, g", 0),
+    "effusion_ml": ("Effusion, ml", 0),
+    "pneumothorax_ml": ("Pneumothorax, ml", 0),
+}
+
 
 def change_page(change: Change, *, label: str | None = None, index: str | None = None) -> str:
     earlier, later = _viewers(change)
@@ -51,7 +81,8 @@ def change_page(change: Change, *, label: str | None = None, index: str | None =
         change=change.document,
         label=label or f"{change.document.before.heading} to {change.document.after.heading}",
         index=index,
-        tables=tables,
+        region_table=region_table(change.document),
+        lung_table=lung_table(change.document),
         noise=verdict,
         interval=interval(change.days),
         diagram=diagram,
@@ -156,3 +187,50 @@ def _earlier_on(change: Change, grid: Geometry) -> tuple[Array, list[Layer]]:
 
     in_threads(fill, range(count))
     return hu, [replace(layer, labels=labels) for layer, labels in zip(layers, moved, strict=True)]
+
+
+class TextTable(NamedTuple):
+    headings: list[str]
+    rows: list[list[str]]
+
+
+def shown(value: float | None, digits: int = 0, *, signed: bool = False) -> str:
+    """With a plain minus sign, which every terminal has."""
+    return number(value, digits, signed=signed).replace("\u2212", "-")
+
+
+def from_to(figure: Difference, digits: int = 0) -> str:
+    return f"{shown(figure.before, digits)} to {shown(figure.after, digits)}"
+
+
+def region_table(document: ChangeDocument, *, brief: bool = False) -> TextTable:
+    """Each lobe, each lung and both. A `brief` one fits a terminal."""
+    mapped = {} if document.map_withheld else dict(list(_MAPPED.items())[: 3 if brief else None])
+    measured = {"score": _OF_LOBES["score"]} if brief and mapped else _OF_LOBES
+    return TextTable(
+        ["Region", "Verdict", *mapped.values(), *(title for title, _ in measured.values())],
+        [
+            [
+                title,
+                region.verdict,
+                *(shown(getattr(region, name)) for name in mapped),
+                *(from_to(getattr(region, name), column[1]) for name, column in measured.items()),
+            ]
+            for title, region in _regions(document)
+        ],
+    )
+
+
+def lung_table(document: ChangeDocument) -> TextTable:
+    rows = []
+    for name, (title, digits) in _OF_LUNGS.items():
+        figure = getattr(document.lungs, name)
+        values = (shown(value, digits) for value in (figure.before, figure.after))
+        rows.append([title, *values, shown(figure.change, digits, signed=True)])
+    return TextTable(["Both lungs", "Before", "After", "Change"], rows)
+
+
+def _regions(document: ChangeDocument) -> Iterator[tuple[str, RegionChange]]:
+    yield from ((lobe.title_text, document.lobes[lobe.key]) for lobe in READING_ORDER)
+    yield from ((f"{key.capitalize()} lung", side) for key, side in document.sides.items())
+    yield "Both lungs", document.lungs

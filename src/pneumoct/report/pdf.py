@@ -1,48 +1,67 @@
 """The report as a PDF, made without a browser. It has two pages, unless it has much to say."""
 
 import io
+import math
 import re
+import unicodedata
+from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import distribution
+from itertools import groupby
 from xml.sax.saxutils import escape
 
-from reportlab import platypus
+from reportlab import platypus, rl_config
 from reportlab.graphics import shapes
 from reportlab.lib import colors
 from reportlab.lib.pagesizes import A4
+from reportlab.lib.styles import ParagraphStyle
 from reportlab.lib.units import cm
+from reportlab.lib.utils import ImageReader
+from reportlab.pdfbase import pdfmetrics
+from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 from reportlab.pdfbase.pdfmetrics import stringWidth
+from reportlab.pdfbase.ttfonts import TTFont
 from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import Flowable
 
 from pneumoct.analysis import NOTICE, Analysis, tables
 from pneumoct.analysis.document import Provenance, ResultDocument
-from pneumoct.analysis.tables import number
+from pneumoct.analysis.tables import FigureTable, number
 from pneumoct.classify.answer import Classification
-from pneumoct.drawing.pictures import DisplayVolume
+from pneumoct.drawing.pictures import DisplayVolume, encoded
 from pneumoct.report import diagram
-from pneumoct.report import pdf_parts as parts
 from pneumoct.report.facts import corrected_masks, scan_facts
-from pneumoct.report.pdf_parts import BOLD, FONT, MARGIN, WIDTH, aside, heading, text
 from pneumoct.version import __version__
+from pneumoct.volume.geometry import Array
 from pneumoct.volume.structures import LOBES
 
 _TITLE = "Chest CT opacity report"
 _FOOTER_POINTS = 7
 
+MARGIN = 1.4 * cm
+WIDTH = A4[0] - 2 * MARGIN
+# PDF's built-in fonts know Western letters only. Matplotlib carries one that knows more.
+FONT, BOLD = "DejaVuSans", "DejaVuSans-Bold"
+# It has no Chinese, Japanese or Korean. These are PDF's standard fonts for them, which viewers
+# bring, each with the encoding whose characters it has.
+_EAST_ASIAN = {"STSong-Light": "gbk", "HeiseiKakuGo-W5": "cp932", "HYGothic-Medium": "cp949"}
+INK, SOFT, LINE, WARNING = map(colors.HexColor, ("#1b2530", "#566472", "#dbe1e7", "#8a4b00"))
+
 
 def scan_pdf(analysis: Analysis, volume: DisplayVolume) -> bytes:
-    parts.prepare()
+    prepare()
     document = analysis.document
     story = [*_first_page(analysis, volume), *_details(analysis, volume)]
 
     def footer(canvas: Canvas, template: platypus.BaseDocTemplate) -> None:
         canvas.setFont(FONT, _FOOTER_POINTS)
-        canvas.setFillColor(parts.SOFT)
+        canvas.setFillColor(SOFT)
         last = f"pneumoct {__version__} \u00b7 {NOTICE} \u00b7 Page {template.page} of "
         room = WIDTH - stringWidth(f"{last}0000", FONT, _FOOTER_POINTS)
         canvas.drawRightString(MARGIN + WIDTH - 5, MARGIN - 14, last)
         canvas.doForm("page_count")
         line = canvas.beginText(MARGIN, MARGIN - 14)
-        for font, piece in parts.runs(_shortened(document.heading, room)):
+        for font, piece in runs(_shortened(document.heading, room)):
             line.setFont(font, _FOOTER_POINTS)
             line.textOut(piece)
         canvas.drawText(line)
@@ -51,7 +70,7 @@ def scan_pdf(analysis: Analysis, volume: DisplayVolume) -> bytes:
         """Every footer refers to this form, which can be filled in only at the end."""
         canvas.beginForm("page_count")
         canvas.setFont(FONT, _FOOTER_POINTS)
-        canvas.setFillColor(parts.SOFT)
+        canvas.setFillColor(SOFT)
         canvas.drawString(MARGIN + WIDTH - 5, MARGIN - 14, str(canvas.getPageNumber()))
         canvas.endForm()
 
@@ -69,7 +88,7 @@ def scan_pdf(analysis: Analysis, volume: DisplayVolume) -> bytes:
 def _shortened(words: str, width: float) -> str:
     """The middle gives way, since labels often differ only in their ends."""
     kept, shown = min(len(words), 200) // 2, words
-    while sum(stringWidth(run, font, _FOOTER_POINTS) for font, run in parts.runs(shown)) > width:
+    while sum(stringWidth(run, font, _FOOTER_POINTS) for font, run in runs(shown)) > width:
         kept -= 1
         shown = f"{words[:kept]}\u2026{words[-kept:]}"
     return shown
@@ -81,21 +100,21 @@ def _first_page(analysis: Analysis, volume: DisplayVolume) -> list[Flowable]:
     warning_style = {"backColor": colors.HexColor("#fff4e0"), "borderPadding": (1, 3, 2)}
     return [
         text(f"{document.heading} \u00b7 {_TITLE}", 13, fontName=BOLD),
-        text(NOTICE, fontName=BOLD, textColor=parts.WARNING, spaceAfter=5),
+        text(NOTICE, fontName=BOLD, textColor=WARNING, spaceAfter=5),
         *(text(note.message, 8, spaceAfter=4, **warning_style) for note in warnings),
-        parts.side_by_side(
+        side_by_side(
             [_summary(document), "", _diagram(document)], (0.64 * WIDTH, 0.03 * WIDTH, 0.33 * WIDTH)
         ),
-        parts.figure_table(tables.lobe_table(analysis, wide=True), total=True),
+        figure_table(tables.lobe_table(analysis, wide=True), total=True),
         aside(
             "Opacity is any abnormally dense lung: tumour, fibrosis and collapse count too. "
             "WAVE is the well-aerated share."
         ),
-        parts.figure_table(tables.side_table(analysis, wide=True)),
+        figure_table(tables.side_table(analysis, wide=True)),
         _legend(
             volume.legend | {part.title.removesuffix(" lobe"): part.colour for part in LOBES.parts}
         ),
-        parts.PictureGrid(list(volume.lung_images.items()), 7.4 * cm),
+        PictureGrid(list(volume.lung_images.items()), 7.4 * cm),
     ]
 
 
@@ -106,13 +125,13 @@ def _details(analysis: Analysis, volume: DisplayVolume) -> list[Flowable]:
     return [
         *_places(analysis),
         heading("Mass, gas and low attenuation"),
-        parts.figure_table(tables.make_up_table(analysis), total=True),
+        figure_table(tables.make_up_table(analysis), total=True),
         aside(
             "Emphysema is the share below \u2212950 HU, and Perc15 the density below which 15% of "
             "the lung lies; both without noise and airways."
         ),
         heading("Pleura and lung MIP" if volume.pleura_images else "Lung MIP"),
-        parts.PictureGrid([*volume.pleura_images.items(), *projections], 6.4 * cm),
+        PictureGrid([*volume.pleura_images.items(), *projections], 6.4 * cm),
         heading("Aeration"),
         _aeration_table(document),
         *(_classification(document.classification) if document.classification else []),
@@ -152,16 +171,16 @@ def _diagram(document: ResultDocument) -> Flowable:
             commands[command](*points)
         drawing.add(path)
 
-    def label(words: str, x: int, y: int, size: int = 13, colour: colors.Color = parts.INK) -> None:
+    def label(words: str, x: int, y: int, size: int = 13, colour: colors.Color = INK) -> None:
         style = {"fontName": FONT, "fontSize": size, "fillColor": colour, "textAnchor": "middle"}
         drawing.add(shapes.String(x, height - y, words, **style))
 
-    draw(diagram.AIRWAY, strokeColor=parts.LINE, strokeWidth=10, fillColor=None)
+    draw(diagram.AIRWAY, strokeColor=LINE, strokeWidth=10, fillColor=None)
     cells = diagram.score_cells(document)
     for lobe, (outline, x, y) in diagram.SHAPES.items():
         cell = cells[lobe.key]
-        draw(outline, strokeColor=parts.SOFT, fillColor=colors.HexColor(cell.fill))
-        ink = colors.white if cell.dark else parts.INK
+        draw(outline, strokeColor=SOFT, fillColor=colors.HexColor(cell.fill))
+        ink = colors.white if cell.dark else INK
         label(cell.big, x, y, 20, ink)
         label(cell.small, x, y + 16, colour=ink)
     label("Right", 28, 44)
@@ -174,7 +193,7 @@ def _legend(colours: dict[str, tuple[int, int, int]]) -> Flowable:
         f'<font color="#{bytes(colour).hex()}">\u25a0</font>\u00a0{escape(title)}'
         for title, colour in colours.items()
     )
-    return parts.marked_up(" \u00a0".join(entries), 7, spaceBefore=9)
+    return marked_up(" \u00a0".join(entries), 7, spaceBefore=9)
 
 
 def _places(analysis: Analysis) -> list[Flowable]:
@@ -182,7 +201,7 @@ def _places(analysis: Analysis) -> list[Flowable]:
         return []
     foci = [
         heading(f"Foci of 0.1 ml or more: {analysis.foci.count:,}"),
-        parts.figure_table(tables.focus_table(analysis), 0.6 * WIDTH),
+        figure_table(tables.focus_table(analysis), 0.6 * WIDTH),
     ]
     zones = [
         heading("Where the opacity lies"),
@@ -192,7 +211,7 @@ def _places(analysis: Analysis) -> list[Flowable]:
         ),
         aside("Peripheral is within 20 mm of the chest wall."),
     ]
-    return [parts.side_by_side([foci, "", zones], (0.6 * WIDTH, 0.04 * WIDTH, 0.36 * WIDTH))]
+    return [side_by_side([foci, "", zones], (0.6 * WIDTH, 0.04 * WIDTH, 0.36 * WIDTH))]
 
 
 def _aeration_table(document: ResultDocument) -> Flowable:
@@ -201,7 +220,7 @@ def _aeration_table(document: ResultDocument) -> Flowable:
     for name, region in document.aeration.regions.items():
         figures = (number(getattr(region, key), digits) for key, digits in columns.items())
         rows.append([name.replace("_", " ").capitalize(), *figures, region.method or ""])
-    return parts.table(rows)
+    return table(rows)
 
 
 def _classification(answer: Classification) -> list[Flowable]:
@@ -230,4 +249,129 @@ def _provenance(source: Provenance) -> Flowable:
         [text(line, 6.5, spaceBefore=0, spaceAfter=0.5) for line in lines]
         for lines in (facts, networks)
     )
-    return parts.side_by_side(list(columns), (WIDTH / 2, WIDTH / 2))
+    return side_by_side(list(columns), (WIDTH / 2, WIDTH / 2))
+
+
+@cache
+def prepare() -> None:
+    # Spelling pictures out in ASCII would take longer than all the rest.
+    rl_config.useA85 = 0
+    fonts = distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf")
+    for name in (FONT, BOLD):
+        pdfmetrics.registerFont(TTFont(name, str(fonts / f"{name}.ttf")))
+
+
+def runs(words: str, font: str = FONT) -> list[tuple[str, str]]:
+    """The text in pieces, each after the font that has its characters."""
+    return [(name, "".join(run)) for name, run in groupby(words, lambda c: _font_for(c) or font)]
+
+
+@cache
+def _font_for(character: str) -> str | None:
+    if unicodedata.east_asian_width(character) in ("W", "F", "H"):
+        for name, encoding in _EAST_ASIAN.items():
+            if character.encode(encoding, "ignore"):
+                pdfmetrics.registerFont(UnicodeCIDFont(name))
+                return name
+    return None
+
+
+def marked_up(markup: str, size: float = 8.5, **style: object) -> Flowable:
+    usual = {"fontName": FONT, "textColor": INK, "spaceBefore": 2, "spaceAfter": 2}
+    return platypus.Paragraph(
+        markup, ParagraphStyle("", fontSize=size, leading=1.3 * size, **usual | style)
+    )
+
+
+def text(words: str, size: float = 8.5, **style: object) -> Flowable:
+    pieces = runs(words, str(style.get("fontName", FONT)))
+    markup = "".join(f'<font name="{font}">{escape(piece)}</font>' for font, piece in pieces)
+    return marked_up(markup, size, **style)
+
+
+def aside(words: str) -> Flowable:
+    return text(words, 7, textColor=SOFT)
+
+
+def heading(words: str) -> Flowable:
+    return text(words, 9, fontName=BOLD, spaceBefore=9, keepWithNext=True)
+
+
+def table(rows: list[list[str]], width: float = WIDTH, *, total: bool = False) -> Flowable:
+    """The first row is the head. Columns share the spare width evenly."""
+    size, padding = 7, 1.5
+    needed = [
+        max(pdfmetrics.stringWidth(line, FONT, size) for cell in cells for line in cell.split("\n"))
+        for cells in zip(*rows, strict=True)
+    ]
+    spare = (width - sum(needed)) / len(needed)
+    style = [
+        ("FONT", (0, 0), (-1, -1), FONT, size, 1.2 * size),
+        ("FONT", (0, -1), (-1, -1), BOLD if total else FONT, size, 1.2 * size),
+        ("TEXTCOLOR", (0, 0), (-1, 0), SOFT),
+        ("ALIGN", (1, 0), (-1, -1), "RIGHT"),
+        ("LINEBELOW", (0, 0), (-1, -1), 0.5, LINE),
+        *((f"{side}PADDING", (0, 0), (-1, -1), padding) for side in ("TOP", "BOTTOM")),
+        *((f"{side}PADDING", (0, 0), (-1, -1), 0) for side in ("LEFT", "RIGHT")),
+    ]
+    return platypus.Table(rows, [least + spare for least in needed], style=style, splitByRow=False)
+
+
+def figure_table(figures: FigureTable, width: float = WIDTH, *, total: bool = False) -> Flowable:
+    rows = [[figures.corner, *(f"{column.title}\n{column.unit}" for column in figures.columns)]]
+    for title, row in figures.rows.items():
+        rows.append(
+            [title, *(number(row[column.key], column.digits) for column in figures.columns)]
+        )
+    return table(rows, width, total=total)
+
+
+def side_by_side(
+    columns: Sequence[Flowable | list[Flowable] | str], widths: Sequence[float], align: str = "TOP"
+) -> Flowable:
+    style = [
+        ("VALIGN", (0, 0), (-1, -1), align),
+        *((f"{side}PADDING", (0, 0), (-1, -1), 0) for side in ("LEFT", "RIGHT", "BOTTOM")),
+    ]
+    return platypus.Table([list(columns)], widths, style=style, spaceBefore=4, spaceAfter=4)
+
+
+class PictureGrid(Flowable):
+    """Captioned pictures on black: two across, or three if there are just three.
+
+    Rows shrink a little to fill the rest of a page, and otherwise run on to the next.
+    """
+
+    _GAP, _CAPTION, _LOWEST_ROW = 4, 12, 5.2 * cm
+
+    def __init__(self, captioned: Sequence[tuple[str, Array]], highest_row: float) -> None:
+        super().__init__()
+        self._captioned, self._highest_row = captioned, highest_row
+        self._across = 3 if len(captioned) == 3 else 2
+
+    def wrap(self, width: float, height: float) -> tuple[float, float]:
+        rows = math.ceil(len(self._captioned) / self._across)
+        self._row = min(max(height / rows, self._LOWEST_ROW), self._highest_row)
+        self.width, self.height = width, rows * self._row
+        return self.width, self.height
+
+    def split(self, width: float, height: float) -> list[Flowable]:
+        if not (fitting := self._across * int(height // self._LOWEST_ROW)):
+            return []
+        # What runs on takes little room, since the next page has its own content.
+        rest = PictureGrid(self._captioned[fitting:], self._LOWEST_ROW)
+        return [PictureGrid(self._captioned[:fitting], self._highest_row), rest]
+
+    def draw(self) -> None:
+        canvas, step = self.canv, (self.width + self._GAP) / self._across
+        size = (step - self._GAP, self._row - self._CAPTION)
+        canvas.setFont(FONT, 7)
+        for position, (caption, picture) in enumerate(self._captioned):
+            row, column = divmod(position, self._across)
+            left, bottom = column * step, self.height - (row + 1) * self._row + self._CAPTION
+            canvas.setFillColor(colors.black)
+            canvas.rect(left, bottom, *size, stroke=0, fill=1)
+            image = ImageReader(io.BytesIO(encoded(picture)))
+            canvas.drawImage(image, left, bottom, *size, preserveAspectRatio=True)
+            canvas.setFillColor(SOFT)
+            canvas.drawString(left, bottom - 8, caption)

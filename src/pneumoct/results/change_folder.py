@@ -16,10 +16,9 @@ from pneumoct.analysis.change import days_between, differing_identities
 from pneumoct.analysis.result import Analysis
 from pneumoct.analysis.steps import analyze
 from pneumoct.errors import InputError, OutputError
-from pneumoct.followup.compare import compare_analyses
+from pneumoct.followup.compare import Change, compare_analyses
 from pneumoct.followup.document import CHANGE, CHANGE_MAP
 from pneumoct.followup.qc import header_notes
-from pneumoct.followup.result import Change
 from pneumoct.io.nifti import write_labels
 from pneumoct.io.output import OutputFolder
 from pneumoct.io.reading import ScanSource, as_ct
