@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from pneumoct import analyze, read_mask
 from pneumoct.demo.simulation import SAMPLE_CT
-from pneumoct.drawing.pictures import DisplayVolume
+from pneumoct.drawing import DisplayVolume
 from pneumoct.measure.histogram import CENTRES_HU
 from pneumoct.measure.overlap import dice
 from pneumoct.segment.qc.mass import LungWeight

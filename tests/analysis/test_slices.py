@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from pneumoct import measure_slices
-from pneumoct.drawing.pictures import windowed
+from pneumoct.drawing import windowed
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from pneumoct import CTVolume, Geometry, write_result
 from pneumoct.analysis import measure
 from pneumoct.analysis.document import Edit
 from pneumoct.analysis.result import stored_notes
-from pneumoct.drawing.pictures import DisplayVolume
+from pneumoct.drawing import DisplayVolume
 from pneumoct.notes import Code, Note
 from pneumoct.report.pdf import scan_pdf
 from pneumoct.report.scan_page import scan_page

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from browser import opened
 
-from pneumoct.drawing.layers import Layer, viewer_box
+from pneumoct.drawing import Layer, viewer_box
 from pneumoct.report.pages import environment
 from pneumoct.report.viewer import viewer_data
 from pneumoct.volume.structures import LESIONS, LOBES

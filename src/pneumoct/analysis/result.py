@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 from pneumoct.analysis.document import NOTICE, LobeFigures, ResultDocument, StoredNote
 from pneumoct.analysis.tables import lobe_table, number, side_table
 from pneumoct.classify.answer import Classification
-from pneumoct.drawing.pictures import DisplayVolume, data_url
+from pneumoct.drawing import DisplayVolume, data_url
 from pneumoct.errors import InputError
 from pneumoct.measure.aeration import Aeration
 from pneumoct.measure.density import LungFigures

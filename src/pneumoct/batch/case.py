@@ -29,7 +29,7 @@ from pneumoct.batch.records import (
 )
 from pneumoct.batch.settings import CaseSettings
 from pneumoct.classify.covariates import Value
-from pneumoct.drawing.pictures import encoded, thumbnail
+from pneumoct.drawing import encoded, thumbnail
 from pneumoct.errors import InputError, PneumoctError
 from pneumoct.io.dicom.files import FileSet
 from pneumoct.io.naming import paths_withheld, shown, split_selection

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from pneumoct.analysis.tables import READING_ORDER, number
-from pneumoct.drawing.layers import Layer, scan_layers, viewer_box
+from pneumoct.drawing import Layer, scan_layers, viewer_box
 from pneumoct.followup import verdict
 from pneumoct.followup.change_map import Fate
 from pneumoct.followup.compare import Change

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from pneumoct.analysis.document import NOTICE
 from pneumoct.analysis.tables import number
-from pneumoct.drawing.pictures import data_url
+from pneumoct.drawing import data_url
 from pneumoct.version import __version__
 
 TEMPLATES = Path(__file__).with_name("templates")

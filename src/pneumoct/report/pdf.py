@@ -28,7 +28,7 @@ from pneumoct.analysis import NOTICE, Analysis, tables
 from pneumoct.analysis.document import Provenance, ResultDocument
 from pneumoct.analysis.tables import FigureTable, number
 from pneumoct.classify.answer import Classification
-from pneumoct.drawing.pictures import DisplayVolume, encoded
+from pneumoct.drawing import DisplayVolume, encoded
 from pneumoct.report import diagram
 from pneumoct.report.facts import corrected_masks, scan_facts
 from pneumoct.version import __version__

@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from pneumoct.analysis import Analysis, tables
-from pneumoct.drawing.layers import scan_layers
-from pneumoct.drawing.pictures import DisplayVolume
+from pneumoct.drawing import DisplayVolume, scan_layers
 from pneumoct.measure.aeration import BANDS_HU, RegionAeration
 from pneumoct.measure.histogram import CENTRES_HU
 from pneumoct.report import diagram

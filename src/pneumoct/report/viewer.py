@@ -8,8 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from pneumoct.drawing.layers import SUPINE_LETTERS, Layer, busiest_voxel, viewer_box
-from pneumoct.drawing.pictures import encoded
+from pneumoct.drawing import SUPINE_LETTERS, Layer, busiest_voxel, encoded, viewer_box
 from pneumoct.threads import in_threads
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Side
 from pneumoct.volume.geometry import Array, Box

@@ -21,7 +21,7 @@ from pneumoct.analysis.steps import (
     segment,
 )
 from pneumoct.classify.covariates import Value
-from pneumoct.drawing.pictures import DisplayVolume
+from pneumoct.drawing import DisplayVolume
 from pneumoct.errors import InputError, OutputError
 from pneumoct.io.masks import MaskSource
 from pneumoct.io.nifti import write_labels

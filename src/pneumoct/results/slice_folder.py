@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from pneumoct.analysis.document import NOTICE
-from pneumoct.drawing.pictures import overlaid
+from pneumoct.drawing import overlaid
 from pneumoct.errors import InputError, NoLungsError
 from pneumoct.io.output import OutputFolder
 from pneumoct.io.pictures import pictures_under, read_slice

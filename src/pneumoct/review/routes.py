@@ -20,7 +20,7 @@ from starlette.staticfiles import StaticFiles
 from pneumoct.analysis import NOTICE
 from pneumoct.analysis.tables import READING_ORDER
 from pneumoct.batch.case import write_thumbnail
-from pneumoct.drawing.layers import SUPINE_LETTERS, Layer, busiest_voxel, viewer_box
+from pneumoct.drawing import SUPINE_LETTERS, Layer, busiest_voxel, viewer_box
 from pneumoct.errors import InputError, PneumoctError
 from pneumoct.io.result_files import REPORT
 from pneumoct.io.stored_json import first_problem

@@ -1,1 +1,0 @@
-"""Pictures of a scan under its masks, for reports, the editor and notebooks."""
