@@ -1,4 +1,4 @@
-"""pneumoct analyze"""
+"""pneumoct demo, and pneumoct analyze"""
 
 from __future__ import annotations
 
@@ -19,6 +19,43 @@ if TYPE_CHECKING:
     from pneumoct.analysis.tables import FigureTable
 
 _MASKS = "Your own masks, on the scan's grid"
+
+
+def demo(
+    context: Context,
+    output: options.Output = Path("pneumoct-demo"),
+    scans: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", help="Also write two simulated scans, to try other commands on."),
+    ] = None,
+    overwrite: options.Overwrite = False,
+    review: ThenReview = False,
+    no_browser: NoBrowser = False,
+) -> None:
+    """Analyse the bundled chest, into which simulated opacities are painted."""
+    if not review:
+        refuse_given(context, ("no_browser",), "without --review")
+    from pneumoct.analysis.tables import lobe_table
+    from pneumoct.demo.workflow import run_demo
+
+    run = run_demo(output, scans=scans, overwrite=overwrite, progress=show_step)
+    _show_analysis(run.measured, output)
+    say(
+        "\nPainted against measured (simulated; this shows the workings, not accuracy)",
+        style="bold",
+    )
+    painted, measured = (lobe_table(each).rows for each in (run.painted, run.measured))
+    rows = (
+        (
+            title,
+            *(figure(each[title]["opacity_percent"]) for each in (painted, measured)),
+            *(each[title]["score"] for each in (painted, measured)),
+        )
+        for title in painted
+    )
+    show_table(("Lobe", "Painted %", "Measured %", "Painted points", "Measured points"), rows)
+    if review:
+        serve_result(output, no_browser)
 
 
 class LesionKind(StrEnum):
@@ -119,12 +156,12 @@ def analyze(
         overwrite=overwrite,
         progress=show_step,
     )
-    show_analysis(result, output)
+    _show_analysis(result, output)
     if review:
         serve_result(output, no_browser, scan=scan, model=model)
 
 
-def show_analysis(result: Analysis, output: Path) -> None:
+def _show_analysis(result: Analysis, output: Path) -> None:
     from pneumoct.analysis import NOTICE
     from pneumoct.analysis.tables import lobe_table, side_table
     from pneumoct.io.result_files import REPORT

@@ -1,21 +1,20 @@
-"""What the classifier commands print."""
+"""pneumoct evaluate, compare and predict, and how the results of a model are printed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import BadParameter, Context, Option
+from typer import Argument, BadParameter, Context, Exit, Option
 
-from pneumoct.cli.terminal import figure, progress, say, show_table
+from pneumoct.cli import options
+from pneumoct.cli.terminal import figure, progress, say, show_table, tell
 from pneumoct.cli.usage import given_settings, with_flags
 
 if TYPE_CHECKING:
     from pneumoct.classify.answer import Classification
-    from pneumoct.models.document import WorkflowSettings
     from pneumoct.models.figures import Estimate, Figures, Headline, Nested
-    from pneumoct.studies.training import TrainingOutcome
 
 CovariateValues = Annotated[
     list[str] | None,
@@ -33,6 +32,155 @@ _OF_CLASSES = {
     "specificity": "Specificity",
 }
 _OF_NUMBER = {"r2": "R\u00b2", "mae": "Mean absolute error"}
+
+
+def evaluate(
+    context: Context,
+    model: options.Model,
+    manifest: options.Manifest,
+    output: options.Output,
+    fold: Annotated[
+        int | None,
+        Option(
+            help=(
+                "For mask models: test on this fold alone. The default is the one held out in "
+                "training."
+            )
+        ),
+    ] = None,
+    subset: options.Subset = None,
+    key: options.Key = None,
+    cache: options.Cache = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Test a model on patients that it was not trained on."""
+    from pneumoct.evaluate.documents import MaskMetrics
+    from pneumoct.io.result_files import REPORT
+    from pneumoct.studies.evaluation import EvaluationSettings, evaluate_model
+
+    settings = given_settings(EvaluationSettings, context)
+    with progress("Testing") as advance:
+        outcome = evaluate_model(
+            model, manifest, output, settings, overwrite=overwrite, progress=advance
+        )
+    metrics = outcome.metrics
+    if isinstance(metrics, MaskMetrics):
+        rows = ((name, interval(mean, 3), mean.n) for name, mean in metrics.means.items())
+        show_table(("Measure", "Mean (95% interval)", "Scans"), rows)
+    else:
+        show_results([(metrics.title, metrics)])
+        show_nested(metrics.title, metrics.nested)
+    show_remarks(outcome.remarks)
+    say(f"Report: {output / REPORT}")
+
+
+def compare(
+    folders: Annotated[
+        list[Path], Argument(metavar="OUT...", help="Folders written by `evaluate` or by `train`.")
+    ],
+    test: Annotated[
+        bool,
+        Option(
+            "--test", help="Compare models on their independent test, not their cross-validation."
+        ),
+    ] = False,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Also write this HTML file.")
+    ] = None,
+    overwrite: options.OverwriteFile = False,
+) -> None:
+    """Models side by side, with a paired test for each two: DeLong's, for classes."""
+    from pneumoct.studies.comparison import compare_models
+
+    if len(folders) < 2:
+        raise BadParameter("Give two folders or more.")
+    comparison = compare_models(folders, test=test, output=output, overwrite=overwrite)
+    show_results((each.name, each.summary) for each in comparison.evaluations)
+    names = " or ".join(dict.fromkeys(each.summary.main_name for each in comparison.evaluations))
+    show_table(
+        ("First", "Second", f"Difference in {names}", "DeLong z" if names == "AUC" else "z", "p"),
+        (
+            (
+                pair.first,
+                pair.second,
+                figure(pair.main.difference, 3),
+                figure(pair.main.z, 2),
+                pair.main.p and f"{pair.main.p:.3g}",
+            )
+            for pair in comparison.tests
+        ),
+        left=2,
+    )
+    if any(
+        (each.summary.main.value or 0) < each.scored.scoring.chance
+        for each in comparison.evaluations
+    ):
+        say("A model that did worse than chance counts as chance.")
+    if any(pair.main.p for pair in comparison.tests):
+        say("p is never below that of the better model against chance, so it may exceed z's.")
+    if not all(pair.same_cases for pair in comparison.tests):
+        say(
+            "Pairs without a p were not tested on the same cases and outcome. Evaluate both on "
+            "one manifest."
+        )
+    if output:
+        say(f"Report: {output}")
+
+
+def predict(
+    model: options.Model,
+    inputs: Annotated[
+        list[Path],
+        Argument(metavar="INPUT...", help="Scans, pictures, manifests or feature tables."),
+    ],
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Also write the answers to this CSV file.")
+    ] = None,
+    age: options.Age = None,
+    sex: options.Sex = None,
+    covariate: CovariateValues = None,
+    overwrite: options.OverwriteFile = False,
+) -> None:
+    """Apply a classifier. It abstains on input that is unlike its training data."""
+    from pneumoct.analysis import NOTICE
+    from pneumoct.studies import prediction
+
+    with progress("Classifying") as advance:
+        answers = prediction.predict(
+            model,
+            inputs,
+            age=age,
+            sex=sex,
+            covariates=covariates_from(covariate),
+            output=output,
+            overwrite=overwrite,
+            progress=advance,
+        )
+    answered = []
+    for case in answers:
+        if case.classification:
+            name = f"{case.input}, line {case.line}" if case.line else case.input
+            answered.append((name, case.classification))
+        else:
+            tell(f"Error: {case.input}: {with_flags(case.error or '')}", style="red")
+    if answered:
+        first = answered[0][1]
+        if first.positive:
+            rows = [
+                (name, answer.label or answer.verdict, figure(answer.probability, 3))
+                for name, answer in answered
+            ]
+            show_table(("Input", "Answer", f"Probability of {first.positive}"), rows, left=2)
+        else:
+            show_table(
+                ("Input", "Answer"), ((name, answer.verdict) for name, answer in answered), left=2
+            )
+        if len(answered) == 1:
+            show_votes(first)
+        show_card_results(first)
+        say(NOTICE)
+    if len(answered) < len(answers):
+        raise Exit(1)
 
 
 def covariates_from(pairs: Iterable[str] | None) -> dict[str, str]:
@@ -114,24 +262,7 @@ def show_votes(answer: Classification) -> None:
 
 
 def show_card_results(answer: Classification) -> None:
-    _show_test_results(answer.title, answer.threshold, answer.results)
-
-
-def run_training(
-    context: Context, train: Callable[..., TrainingOutcome], kind: type[WorkflowSettings]
-) -> None:
-    from pneumoct.io.result_files import REPORT
-
-    given, settings = context.params, given_settings(kind, context)
-    manifest, output = Path(given["manifest"]), Path(given["output"])
-    with progress("Training") as advance:
-        outcome = train(manifest, output, settings, overwrite=given["overwrite"], progress=advance)
-    show_remarks(outcome.remarks)
-    card = outcome.card
-    _show_test_results(card.outcome.title, card.threshold, card.results)
-    for results in card.results.values():
-        show_nested(results.title, results.nested)
-    say(f"Model: {output}\nReport: {output / REPORT}")
+    show_test_results(answer.title, answer.threshold, answer.results)
 
 
 def interval(estimate: Estimate, digits: int) -> str | None:
@@ -140,7 +271,7 @@ def interval(estimate: Estimate, digits: int) -> str | None:
     return f"{value} ({low}{dash}{high})" if low else value
 
 
-def _show_test_results(title: str, threshold: float | None, results: dict[str, Headline]) -> None:
+def show_test_results(title: str, threshold: float | None, results: dict[str, Headline]) -> None:
     rule = "" if threshold is None else f" at a threshold of {threshold:.2f}"
     say(f"The model's own results, for {title}{rule}:")
     show_results((tested.title, tested) for tested in results.values())

@@ -13,13 +13,10 @@ from pneumoct.cli import (
     analyze,
     batch,
     change,
-    compare,
-    demo,
-    evaluate,
+    classifiers,
     features,
     inspect,
     listen,
-    predict,
     review,
     slices,
     train,
@@ -36,7 +33,7 @@ _THREAD_SETTINGS = {"OPENBLAS_THREAD_TIMEOUT": "20", "OPENCV_FOR_THREADS_NUM": "
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
-    demo.demo,
+    analyze.demo,
     inspect.inspect,
     analyze.analyze,
     review.review,
@@ -46,9 +43,9 @@ for command in (
     batch.batch,
     review.approved,
     listen.listen,
-    evaluate.evaluate,
-    compare.compare,
-    predict.predict,
+    classifiers.evaluate,
+    classifiers.compare,
+    classifiers.predict,
 ):
     app.command(cls=StrictCommand)(command)
 app.add_typer(train.app, name="train")

@@ -104,6 +104,13 @@ Subset = Annotated[
         metavar="COLUMN=VALUE", help="Use only these rows, such as kernel=B70f. May be repeated."
     ),
 ]
+Key = Annotated[
+    str | None,
+    Option(
+        metavar="COLUMN",
+        help="Copy this column, such as patient, into predictions.csv, to join it to your table.",
+    ),
+]
 Cache = Annotated[
     Path | None,
     Option(
