@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from pneumoct.analysis import Analysis
     from pneumoct.analysis.tables import FigureTable
 
-_MASKS = "Your own masks, on the scan's grid"
+_mask_option = partial(Option, rich_help_panel="Your own masks, on the scan's grid")
 
 
 def demo(
@@ -67,26 +68,19 @@ def analyze(
     context: Context,
     scan: options.Scan,
     output: options.Output,
-    lungs: Annotated[
-        Path | None, Option(help="Binary, or numbered by side or lobe.", rich_help_panel=_MASKS)
-    ] = None,
+    lungs: Annotated[Path | None, _mask_option(help="Binary, or numbered by side or lobe.")] = None,
     lobes: Annotated[
-        Path | None,
-        Option(help="Numbered as lungmask or TotalSegmentator does.", rich_help_panel=_MASKS),
+        Path | None, _mask_option(help="Numbered as lungmask or TotalSegmentator does.")
     ] = None,
     lesions: Annotated[
-        Path | None,
-        Option(help="Binary, or 1 ground glass and 2 consolidation.", rich_help_panel=_MASKS),
+        Path | None, _mask_option(help="Binary, or 1 ground glass and 2 consolidation.")
     ] = None,
-    pleura: Annotated[
-        Path | None, Option(help="1 effusion and 2 pneumothorax.", rich_help_panel=_MASKS)
-    ] = None,
+    pleura: Annotated[Path | None, _mask_option(help="1 effusion and 2 pneumothorax.")] = None,
     lesion_kinds: Annotated[
         LesionKind | None,
-        Option(
+        _mask_option(
             help="Keep the kinds of --lesions as drawn, or split them by density. By default "
-            "the mask tells.",
-            rich_help_panel=_MASKS,
+            "the mask tells."
         ),
     ] = None,
     removed: Annotated[

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import BadParameter, Context, Option
 
 from pneumoct.cli import options
+from pneumoct.cli.options import radiomics_option
 from pneumoct.cli.terminal import say, show_notes, show_step
 from pneumoct.cli.usage import refuse_given
 from pneumoct.errors import InputError
@@ -15,39 +16,27 @@ from pneumoct.errors import InputError
 if TYPE_CHECKING:
     from pneumoct.radiomics import Settings
 
-_PANEL = options.RADIOMICS_PANEL
 _PAPER_OPTIONS = ("resample", "voxel_size", "range_hu", "no_range", "families", "bin_widths")
 
-Resample = Annotated[bool, Option(help="Resample to cubic voxels first.", rich_help_panel=_PANEL)]
-VoxelSize = Annotated[
-    float, Option(metavar="MM", help="The side of those voxels.", rich_help_panel=_PANEL)
-]
+Resample = Annotated[bool, radiomics_option(help="Resample to cubic voxels first.")]
+VoxelSize = Annotated[float, radiomics_option(metavar="MM", help="The side of those voxels.")]
 Range = Annotated[
     tuple[float, float],
-    Option(
-        "--range",
-        metavar="LOW HIGH",
-        help="Voxels outside these HU leave the mask.",
-        rich_help_panel=_PANEL,
-    ),
+    radiomics_option("--range", metavar="LOW HIGH", help="Voxels outside these HU leave the mask."),
 ]
-NoRange = Annotated[
-    bool, Option("--no-range", help="Keep every voxel of the mask.", rich_help_panel=_PANEL)
-]
+NoRange = Annotated[bool, radiomics_option("--no-range", help="Keep every voxel of the mask.")]
 Families = Annotated[
     str,
-    Option(
-        help="Any of firstorder, glcm, glszm, glrlm, gldm and ngtdm, with commas; or all.",
-        rich_help_panel=_PANEL,
+    radiomics_option(
+        help="Any of firstorder, glcm, glszm, glrlm, gldm and ngtdm, with commas; or all."
     ),
 ]
 BinWidths = Annotated[
     list[str] | None,
-    Option(
+    radiomics_option(
         "--bin-width",
         metavar="[FAMILY=]HU,...",
         help="Such as 25 for every family, or glcm=10,20 for one. May be repeated.",
-        rich_help_panel=_PANEL,
     ),
 ]
 VOXEL_MM, RANGE_HU, FAMILIES = 1.15, (-1020.0, 180.0), "firstorder,glcm,glszm"

@@ -2,6 +2,7 @@
 
 import signal
 import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,7 @@ from pneumoct.cli.features import analysis_radiomics
 from pneumoct.cli.terminal import tell
 from pneumoct.cli.usage import given_settings, with_flags
 
-_TLS = "TLS"
+_tls_option = partial(Option, rich_help_panel="TLS")
 
 
 def listen(
@@ -54,25 +55,16 @@ def listen(
     timeout: options.Timeout = 900,
     certificate: Annotated[
         Path | None,
-        Option(
-            help="This node's certificate (PEM). With it, callers must use TLS.",
-            rich_help_panel=_TLS,
-        ),
+        _tls_option(help="This node's certificate (PEM). With it, callers must use TLS."),
     ] = None,
-    key: Annotated[Path | None, Option(help="Its private key.", rich_help_panel=_TLS)] = None,
+    key: Annotated[Path | None, _tls_option(help="Its private key.")] = None,
     authority: Annotated[
         Path | None,
-        Option(
-            help="Callers and the destination must show a certificate signed by this.",
-            rich_help_panel=_TLS,
-        ),
+        _tls_option(help="Callers and the destination must show a certificate signed by this."),
     ] = None,
     send_tls: Annotated[
         bool | None,
-        Option(
-            help="Use TLS to the destination. The default follows --certificate.",
-            rich_help_panel=_TLS,
-        ),
+        _tls_option(help="Use TLS to the destination. The default follows --certificate."),
     ] = None,
 ) -> None:
     """A DICOM node: receive studies, analyse each, and send the results on."""

@@ -1,12 +1,13 @@
 """Arguments and options that several commands share."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-_READING = "Reading the scan"
-RADIOMICS_PANEL = "Radiomics"
+_reading_option = partial(Option, rich_help_panel="Reading the scan")
+radiomics_option = partial(Option, rich_help_panel="Radiomics")
 
 Scan = Annotated[
     Path,
@@ -23,65 +24,44 @@ Overwrite = Annotated[
 ]
 Series = Annotated[
     str | None,
-    Option(
-        help="The DICOM series: its key from `inspect`, its UID or its description.",
-        rich_help_panel=_READING,
-    ),
+    _reading_option(help="The DICOM series: its key from `inspect`, its UID or its description."),
 ]
 Orientation = Annotated[
     str | None,
-    Option(
-        help="Where the file's three axes point, such as LPS; overrules the header.",
-        rich_help_panel=_READING,
-    ),
+    _reading_option(help="Where the file's three axes point, such as LPS; overrules the header."),
 ]
 HuOffset = Annotated[
-    float | None,
-    Option(help="Add this to every value to get HU, such as -1024.", rich_help_panel=_READING),
+    float | None, _reading_option(help="Add this to every value to get HU, such as -1024.")
 ]
 Window = Annotated[
     tuple[float, float] | None,
-    Option(
-        metavar="LEVEL WIDTH",
-        help="The window of a scan stored as 0 to 255.",
-        rich_help_panel=_READING,
-    ),
+    _reading_option(metavar="LEVEL WIDTH", help="The window of a scan stored as 0 to 255."),
 ]
 OverwriteFile = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
 Age = Annotated[
     float | None,
-    Option(
-        min=0,
-        max=130,
-        help="The patient's age in years, in place of the header's.",
-        rich_help_panel=_READING,
-    ),
+    _reading_option(min=0, max=130, help="The patient's age in years, in place of the header's."),
 ]
-Sex = Annotated[
-    str | None, Option(help="F, M or other, in place of the header's.", rich_help_panel=_READING)
-]
+Sex = Annotated[str | None, _reading_option(help="F, M or other, in place of the header's.")]
 Radiomics = Annotated[bool, Option("--radiomics", help="Also extract radiomics features.")]
 Params = Annotated[
     Path | None,
-    Option(
+    radiomics_option(
         metavar="FILE",
         help="Extract the features of this PyRadiomics parameter file, in place of the paper's.",
-        rich_help_panel=RADIOMICS_PANEL,
     ),
 ]
 Regions = Annotated[
     list[str] | None,
-    Option(
+    radiomics_option(
         "--region",
         metavar="NAME",
         help="Where to take features: lungs (the default), sides, lobes, opacities, kinds, one "
         "of them such as left_upper, or the labels of your region mask. May be repeated.",
-        rich_help_panel=RADIOMICS_PANEL,
     ),
 ]
 RegionMask = Annotated[
-    Path | None,
-    Option(help="Take features from each label of this mask.", rich_help_panel=RADIOMICS_PANEL),
+    Path | None, radiomics_option(help="Take features from each label of this mask.")
 ]
 Classifier = Annotated[
     Path | None, Option("--model", help="Also apply this classifier, from `pneumoct train`.")
