@@ -15,7 +15,7 @@ from pneumoct.measure.severity import Opacity
 from pneumoct.measure.sides import pleural_volumes_ml
 from pneumoct.threads import in_threads
 from pneumoct.volume.anatomy import Lobe, Pleura, Side
-from pneumoct.volume.geometry import Array, filled_slices
+from pneumoct.volume.geometry import Array, filled_slices, thinning
 from pneumoct.volume.images import AIR_HU
 
 _AS_MEASURED = (
@@ -156,8 +156,7 @@ def _matching_voxels(
 ) -> tuple[Array, Array]:
     """Points throughout the later chest, as indices of the earlier scan and of the later one."""
     found, first, second = after.segmentation, before.ct.geometry, after.ct.geometry
-    strides = np.maximum(np.rint(np.divide(_POINTS_APART_MM, second.spacing_mm)), 1).astype(int)
-    sample = tuple(np.s_[::stride] for stride in strides)
+    sample, strides = thinning(_POINTS_APART_MM, second.spacing_mm)
     later = np.argwhere(found.lungs[sample] | found.pleura[sample]) * strides
     earlier_mm = correspondence(second.to_patient(later))
     return first.to_index(earlier_mm), later

@@ -7,7 +7,7 @@ import numpy as np
 from pneumoct.measure.density import LungFigures
 from pneumoct.measure.severity import Score
 from pneumoct.volume.anatomy import Pleura, Side
-from pneumoct.volume.geometry import Array, Geometry, filled_slices
+from pneumoct.volume.geometry import Array, Geometry, filled_slices, thinning
 
 _CELL_MM = 5.0
 # A collection with this much of its contact with lung on one side lies wholly on that side.
@@ -28,8 +28,7 @@ def pleural_volumes_ml(pleura: Array, lungs: Array, geometry: Geometry) -> Array
     counts = np.zeros((len(Side) + 1, len(Pleura) + 1))
     if not len(filled := filled_slices(pleura)):
         return counts
-    strides = np.maximum(np.rint(np.divide(_CELL_MM, geometry.spacing_mm)), 1).astype(int)
-    cells = tuple(np.s_[::stride] for stride in strides)
+    cells, strides = thinning(_CELL_MM, geometry.spacing_mm)
     sides = _side_of_cells(pleura[cells] > 0, lungs[cells], strides * geometry.spacing_mm)
     for index in filled:
         rows, columns = np.nonzero(pleura[index])

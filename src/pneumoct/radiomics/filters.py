@@ -8,8 +8,8 @@ import numpy as np
 from pneumoct.errors import InputError
 from pneumoct.radiomics.compiled import kernel
 from pneumoct.radiomics.parameters import ImageOptions, image_names
-from pneumoct.radiomics.raster import Raster, widened
-from pneumoct.volume.geometry import Array, Box
+from pneumoct.radiomics.raster import Raster
+from pneumoct.volume.geometry import Array, Box, widened
 
 # A voxel's weight in the Laplacian falls below 1e-11 at this distance.
 _REACH_SIGMAS = 20

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pneumoct.volume.geometry import Array, Box, Geometry
+from pneumoct.volume.geometry import Array, Box, Geometry, bounds_of, widened
 
 if TYPE_CHECKING:
     import SimpleITK
@@ -90,25 +90,3 @@ class Raster:
         image.SetOrigin(self.origin.tolist())
         image.SetDirection(self.direction.ravel().tolist())
         return image
-
-
-def bounds_of(mask: Array) -> Box | None:
-    """The smallest box around what is not 0. Only the first axis needs a pass over all of it."""
-    box = []
-    while mask.ndim:
-        filled = mask.max(axis=tuple(range(1, mask.ndim))).nonzero()[0]
-        if not len(filled):
-            return None
-        box.append(slice(int(filled[0]), int(filled[-1]) + 1))
-        mask = mask[box[-1]].max(axis=0)
-    return tuple(box)
-
-
-def widened(box: Box, margins: int | Array, shape: tuple[int, ...]) -> tuple[Box, Box]:
-    """The box with margins, as far as `shape` allows; and where the box lies within that."""
-    outer, inner = [], []
-    for side, margin, size in zip(box, np.broadcast_to(margins, len(box)), shape, strict=True):
-        start = max(side.start - int(margin), 0)
-        outer.append(slice(start, min(side.stop + int(margin), size)))
-        inner.append(slice(side.start - start, side.stop - start))
-    return tuple(outer), tuple(inner)

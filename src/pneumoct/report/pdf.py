@@ -327,10 +327,10 @@ def figure_table(figures: FigureTable, width: float = WIDTH, *, total: bool = Fa
 
 
 def side_by_side(
-    columns: Sequence[Flowable | list[Flowable] | str], widths: Sequence[float], align: str = "TOP"
+    columns: Sequence[Flowable | list[Flowable] | str], widths: Sequence[float]
 ) -> Flowable:
     style = [
-        ("VALIGN", (0, 0), (-1, -1), align),
+        ("VALIGN", (0, 0), (-1, -1), "TOP"),
         *((f"{side}PADDING", (0, 0), (-1, -1), 0) for side in ("LEFT", "RIGHT", "BOTTOM")),
     ]
     return platypus.Table([list(columns)], widths, style=style, spaceBefore=4, spaceAfter=4)

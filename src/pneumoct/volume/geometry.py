@@ -9,7 +9,7 @@ from itertools import permutations, product
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pneumoct.errors import InputError
 
@@ -189,6 +189,12 @@ def reorient(array: Array, source: Geometry, target: Geometry) -> Array:
     return np.flip(array.transpose(order), flips)
 
 
+def thinning(apart_mm: float, spacing_mm: ArrayLike) -> tuple[Box, Array]:
+    """The index that keeps voxels about this far apart, and its stride along each axis."""
+    strides = np.maximum(np.rint(np.divide(apart_mm, spacing_mm)), 1).astype(int)
+    return tuple(np.s_[::stride] for stride in strides), strides
+
+
 def filled_slices(labels: Array) -> Array:
     """The indices of the slices that hold any label."""
     # On labels, `max` is several times as quick as `any`.
@@ -197,14 +203,31 @@ def filled_slices(labels: Array) -> Array:
 
 def bounding_box(mask: Array, *, margin: int | tuple[int, ...] = 0) -> Box:
     """The smallest box around the non-zero voxels of a mask that has some."""
-    plane = mask.max(axis=0)
-    profiles = (mask.max(axis=(1, 2)), plane.max(axis=1), plane.max(axis=0))
+    box = bounds_of(mask)
+    assert box
+    return widened(box, margin, mask.shape)[0]
+
+
+def bounds_of(mask: Array) -> Box | None:
+    """The smallest box around what is not 0. Only the first axis needs a pass over all of it."""
     box = []
-    for profile, extra in zip(profiles, np.broadcast_to(margin, 3), strict=True):
-        filled = np.flatnonzero(profile)
-        start, stop = filled[0] - extra, filled[-1] + 1 + extra
-        box.append(slice(int(max(start, 0)), int(min(stop, len(profile)))))
+    while mask.ndim:
+        filled = mask.max(axis=tuple(range(1, mask.ndim))).nonzero()[0]
+        if not len(filled):
+            return None
+        box.append(slice(int(filled[0]), int(filled[-1]) + 1))
+        mask = mask[box[-1]].max(axis=0)
     return tuple(box)
+
+
+def widened(box: Box, margins: ArrayLike, shape: tuple[int, ...]) -> tuple[Box, Box]:
+    """The box with margins, as far as `shape` allows; and where the box lies within that."""
+    outer, inner = [], []
+    for side, margin, size in zip(box, np.broadcast_to(margins, len(box)), shape, strict=True):
+        start = max(side.start - int(margin), 0)
+        outer.append(slice(start, min(side.stop + int(margin), size)))
+        inner.append(slice(side.start - start, side.stop - start))
+    return tuple(outer), tuple(inner)
 
 
 def box_of_label(labels: Array, label: int) -> Box | None:

@@ -11,7 +11,7 @@ from pneumoct.segment.qc.segmentation import coverage_notes
 from pneumoct.segment.qc.signs import Signs
 from pneumoct.segment.user_masks.sides import label_sides
 from pneumoct.segment.working_grid import WorkingGrid
-from pneumoct.volume.geometry import Array, bounding_box
+from pneumoct.volume.geometry import Array, bounding_box, thinning
 from pneumoct.volume.images import CTVolume
 
 _AERATED_BELOW_HU = -700
@@ -30,7 +30,7 @@ def is_whole_lungs(ct: CTVolume, inside: Array) -> bool:
     slices, rows, _ = bounding_box(inside)
     margin = round(_ABOVE_AND_BELOW_MM / spacing_mm[0])
     near = slice(max(slices.start - margin, 0), slices.stop + margin)
-    thinned = tuple(slice(None, None, max(1, round(_SAMPLE_MM / mm))) for mm in spacing_mm)
+    thinned, (_, step, _) = thinning(_SAMPLE_MM, spacing_mm)
     hu, mask = ct.hu[near][thinned], inside[near][thinned]
     if not _is_aerated(hu[mask]):
         return False
@@ -44,7 +44,6 @@ def is_whole_lungs(ct: CTVolume, inside: Array) -> bool:
     pockets, _ = ndimage.label(rimmed, np.pad(_IN_PLANE, ((1, 1), (0, 0), (0, 0))))
     enclosed = other_air & (pockets != pockets[:, :1, :1])[:, 1:-1, 1:-1]
     # The hollow of the table lies behind the rows of the mask.
-    step = thinned[1].step
     beside = enclosed[:, rows.start // step : rows.stop // step + 1]
     return bool(np.count_nonzero(beside) <= _MOST_AIR_LEFT_OUT * np.count_nonzero(mask))
 

@@ -8,9 +8,8 @@ import numpy as np
 from pneumoct.errors import InputError
 from pneumoct.io.segments import labels_present, listed_segments
 from pneumoct.notes import Note
-from pneumoct.radiomics.raster import bounds_of
 from pneumoct.segment.user_masks.given import given_mask, structures_named, whole_mask
-from pneumoct.volume.geometry import Array, Box, blank_labels
+from pneumoct.volume.geometry import Array, Box, blank_labels, bounds_of
 from pneumoct.volume.images import CTVolume, LabelMap
 from pneumoct.volume.structures import LOBES, LUNGS, STRUCTURES, Structure
 

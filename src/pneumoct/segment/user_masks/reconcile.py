@@ -7,7 +7,7 @@ from scipy import ndimage
 from pneumoct.errors import InputError
 from pneumoct.segment.user_masks.numbering import UNNUMBERED, relabelled
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Side
-from pneumoct.volume.geometry import Array, bounding_box, filled_slices
+from pneumoct.volume.geometry import Array, bounding_box, filled_slices, thinning
 
 _NEAREST_VOXELS = 4_000_000
 # The lungs' convex hull bridges the bite that a mass takes out of them, to within this.
@@ -87,8 +87,8 @@ def share_outside_chest(lesions: Array, lungs: Array, spacing_mm: tuple[float, .
     # Few runs get here, and the import takes a tenth of a second.
     from scipy.spatial import ConvexHull
 
-    strides = np.maximum(np.rint(np.divide(_HULL_CELL_MM, spacing_mm)), 1).astype(int)
-    lung_cells = np.argwhere(lungs[tuple(np.s_[::stride] for stride in strides)])
+    cells, strides = thinning(_HULL_CELL_MM, spacing_mm)
+    lung_cells = np.argwhere(lungs[cells])
     if len(lung_cells) < 4:
         return 1.0
     # "QJ" lets the points lie in one plane.
