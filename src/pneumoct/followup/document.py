@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from pneumoct.analysis.document import NOTICE, Digests, ResultDocument, StoredNote
-from pneumoct.followup.registration.quality import RegistrationQuality
+from pneumoct.followup.registration.similarity import RegistrationQuality
 from pneumoct.io.stored_json import stored_json
 from pneumoct.models.document import Document
 

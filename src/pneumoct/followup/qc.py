@@ -3,7 +3,7 @@
 from pneumoct.analysis.change import OVERRULE, TwoPatientsError
 from pneumoct.analysis.result import Analysis
 from pneumoct.followup.document import RegionChange
-from pneumoct.followup.registration.quality import RegistrationQuality
+from pneumoct.followup.registration.similarity import RegistrationQuality
 from pneumoct.followup.verdict import covered_pleura, is_heavier
 from pneumoct.notes import Code, Note
 from pneumoct.volume.anatomy import Lobe, Side

@@ -9,8 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pneumoct.followup.chest import COARSEST, WorkingChest
-from pneumoct.followup.registration.pyramid import FINEST, Channels, Level, Pyramid, pyramid_of
-from pneumoct.followup.registration.quality import RegistrationQuality
+from pneumoct.followup.registration.similarity import (
+    FINEST,
+    Channels,
+    Level,
+    Pyramid,
+    RegistrationQuality,
+    pyramid_of,
+)
 from pneumoct.followup.registration.transform import PAIRS, Spline, centres
 from pneumoct.threads import in_threads
 from pneumoct.volume.geometry import Array, Geometry
