@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from pneumoct.errors import InputError
 from pneumoct.io.naming import shown
 from pneumoct.io.stored import StoredVolume, check_layers
 from pneumoct.volume.geometry import Array, Geometry
+
+if TYPE_CHECKING:
+    from SimpleITK import Image, ImageFileReader
 
 SUFFIXES = (".nrrd", ".nhdr", ".mha", ".mhd")
 
@@ -75,7 +78,7 @@ def open_itk(path: Path) -> StoredVolume:
     )
 
 
-def itk_header(source: Any) -> Any:
+def itk_header(source: Any) -> "Image | ImageFileReader | None":
     """A SimpleITK image, or a reader of a volume file's header. None if ITK has no 3D grid."""
     if isinstance(source, str | os.PathLike):
         import SimpleITK
@@ -101,7 +104,9 @@ def _mm_per_unit(header: bytes, name: str) -> float:
     return _MM_PER_UNIT[units.pop()]
 
 
-def _segment_names(image: Any, layer_count: int, name: str) -> tuple[dict[int, str], ...]:
+def _segment_names(
+    image: "Image | ImageFileReader", layer_count: int, name: str
+) -> tuple[dict[int, str], ...]:
     """From the fields of 3D Slicer's .seg.nrrd. Any other file has one layer and no names."""
     keys = (key for key in image.GetMetaDataKeys() if key.startswith("Segment") and key.isascii())
     fields: dict[str, Any] = {key: image.GetMetaData(key) for key in keys}
@@ -146,13 +151,13 @@ def _verify_checksum(path: Path, header: bytes, voxels: Array) -> None:
         raise InputError(f"{shown(data.name)} is truncated or damaged (its checksum fails).")
 
 
-def from_simpleitk(image: Any) -> StoredVolume:
+def from_simpleitk(image: "Image") -> StoredVolume:
     name = "The SimpleITK image"
     layers = _segment_names(image, image.GetNumberOfComponentsPerPixel(), name)
     return StoredVolume(name, _geometry(image, name), lambda: _planes(image), layers=layers)
 
 
-def _geometry(image: Any, name: str, mm_per_unit: float = 1.0) -> Geometry:
+def _geometry(image: "Image | ImageFileReader", name: str, mm_per_unit: float = 1.0) -> Geometry:
     size = image.GetSize()
     if len(size) < 3 or any(extra != 1 for extra in size[3:]):
         raise InputError(f"{name} has size {size}. Give one three-dimensional volume.")
@@ -162,7 +167,7 @@ def _geometry(image: Any, name: str, mm_per_unit: float = 1.0) -> Geometry:
     return Geometry.from_steps(size[2::-1], steps_mm[::-1], origin_mm)
 
 
-def _planes(image: Any) -> Iterator[Array]:
+def _planes(image: "Image") -> Iterator[Array]:
     import SimpleITK
 
     # The view lives only as long as the image, which this generator holds.
