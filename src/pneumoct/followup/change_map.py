@@ -6,8 +6,6 @@ and where the tissue's density bears it out. `compare_tissue` decides that on th
 `tally` carries it to the later scan's voxels.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple

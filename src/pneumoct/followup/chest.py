@@ -1,7 +1,5 @@
 """One scan's lungs on an upright grid of cubes, where two scans can be compared."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """From the analyses of two scans of one patient to what changed between them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

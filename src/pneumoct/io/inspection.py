@@ -1,7 +1,5 @@
 """What an input holds and which series would be measured, from its headers alone."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Reading a CT or a mask from wherever the user has it."""
 
-from __future__ import annotations
-
 import glob
 import math
 import os

@@ -1,7 +1,5 @@
 """What every reader returns: a grid that has been checked, and voxels yet to be read."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """How much of each lobe is opaque, and the 0-25 score that follows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any

@@ -1,8 +1,6 @@
 """PyRadiomics' extractor, by its own names, so that a script moves over by changing its import."""
 
 # ruff: noqa: N802, N803
-from __future__ import annotations
-
 import hashlib
 import json
 import logging

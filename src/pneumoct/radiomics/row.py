@@ -1,7 +1,5 @@
 """One scan's row of features."""
 
-from __future__ import annotations
-
 import json
 import threading
 from functools import cache

@@ -1,7 +1,5 @@
 """Laying the earlier lungs over the later ones: from a first guess, and from coarse to fine."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple

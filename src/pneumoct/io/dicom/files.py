@@ -1,7 +1,5 @@
 """The files of a folder tree or zip archive. Archives are read in place, never unpacked."""
 
-from __future__ import annotations
-
 import os
 import zipfile
 from collections.abc import Iterator

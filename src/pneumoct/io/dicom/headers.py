@@ -1,7 +1,5 @@
 """One record for each image in a DICOM file, read without touching the pixels."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Iterable

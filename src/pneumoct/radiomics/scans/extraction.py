@@ -1,7 +1,5 @@
 """The row of features under a user's mask, of any image."""
 
-from __future__ import annotations
-
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
