@@ -229,17 +229,14 @@ def overlaid(grey: Array, labels: dict[str, Array]) -> Array:
     return picture
 
 
-def encoded(picture: Array, *, lossless: bool = False, quality: int = _JPEG_QUALITY) -> bytes:
-    """A grey or RGB picture as a JPEG or PNG file."""
+def encoded(picture: Array, *, quality: int = _JPEG_QUALITY) -> bytes:
+    """A grey or RGB picture as a JPEG file."""
     blue_first = picture[..., ::-1] if picture.ndim == 3 else picture
-    if lossless:
-        return cv2.imencode(".png", blue_first)[1].tobytes()
     return cv2.imencode(".jpg", blue_first, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 
-def data_url(picture: Array, *, lossless: bool = False) -> str:
-    content = base64.b64encode(encoded(picture, lossless=lossless)).decode()
-    return f"data:image/{'png' if lossless else 'jpeg'};base64,{content}"
+def data_url(picture: Array) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(encoded(picture)).decode()}"
 
 
 def _areas(labels: Array) -> Array:
