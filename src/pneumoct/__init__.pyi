@@ -10,9 +10,9 @@ from .batch.summary import BatchResult as BatchResult
 from .demo.workflow import run_demo as run_demo
 from .errors import InputError as InputError
 from .errors import PneumoctError as PneumoctError
+from .followup.compare import Change as Change
 from .followup.document import ChangeDocument as ChangeDocument
 from .followup.document import read_change as read_change
-from .followup.result import Change as Change
 from .io.inspection import inspect_scan as inspect_scan
 from .io.masks import read_mask_layers as read_mask_layers
 from .io.reading import read_ct as read_ct
