@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 STAGES = {
@@ -19,7 +19,7 @@ STAGES = {
     "The slice network": ("segment.lungs", "cropped_logits"),
     "Lobes and fissures": ("segment.pipeline", "find_lobes"),
     "Measuring": ("analysis.steps", "measure"),
-    "Masks and report, written together": ("report.scan_workflow", "write_result"),
+    "Masks and report, written together": ("results.folder:ResultFolder", "write"),
 }
 
 
@@ -34,11 +34,11 @@ def timed(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 started = time.perf_counter()
-program = import_module("pneumoct.cli.main")
-modules = {stage: import_module(f"pneumoct.{home}") for stage, (home, _) in STAGES.items()}
+program = resolve_name("pneumoct.cli.main")
+owners = {stage: resolve_name(f"pneumoct.{home}") for stage, (home, _) in STAGES.items()}
 seconds = {"Imports": time.perf_counter() - started}
 for stage, (_, name) in STAGES.items():
-    setattr(modules[stage], name, timed(stage, getattr(modules[stage], name)))
+    setattr(owners[stage], name, timed(stage, getattr(owners[stage], name)))
 with tempfile.TemporaryDirectory() as output:
     try:
         sys.argv[1:] = ["analyze", sys.argv[1], "-o", output]
