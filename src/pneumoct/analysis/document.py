@@ -26,7 +26,7 @@ _TRIPLE = Field(min_length=3, max_length=3, description="In the input's order, f
 
 
 def _requiring(keys: list[str]) -> AfterValidator:
-    def check(by_key: dict[str, Any]) -> dict[str, Any]:
+    def check(by_key: dict[str, object]) -> dict[str, object]:
         if missing := [key for key in keys if key not in by_key]:
             raise ValueError(f"{missing[0]} is missing")
         return by_key

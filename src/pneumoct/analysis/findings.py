@@ -106,7 +106,7 @@ def _place(result: ResultDocument, distribution: Distribution, *, with_thirds: b
         sides = f"lies {'' if wholly else 'chiefly '}in the {side} lung"
         left_out = left_out | _SIDES
     zones = [_ZONE_WORDS[zone] for zone in distribution.predominant if zone not in left_out]
-    pattern = f"is predominantly {_listed(zones)}" if zones else "has no predominant zone"
+    pattern = f"is predominantly {joined_with_and(zones)}" if zones else "has no predominant zone"
     shares = {key: lobe.opacity_percent or 0 for key, lobe in result.lobes.items()}
     highest = _percent(max(shares.values()))
     worst = [key for key, share in shares.items() if _percent(share) == highest]
@@ -136,7 +136,7 @@ def _pleura(result: ResultDocument) -> list[str]:
     ):
         volumes = {side: getattr(lung, key) for side, lung in result.sides.items()}
         if found := [f"{_ml(ml)} on the {side}" for side, ml in volumes.items() if ml]:
-            sentences.append(f"{noun} measures {_listed(found)}.")
+            sentences.append(f"{noun} measures {joined_with_and(found)}.")
     return sentences
 
 
@@ -163,10 +163,10 @@ def focus_place(focus: Focus) -> str:
 def _lobe_words(keys: Sequence[str]) -> str:
     """Such as "right upper and right middle lobes"."""
     names = [key.replace("_", " ") for key in keys]
-    return f"{_listed(names)} {'lobe' if len(names) == 1 else 'lobes'}"
+    return f"{joined_with_and(names)} {'lobe' if len(names) == 1 else 'lobes'}"
 
 
-def _listed(words: Sequence[str]) -> str:
+def joined_with_and(words: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
 
 

@@ -147,6 +147,11 @@ def segment(
     return pipeline.segment(ct, given, segmenter=segmenter, earlier=before, removed=gone)
 
 
+def needs_segmenter(given: set[str]) -> bool:
+    """Whether the masks of these structures leave the lung and lesion network anything to find."""
+    return not {"lesions", "pleura"} <= given or given.isdisjoint({"lungs", "lobes"})
+
+
 def measure(
     ct: CTVolume | ScanSource,
     segmentation: Segmentation,

@@ -18,7 +18,15 @@ from pneumoct.analysis.change import TwoPatientsError
 from pneumoct.batch.case import described, key_of
 from pneumoct.batch.discovery import study_moment
 from pneumoct.batch.listing import ListedCase
-from pneumoct.batch.records import CHANGES_PAGE, BatchDocument, CohortFolder, Pair, Row, Status
+from pneumoct.batch.records import (
+    CHANGES_PAGE,
+    BatchDocument,
+    CohortFolder,
+    Pair,
+    Row,
+    Status,
+    note_columns,
+)
 from pneumoct.batch.settings import CaseSettings
 from pneumoct.batch.workers import LostTask, run_tasks
 from pneumoct.errors import InputError
@@ -43,6 +51,25 @@ _SAME_TIME = (
     "Both have the same date and time, or order, so this is no later study. If it is one, say so "
     "in a manifest's column 'order'."
 )
+_MAPPED = ("new_ml", "resolved_ml", "persistent_ml", "consolidated_ml")
+_COMPARED = (
+    *("score", "opacity_ml", "opacity_percent", "opacity_mass_percent"),
+    *("volume_ml", "mass_g", "effusion_ml", "pneumothorax_ml"),
+)
+_MOMENTS = ("before", "after", "change")
+_OF_A_PART = ("verdict", "new_ml", "resolved_ml", "persistent_ml")
+CHANGE_COLUMNS = (
+    *("patient", "before", "after", "days", "status", "reason", "verdict", "summary"),
+    *(*_MAPPED, "noise_ml"),
+    *(f"{figure}_{moment}" for figure in _COMPARED for moment in _MOMENTS),
+    *(
+        f"{part.key}_{name}"
+        for part in (*Side, *Lobe)
+        for name in (*_OF_A_PART, "score_change", "opacity_percent_change")
+    ),
+    *("warnings", "notes"),
+)
+_PENDING = "A result has changed since. Run the batch again to compare them anew."
 
 
 @dataclass(frozen=True)
@@ -58,7 +85,8 @@ def timeline(studies: Mapping[str, StudyTime]) -> tuple[dict[str, Row], list[Pai
     """One patient's columns `study_number` and `days_from_first` by case, and the pairs."""
     moments = _moments(studies)
     orders = {case: study.order for case, study in studies.items() if study.order is not None}
-    ranks = orders if len(orders) > 1 else {c: _seconds(at) for c, at in moments.items()}
+    seconds = {case: (at - datetime.min).total_seconds() for case, at in moments.items()}
+    ranks = orders if len(orders) > 1 else seconds
     placed = sorted(ranks, key=lambda case: ranks[case])
     days = _days_from_first(placed, moments)
 
@@ -104,31 +132,6 @@ def _moments(studies: Mapping[str, StudyTime]) -> dict[str, datetime]:
     if len(offsets) > 1:
         return {case: datetime.min + offset for case, offset in offsets.items()}
     return known
-
-
-def _seconds(moment: datetime) -> float:
-    return (moment - datetime.min).total_seconds()
-
-
-_MAPPED = ("new_ml", "resolved_ml", "persistent_ml", "consolidated_ml")
-_COMPARED = (
-    *("score", "opacity_ml", "opacity_percent", "opacity_mass_percent"),
-    *("volume_ml", "mass_g", "effusion_ml", "pneumothorax_ml"),
-)
-_MOMENTS = ("before", "after", "change")
-_OF_A_PART = ("verdict", "new_ml", "resolved_ml", "persistent_ml")
-CHANGE_COLUMNS = (
-    *("patient", "before", "after", "days", "status", "reason", "verdict", "summary"),
-    *(*_MAPPED, "noise_ml"),
-    *(f"{figure}_{moment}" for figure in _COMPARED for moment in _MOMENTS),
-    *(
-        f"{part.key}_{name}"
-        for part in (*Side, *Lobe)
-        for name in (*_OF_A_PART, "score_change", "opacity_percent_change")
-    ),
-    *("warnings", "notes"),
-)
-_PENDING = "A result has changed since. Run the batch again to compare them anew."
 
 
 class PairRecord(Document):
@@ -319,11 +322,7 @@ def _change_row(change: ChangeDocument) -> Row:
         row |= {f"{key}_{name}": getattr(part, name) for name in _OF_A_PART}
         row[f"{key}_score_change"] = part.score.change
         row[f"{key}_opacity_percent_change"] = part.opacity_percent.change
-    warnings = (note.code for note in change.notes if note.level == "warning")
-    return row | {
-        "warnings": " ".join(dict.fromkeys(warnings)),
-        "notes": " ".join(dict.fromkeys(note.code for note in change.notes)),
-    }
+    return row | note_columns(change.notes)
 
 
 def _record(folder: CohortFolder, after: str) -> Path:

@@ -6,20 +6,21 @@ import csv
 import json
 import math
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field
 
 from pneumoct.analysis import Analysis
-from pneumoct.analysis.document import ResultDocument
+from pneumoct.analysis.document import ResultDocument, StoredNote
 from pneumoct.analysis.tables import measurements
+from pneumoct.classify.covariates import Value
 from pneumoct.classify.signatures import signature_text
 from pneumoct.errors import InputError, OutputError
 from pneumoct.io.cohort_columns import ANSWER, COLUMNS, carried_name
@@ -58,7 +59,6 @@ def updated_row(row: Row, result: StoredResult) -> Row:
 
 def _figures_of(result: ResultDocument) -> Row:
     answer, scan, spread = result.classification, result.provenance, result.distribution
-    warnings = (note.code for note in result.notes if note.level == "warning")
     return {
         "scanner": scan.scanner,
         "kernel": scan.kernel,
@@ -70,12 +70,17 @@ def _figures_of(result: ResultDocument) -> Row:
         "emphysema_filter_passes": scan.settings.emphysema_filter_passes,
         **(answer.to_row() if answer else dict.fromkeys(ANSWER)),
         "corrected": " ".join(scan.edits),
-        "warnings": " ".join(dict.fromkeys(warnings)),
-        "notes": " ".join(dict.fromkeys(note.code for note in result.notes)),
+        **note_columns(result.notes),
     }
 
 
-def _without_nan(features: Mapping[str, Any]) -> Row:
+def note_columns(notes: Sequence[StoredNote]) -> Row:
+    warnings = (note.code for note in notes if note.level == "warning")
+    codes = {"warnings": warnings, "notes": (note.code for note in notes)}
+    return {column: " ".join(dict.fromkeys(codes[column])) for column in codes}
+
+
+def _without_nan(features: Mapping[str, Value]) -> Row:
     return {
         name: None if isinstance(value, float) and math.isnan(value) else value
         for name, value in features.items()

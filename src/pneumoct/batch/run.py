@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from pneumoct.analysis.steps import needs_segmenter
 from pneumoct.batch.case import Job, run_case
 from pneumoct.batch.discovery import find_studies
 from pneumoct.batch.follow_up import compare_pairs, with_follow_up
@@ -141,7 +142,8 @@ def _fitted(
     settings: CaseSettings, cases: list[ListedCase]
 ) -> tuple[CaseSettings, dict[str, ListedCase]]:
     """The settings and the cases by name, checked against each other."""
-    if settings.segmenter and cases and not any(_needs_segmenter(case.job) for case in cases):
+    given = ({*case.job.masks, *case.job.blank_masks} for case in cases)
+    if settings.segmenter and cases and not any(map(needs_segmenter, given)):
         raise InputError("`segmenter` has no effect, since every case has its lungs and lesions.")
     has_masks = any(case.job.region_mask for case in cases)
     if has_masks and settings.extraction and settings.regions == (WHOLE_LUNGS,):
@@ -179,11 +181,6 @@ def _run_cases(
                 record = outcome
             _store(folder, name, _with_identity(record, cases[name]))
             progress(done, len(tasks), f"{name} {record.status}")
-
-
-def _needs_segmenter(job: Job) -> bool:
-    given = {*job.masks, *job.blank_masks}
-    return not {"lesions", "pleura"} <= given or given.isdisjoint({"lungs", "lobes"})
 
 
 def _with_identity(record: CaseRecord, case: ListedCase) -> CaseRecord:

@@ -18,6 +18,7 @@ from pneumoct.analysis.steps import (
     SegmenterSource,
     analyze,
     classify,
+    needs_segmenter,
     segment,
 )
 from pneumoct.classify.covariates import Value
@@ -310,7 +311,7 @@ def analyze_scan(
     """
     given = {name: value for name, value in options.items() if value is not None}
     masks = {name: given.pop(name) for name in STRUCTURES if name in given}
-    if segmenter and {"lesions", "pleura"} <= masks.keys() and masks.keys() & {"lungs", "lobes"}:
+    if segmenter and not needs_segmenter(set(masks)):
         raise InputError("`segmenter` has no effect, since all that it finds is given.")
     has_features = bool(radiomics) or region_mask is not None
     if "sex" in given and not (has_features or model):

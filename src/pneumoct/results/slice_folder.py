@@ -109,7 +109,7 @@ def measure_slices(
     [('slice.png', 'overlay-1.png')]
     """
     source = Path(pictures)
-    files = _without_earlier_overlays(pictures_under(source))
+    files = [file for file in pictures_under(source) if not _is_earlier_overlay(file)]
     if not files:
         raise InputError(f"{source.name} holds only overlays that pneumoct drew.")
     overlays = [f"overlay-{n:0{len(str(len(files)))}}.png" for n in range(1, len(files) + 1)]
@@ -132,8 +132,8 @@ def measure_slices(
     return rows
 
 
-def _without_earlier_overlays(files: list[Path]) -> list[Path]:
-    return [f for f in files if not (f.match("overlay-*.png") and f.with_name(RECORD).is_file())]
+def _is_earlier_overlay(file: Path) -> bool:
+    return file.match("overlay-*.png") and file.with_name(RECORD).is_file()
 
 
 def _measured(file: Path, name: str, network: Segmenter, overlay: Path) -> PictureFigures:

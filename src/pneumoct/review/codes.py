@@ -28,6 +28,7 @@ class BitField(NamedTuple):
 
 LOBE, LESION, PLEURA = BitField(0, 7), BitField(3, 3), BitField(5, 3)
 FIELDS = {"lobes": LOBE, "lesions": LESION, "pleura": PLEURA}
+ALL_CODES = np.arange(CODE_COUNT, dtype=np.uint8)
 
 
 def packed(masks: Mapping[str, Array]) -> Array:
@@ -40,7 +41,7 @@ def packed(masks: Mapping[str, Array]) -> Array:
 
 
 def unpacked(codes: Array) -> dict[str, Array]:
-    masks = {name: relabelled(codes, FIELDS[name].of(np.arange(CODE_COUNT))) for name in FIELDS}
+    masks = {name: relabelled(codes, FIELDS[name].of(ALL_CODES)) for name in FIELDS}
     return {"lungs": relabelled(masks["lobes"], SIDE_OF_LOBE)} | masks
 
 
@@ -50,10 +51,6 @@ def counted(codes: Array) -> Array:
     for part in codes if codes.ndim == 3 else [codes]:
         counts += np.bincount(part[part > 0], minlength=CODE_COUNT)
     return counts
-
-
-def lung_voxels(counts: Array) -> int:
-    return int(counts[LOBE.of(np.arange(CODE_COUNT)) > 0].sum())
 
 
 class History:
@@ -67,7 +64,8 @@ class History:
 
     def leaves_lung(self, change: VoxelChange) -> bool:
         lost = np.count_nonzero(LOBE.of(self.codes.take(change.indices)))
-        return bool(lost < lung_voxels(self.counts) or LOBE.of(change.codes).any())
+        lung_voxels = self.counts[LOBE.of(ALL_CODES) > 0].sum()
+        return bool(lost < lung_voxels or LOBE.of(change.codes).any())
 
     def apply(self, change: VoxelChange, move: Move) -> None:
         before, saved = self.codes.take(change.indices), self.saved.take(change.indices)

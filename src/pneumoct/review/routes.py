@@ -29,9 +29,9 @@ from pneumoct.models.document import Document
 from pneumoct.report.pages import TEMPLATES
 from pneumoct.results import reader_work
 from pneumoct.results.folder import ResultFolder
-from pneumoct.results.reader_work import CODE_COUNT, Rating, Remark, has_draft
+from pneumoct.results.reader_work import Rating, Remark, has_draft
 from pneumoct.review.case import ChangedElsewhereError, OpenCase
-from pneumoct.review.codes import FIELDS, LESION, LOBE, PLEURA
+from pneumoct.review.codes import ALL_CODES, FIELDS, LESION, LOBE, PLEURA
 from pneumoct.review.tools import LARGEST_RADIUS_MM, PAINTS, Tool
 from pneumoct.review.workspace import Workspace
 from pneumoct.segment.lobes.fissure_clicks import FISSURES
@@ -192,7 +192,6 @@ def _file_route(path: Path) -> Route:
 
 _LISTED = ("case", "score", "score_maximum", "opacity_percent", "warnings", "corrected")
 _SAMPLE_STRIDE = 4
-_CODES = np.arange(CODE_COUNT)
 
 
 def setup_message() -> dict[str, Any]:
@@ -267,7 +266,9 @@ def live_figures(counts: Array, voxel_ml: float, *, withheld: bool) -> dict[str,
 
     def figures(region: Array) -> dict[str, Any]:
         total = int(counts[region].sum())
-        kinds = {kind: int(counts[region & (LESION.of(_CODES) == kind)].sum()) for kind in Lesion}
+        kinds = {
+            kind: int(counts[region & (LESION.of(ALL_CODES) == kind)].sum()) for kind in Lesion
+        }
         voxels = {"opacity": sum(kinds.values())} | {k.name.lower(): n for k, n in kinds.items()}
         shares = {
             f"{name}_percent": 100 * n / total if total else None for name, n in voxels.items()
@@ -276,7 +277,7 @@ def live_figures(counts: Array, voxel_ml: float, *, withheld: bool) -> dict[str,
 
     lobes: list[dict[str, Any]] = []
     for lobe in READING_ORDER:
-        lobe_figures = figures(LOBE.of(_CODES) == lobe)
+        lobe_figures = figures(LOBE.of(ALL_CODES) == lobe)
         points = (
             lobe_points(lobe_figures["opacity_percent"])
             if lobe_figures["volume_ml"] and not withheld
@@ -287,9 +288,9 @@ def live_figures(counts: Array, voxel_ml: float, *, withheld: bool) -> dict[str,
     return {
         "maximum": POINTS_PER_LOBE * sum(lobe["volume_ml"] > 0 for lobe in lobes),
         "lobes": lobes,
-        "lungs": {"title": "Both lungs", "score": score} | figures(LOBE.of(_CODES) > 0),
+        "lungs": {"title": "Both lungs", "score": score} | figures(LOBE.of(ALL_CODES) > 0),
         "pleura_ml": {
-            kind.name.lower(): int(counts[PLEURA.of(_CODES) == kind].sum()) * voxel_ml
+            kind.name.lower(): int(counts[PLEURA.of(ALL_CODES) == kind].sum()) * voxel_ml
             for kind in Pleura
         },
     }

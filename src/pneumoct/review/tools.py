@@ -14,8 +14,8 @@ from scipy.sparse.csgraph import connected_components
 
 from pneumoct.errors import InputError
 from pneumoct.models.document import Document
-from pneumoct.results.reader_work import CODE_COUNT, VoxelChange
-from pneumoct.review.codes import FIELDS, LESION, LOBE, PLEURA
+from pneumoct.results.reader_work import VoxelChange
+from pneumoct.review.codes import ALL_CODES, FIELDS, LESION, LOBE, PLEURA
 from pneumoct.segment.lobes.fissure_clicks import FISSURES, refit_fissure
 from pneumoct.segment.user_masks.numbering import relabelled
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lesion, Lobe, Pleura
@@ -25,8 +25,7 @@ from pneumoct.volume.images import CTVolume
 LARGEST_RADIUS_MM = 40
 _NEIGHBOURHOOD_MM = 20.0
 _NEAREST_CELLS = 300_000
-_ALL_CODES = np.arange(CODE_COUNT, dtype=np.uint8)
-_SIDE_OF_CODE = SIDE_OF_LOBE.take(LOBE.of(_ALL_CODES), mode="clip")
+_SIDE_OF_CODE = SIDE_OF_LOBE.take(LOBE.of(ALL_CODES), mode="clip")
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,10 +147,10 @@ class Piece(Document):
         voxel = _voxel(self.point, codes.shape)
         code = codes[voxel]
         if LESION.of(code):
-            kinds, removed = LESION.of(_ALL_CODES), "clear_lung"
+            kinds, removed = LESION.of(ALL_CODES), "clear_lung"
             members = kinds == LESION.of(code) if self.one_kind else kinds > 0
         elif PLEURA.of(code):
-            members, removed = PLEURA.of(_ALL_CODES) == PLEURA.of(code), "not_lung"
+            members, removed = PLEURA.of(ALL_CODES) == PLEURA.of(code), "not_lung"
         elif code:
             members, removed = _of_side(_SIDE_OF_CODE[code]), "not_lung"
         else:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pneumoct.analysis.findings import joined_with_and
 from pneumoct.classify.cards import WITH_RADIOMICS, WITH_SCORE
 from pneumoct.classify.covariates import DEMOGRAPHICS, encoded_covariates
 from pneumoct.classify.distribution import Scaling
@@ -223,4 +224,4 @@ def listed(names: Sequence[str]) -> str:
     shown = ["the score" if name.casefold() == "score" else name for name in names[:_LISTED]]
     if len(names) > _LISTED:
         shown.append(f"{len(names) - _LISTED} more")
-    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+    return joined_with_and(shown)

@@ -221,7 +221,7 @@ def fit_radiomics(
 
     names, values = inputs.names, inputs.matrix(cohort.inputs)
     scaled, traits = final.scaling(values), [cohort.traits[row] for row in rows]
-    named = {name for covariate in inputs.covariates for name in covariate.input_names}
+    named = set(_input_names(inputs.covariates))
     identifying = [n for n in identifying_columns(names, scaled[rows]) if names[n] not in named]
     cases = sorted(row.tobytes() for row in np.column_stack([values, study.labels])[rows])
     card = RadiomicsCard(
