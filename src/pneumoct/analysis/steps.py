@@ -1,7 +1,5 @@
 """The steps of an analysis: segment, measure and classify."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 import os

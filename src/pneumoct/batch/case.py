@@ -3,8 +3,6 @@
 A result is replaced only by a newer one, and never deleted.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import os

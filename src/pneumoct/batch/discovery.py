@@ -1,7 +1,5 @@
 """Finding the studies in a folder tree."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace

@@ -264,7 +264,7 @@ class Course:
 
 
 def changes_page(cases: list[Row], changes: list[Row]) -> str:
-    """From the rows of cohort.csv and of changes.csv."""
+    """Each patient's course and changes, from the rows of cohort.csv and changes.csv."""
     studies: dict[object, dict[object, Row]] = defaultdict(dict)
     for row in cases:
         if row["study_number"]:

@@ -1,7 +1,5 @@
 """What the card.json of each kind of classifier holds."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Literal, Self
 

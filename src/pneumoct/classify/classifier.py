@@ -1,7 +1,5 @@
 """Opening and applying a trained classifier: a model of features, or one of images."""
 
-from __future__ import annotations
-
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -46,6 +44,8 @@ from pneumoct.volume.images import CTVolume
 
 
 class Classifier(ABC):
+    """What every kind of classifier has."""
+
     def __init__(self, folder: ModelFolder[ClassifierCard]) -> None:
         self.folder, self.card = folder, folder.card
         self.outcome, self.threshold = self.card.outcome, self.card.threshold
@@ -143,6 +143,8 @@ class Classifier(ABC):
 
 
 class FeatureModel(Classifier):
+    """A model of radiomics features and covariates."""
+
     card: RadiomicsCard
 
     def __init__(self, folder: ModelFolder[RadiomicsCard]) -> None:
@@ -292,6 +294,8 @@ class NetworkOutputs:
 
 
 class ImageModel(Classifier):
+    """A capsule network or slice ensemble."""
+
     card: ImageCard
 
     def __init__(self, folder: ModelFolder[ImageCard], onnx: bytes | None = None) -> None:

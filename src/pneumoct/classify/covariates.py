@@ -1,7 +1,5 @@
 """Columns that a user names as inputs of a model: how they are read, and turned into numbers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -10,8 +10,6 @@ answers. These words are used throughout:
 Targets, scores and predictions have a last axis of the outcome's `width`.
 """
 
-from __future__ import annotations
-
 import re
 from abc import abstractmethod
 from dataclasses import dataclass

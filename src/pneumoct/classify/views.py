@@ -1,7 +1,5 @@
 """What an image classifier is shown of a case, the same in training and in use."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

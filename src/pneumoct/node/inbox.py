@@ -1,7 +1,5 @@
 """Received studies on disk. All state is in files, so that a restart finds it as it was."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import shutil

@@ -5,8 +5,6 @@ private state folder, by the scan's code. So a result can be moved or renamed, a
 it learns nothing. What is remembered is only a hint: each scan is checked against the result.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import os

@@ -1,7 +1,5 @@
 """Opening a result folder, and holding it still."""
 
-from __future__ import annotations
-
 import csv
 import os
 import re

@@ -29,7 +29,7 @@ class Linear:
 
 
 def fit_linear(outcome: Outcome, inputs: Array, targets: Array, case_weights: Array) -> Linear:
-    """Minimise the summed loss and half the sum of the squared weights."""
+    """Logistic, multinomial or least squares: the summed loss plus half the squared weights."""
     from sklearn.linear_model import LogisticRegression, Ridge
 
     if not inputs.shape[1]:

@@ -1,7 +1,5 @@
 """A classifier on one set of held-out cases, and all that is reported about it."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Scoring a segmentation or lobe model against the reference masks of unseen cases."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

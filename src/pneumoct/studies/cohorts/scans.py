@@ -1,7 +1,5 @@
 """What a manifest's scans and pictures give a model, computed once and cached."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path

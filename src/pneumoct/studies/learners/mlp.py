@@ -4,8 +4,6 @@ In NumPy, since the protocol trains thousands of these. scikit-learn's has no dr
 on whole patients, and takes 2 to 5 times as long (benchmarks/libraries.py).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import pairwise
 

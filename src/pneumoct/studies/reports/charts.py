@@ -1,7 +1,5 @@
 """The charts of a model's report. Each is drawn from the rows that are saved beside it."""
 
-from __future__ import annotations
-
 import base64
 import io
 from collections.abc import Callable, Iterator

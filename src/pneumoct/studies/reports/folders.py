@@ -1,7 +1,5 @@
 """The files that `train` and `evaluate` write about a model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

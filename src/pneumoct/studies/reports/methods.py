@@ -1,7 +1,5 @@
 """A methods paragraph for a paper, written from what a run really did."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The ensemble paper's protocol: a head for each backbone, chosen within folds, and a vote."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
