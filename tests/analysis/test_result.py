@@ -141,7 +141,7 @@ def test_notebook_gets_a_table_key_images_and_rows(fresh, folder):
 
 @pytest.fixture
 def no_networks(monkeypatch):
-    for name in ("findings.find_pose", "findings.find_contents", "pipeline.find_lobes"):
+    for name in ("inference.find_pose", "inference.find_contents", "pipeline.find_lobes"):
         monkeypatch.delattr(f"pneumoct.segment.{name}")
 
 
