@@ -36,7 +36,7 @@ def central_airways(
     spacing_mm = np.divide(grid.spacing_mm, min(grid.spacing_mm[2] / PIXEL_MM, 1))
     box = _around_trachea(cavities, grid.shape, spacing_mm)
     hu = working_hu[box]
-    shape = tuple(np.ceil(hu.shape * spacing_mm / _VOXEL_MM - 0.5).clip(1).astype(int))
+    shape = tuple(np.ceil(spacing_mm * hu.shape / _VOXEL_MM - 0.5).clip(1).astype(int))
     padding = [(0, -size % _SIZE_MULTIPLE) for size in shape]
     cubic = np.pad(interpolated(resize_planes(hu, shape[1:]), shape), padding, "edge")
     found = network(network_input(cubic))[0, 0][tuple(map(slice, shape))] > 0

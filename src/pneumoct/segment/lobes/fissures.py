@@ -40,6 +40,10 @@ class Fissure:
     lowered: Array
     seen_share: float
 
+    def fields_at(self, cells: Array) -> list[Array]:
+        fields = (self.field, self.raised, self.lowered)
+        return [ndimage.map_coordinates(field, cells, order=1, mode="nearest") for field in fields]
+
 
 class SagittalLung:
     """A lung's box as sagittal planes, `STEP_MM` thick, of pixels no finer than 1 mm."""

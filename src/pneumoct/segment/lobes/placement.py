@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 
 import numpy as np
-from scipy import ndimage
 from threadpoolctl import threadpool_limits
 
 from pneumoct.segment.lobes.fissures import Fissure, SagittalLung, fit_fissure
@@ -64,18 +62,11 @@ class _DividedLung:
             sample = (np.s_[::stride],) * 3
             voxels = np.argwhere((counted[sample] > 0) & (SIDE_OF_LOBE[lobes[sample]] == self.side))
             cells = ((stride * voxels + 0.5) / lobes.shape * LUNG_GRID - 0.5).T
-            fields: list[list[Array | None]] = [
-                [
-                    ndimage.map_coordinates(field, cells, order=1, mode="nearest")
-                    for field in (fissure.field, fissure.raised, fissure.lowered)
-                ]
-                if fissure
-                else [None]
-                for fissure in (self.oblique, self.horizontal)
-            ]
+            horizontals = self.horizontal.fields_at(cells) if self.horizontal else [None]
             shifts = [
-                np.bincount(self.labels(*choice), minlength=len(Lobe) + 1)
-                for choice in product(*fields)
+                np.bincount(self.labels(oblique, horizontal), minlength=len(Lobe) + 1)
+                for oblique in self.oblique.fields_at(cells)
+                for horizontal in horizontals
             ]
             counts.append(stride**3 * (shifts - shifts[0]))
         return np.stack(counts, axis=-1)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -195,7 +195,7 @@ class Trainer:
             save_whole(state, self.checkpoint)
 
 
-def save_whole(state: dict[str, object], path: Path) -> None:
+def save_whole(state: Mapping[str, object], path: Path) -> None:
     partial = path.with_suffix(".partial")
     with partial.open("wb") as file:
         torch.save(state, file)

@@ -89,7 +89,7 @@ def draw_chests(
         reach = from_centre_mm / _HILAR_REACH_MM
         hilar = np.exp(-np.einsum("...i,...i", reach, reach) / 2) * (chest.hu > _RIM_BELOW_HU)
         solid = (target[:2].sum(axis=0) > 0.6) & (chest.hu > _RIM_BELOW_HU)
-        mass_weight = min(_MASS_WEIGHT, _WEIGHT_OF_ALL_MASSES / max(np.count_nonzero(solid), 1))
+        mass_weight = min(_MASS_WEIGHT, _WEIGHT_OF_ALL_MASSES / max(int(solid.sum()), 1))
         weight = (chest.scanned * (1 + _HILAR_WEIGHT * hilar + np.float32(mass_weight) * solid))[
             None
         ]
