@@ -81,6 +81,15 @@ def test_segmentation_trains_on_partial_labels_and_is_tested_on_the_rest(manifes
     )
 
 
+def test_lungs_in_a_lesion_mask_are_not_learnt_as_lesions(chest, run, tmp_path):
+    save_nifti(tmp_path / "ct.nii", chest.hu, chest.geometry)
+    both = np.where(chest.lesions > 0, 2, chest.lungs > 0).astype(np.uint8)
+    save_nifti(tmp_path / "both.nii", both, chest.geometry)
+    (manifest := tmp_path / "manifest.csv").write_text("patient,ct,lesions\na,ct.nii,both.nii")
+    command = ("train", "segmentation", manifest, "--from", "shipped", "-o", tmp_path / "model")
+    assert "label 1 lies on plain lung" in run(*command, *QUICK, status=1).err
+
+
 def test_lobe_network_learns(manifest, run, tmp_path):
     run(
         "train",

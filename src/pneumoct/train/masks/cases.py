@@ -13,8 +13,8 @@ from pneumoct.io.masks import read_mask_layers
 from pneumoct.io.reading import read_ct, read_mask
 from pneumoct.io.table import NONE, SYNONYMS, Table, read_table
 from pneumoct.segment.user_masks.given import given_mask
-from pneumoct.segment.user_masks.numbering import as_lobes
-from pneumoct.volume.anatomy import Pleura
+from pneumoct.segment.user_masks.numbering import as_lobes, is_plain_lung
+from pneumoct.volume.anatomy import Lesion, Pleura
 from pneumoct.volume.geometry import Array, Geometry, reorient
 from pneumoct.volume.images import CTVolume
 from pneumoct.volume.structures import LESIONS, LUNGS, PLEURA, Structure
@@ -61,11 +61,14 @@ class LabelledCase:
         if path is None:
             return np.zeros(ct.hu.shape, np.uint8) if absent else None
         try:
-            layers = read_mask_layers(path, ct)
-            if structure is not PLEURA and len(layers) == 1 and not layers[0].names:
-                # Only the outline is learnt, so any numbering will do.
-                return ct.aligned(layers[0], path.name)
-            return given_mask(structure, layers, ct).labels
+            labels = given_mask(structure, read_mask_layers(path, ct), ct).labels
+            has_kinds = structure is LESIONS and labels.max() == Lesion.CONSOLIDATION
+            if has_kinds and is_plain_lung(labels == Lesion.GROUND_GLASS, ct):
+                raise InputError(
+                    "The lesion mask's label 1 lies on plain lung. If 1 is lung and 2 is lesion, "
+                    "name the label after the mask's path, as in FILE#2."
+                )
+            return labels
         except InputError as error:
             raise type(error)(f"{self.name}: {error}") from error
 
