@@ -45,7 +45,7 @@ FULL = Length(
     {
         "teacher": Schedule(9400, 64, 6e-4, restart_share=FULL_AUGMENTATION_SHARE),
         "segmentation": Schedule(78_000, 128, 2e-3, seed=2),
-        "chest": Schedule(8000, 3, 3e-3, seed=1),
+        "chest": Schedule(10_700, 3, 3e-3, seed=1, restart_share=0.25),
         "pose": Schedule(3000, 16, 2.5e-3, seed=1),
         "lobes": Schedule(800, 8, 3e-3),
     }

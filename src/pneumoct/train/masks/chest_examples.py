@@ -34,7 +34,7 @@ _ONE_LUNG_SHARE, _ONE_LUNG_POSE_SHARE = 0.05, 0.3
 # beside the lungs, and must be told from the vessels that lie there.
 _HILAR_WEIGHT, _HILAR_REACH_MM = 5, np.array((75, 60, 80), np.float32)
 # So does solid lung, the more the less of it there is: to miss it would lower the score.
-_MASS_WEIGHT, _WEIGHT_OF_ALL_MASSES = 14, 5000
+_MASS_WEIGHT, _WEIGHT_OF_ALL_MASSES = 10, 4000
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
@@ -283,6 +284,37 @@ def _pneumothorax(canvas: _Canvas) -> None:
     canvas.free_air[...] = air * canvas.cavity
 
 
+def _unfolded_aorta(canvas: _Canvas) -> None:
+    """With age the aorta grows long and wide, and swings out into the left lung. It is no mass."""
+    rng, radius_mm, arch_mm = canvas.rng, canvas.rng.uniform(14, 22), canvas.rng.uniform(28, 48)
+    up, back, outward = np.broadcast_arrays(canvas.up, canvas.back, canvas.outward)
+    behind, top = rng.uniform(20, 58), up[canvas.inside].max() - radius_mm - rng.uniform(5, 45)
+    wall = canvas.inside & (canvas.from_mediastinum() < 1.6 * canvas.voxel_mm)
+    wall &= (np.abs(back - behind) < 10) & (up > -30) & (up < top)
+    heart = canvas.hu[(canvas.beyond_cavities > 0.9) & (back < 0) & (up < 20) & (outward < 0)]
+    if not wall.any() or not (heart > 0).any():
+        return
+    beside = np.median(outward[wall]) + radius_mm * rng.uniform(-0.5, 0.7)
+    down, angles = np.arange(0, 200, 10), np.linspace(0.2, 2.4, 9)
+    swing = np.sin(down / rng.uniform(35, 70)) * rng.normal(0, (8, 8))[:, None] - 3e-4 * down**2
+    descending = np.stack([top - arch_mm - down, behind + swing[0], beside + swing[1]])
+    turned = 1 - np.cos(angles)
+    arch = np.stack(
+        [
+            top - arch_mm * (1 - np.sin(angles)),
+            behind - arch_mm * turned,
+            beside - rng.uniform(5, 18) * turned**2,
+        ]
+    )
+    squares = (
+        sum(part**2 for part in canvas.offsets(at)) for at in np.hstack([descending, arch]).T
+    )
+    aorta = canvas.within(radius_mm - np.sqrt(reduce(np.minimum, squares))) * canvas.nearness
+    canvas.hu += aorta * (np.percentile(heart[heart > 0], 65) - canvas.hu).clip(0)
+    for plane in (canvas.missing_hu, canvas.cavity, canvas.fluid):
+        plane *= 1 - aorta
+
+
 def _bowel_gas(chest: Chest, voxel_mm: float, rng: np.random.Generator) -> None:
     """Pockets just under the diaphragm, which are neither lung nor pneumothorax."""
     cavity = chest.cavities[int(rng.random() < 0.8)] > 0.5
@@ -343,7 +375,7 @@ _DISEASES = (
     Disease(1, (_effusion, _pneumothorax)),
 )
 _FEWEST_CAVITY_VOXELS = 100
-_BOWEL_GAS_SHARE = 0.3
+_BOWEL_GAS_SHARE, _UNFOLDED_AORTA_SHARE = 0.3, 0.35
 
 
 def draw_disease(rng: np.random.Generator) -> Disease:
@@ -356,7 +388,12 @@ def paint(
 ) -> None:
     if rng.random() < _BOWEL_GAS_SHARE:
         _bowel_gas(chest, voxel_mm, rng)
-    for index, painters in ((side, disease.ipsilateral), (1 - side, disease.contralateral)):
+    aorta = (_unfolded_aorta,) if rng.random() < _UNFOLDED_AORTA_SHARE else ()
+    for index, painters in (
+        (1, aorta),
+        (side, disease.ipsilateral),
+        (1 - side, disease.contralateral),
+    ):
         if painters and np.count_nonzero(chest.cavities[index] > 0.5) > _FEWEST_CAVITY_VOXELS:
             canvas = _Canvas(chest, index, voxel_mm, rng)
             for painter in painters:
