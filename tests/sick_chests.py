@@ -4,6 +4,7 @@ Tissue is copied in with the scan's own noise, and collapsing lungs keep their m
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
@@ -30,6 +31,7 @@ class SickChest:
     def ml(self, mask):
         return mask.sum() * np.prod(self.spacing_mm) / 1000
 
+    @cached_property
     def _grain(self):
         """The scan's own noise, taken from the middle of the body and tiled."""
         detail = self.hu - ndimage.uniform_filter(self.hu, (1, 5, 5))
@@ -39,7 +41,7 @@ class SickChest:
     def replaced(self, region, hu):
         """With the pixels at its edge that were partly air."""
         edge = ndimage.maximum_filter(region, 3) & (self.lungs == 0) & (self.hu < -130)
-        return np.where(region | edge, hu + self._grain(), self.hu)
+        return np.where(region | edge, hu + self._grain, self.hu)
 
     def white_lung(self, side, hu=38):
         return self.scan(self.replaced(self.lungs == side, hu))
@@ -82,6 +84,13 @@ class SickChest:
         fluid = lung & (height > np.quantile(height[lung], 1 - share))
         return self.scan(self.replaced(fluid, hu)), fluid
 
+    def crescent_of_fluid(self, side, depth_mm=55):
+        """The lung is lifted off its back wall, so that it lies on fluid down to the diaphragm."""
+        lung = self.lungs == side
+        lifted = np.roll(self._depth_mm(side) > 0, -round(depth_mm / self.spacing_mm[1]), axis=1)
+        behind = np.arange(lung.shape[1])[:, None] > ndimage.center_of_mass(lung)[1] - 15
+        return self.scan(self.replaced(fluid := lung & ~lifted & behind, 8)), fluid
+
     def pneumothorax(self, side, gap_mm=30):
         """The lung sinks towards the back and the middle, and its tissue is pressed together."""
         lung = self.lungs == side
@@ -97,7 +106,7 @@ class SickChest:
         kept = lung & ndimage.map_coordinates(lung, source, order=0)
         moved = (ndimage.map_coordinates(self.hu, source, order=1) + 1000) * stretch.prod() - 1000
         air = lung & ~kept
-        hu = np.where(kept, moved.clip(None, 60), np.where(air, self._grain() * 0.6 - 998, self.hu))
+        hu = np.where(kept, moved.clip(None, 60), np.where(air, self._grain * 0.6 - 998, self.hu))
         return self.scan(hu), air
 
     def _from_mm(self, centre):
@@ -117,7 +126,7 @@ class SickChest:
     def _solid(self, region, hu):
         """Blurred as a scanner would, and leaving what is denser as it is."""
         share = ndimage.gaussian_filter(region.astype(np.float32), np.divide(1, self.spacing_mm))
-        return self.scan(self.hu + share * (hu + self._grain() - self.hu) * (self.hu < hu))
+        return self.scan(self.hu + share * (hu + self._grain - self.hu) * (self.hu < hu))
 
     def hilar_mass(self, side, radius_mm=28, *, collapse=False):
         """A ball that reaches into the mediastinum, perhaps with airless lung out to the wall."""
@@ -149,16 +158,16 @@ class SickChest:
         region = self._ball(np.unravel_index(depth.argmax(), depth.shape), 15)
         return self._solid(region, 35), region
 
-    def bulla(self, side, radius_mm=38, *, basal=True):
+    def bulla(self, side, radius_mm=38, *, basal=True, wall_mm=1.5):
         """Thin-walled, and against the chest wall and the diaphragm, or in the apex."""
         lung = self.lungs == side
         found = np.argwhere(lung)
         level = np.quantile(found[:, 0], 0.12 if basal else 0.95, method="nearest")
         found = found[found[:, 0] == level]
         outermost = found[np.argsort(found[:, 2] * (1 if side == 1 else -1))[: len(found) // 3]]
-        inner, outer = (self._ball(outermost.mean(0), radius_mm + mm) & lung for mm in (0, 1.5))
+        inner, outer = (self._ball(outermost.mean(0), radius_mm + mm) & lung for mm in (0, wall_mm))
         hu = np.where(outer, np.maximum(self.hu, -720), self.hu)
-        hu = np.where(inner & (self._depth_mm(side) > 1.6), self._grain() * 0.6 - 992, hu)
+        hu = np.where(inner & (self._depth_mm(side) > 1.6), self._grain * 0.6 - 992, hu)
         return self.scan(hu), inner
 
     def wide_trachea(self):
@@ -166,10 +175,11 @@ class SickChest:
         levels = np.flatnonzero(self.lungs.any(axis=(1, 2)))
         top = levels[-1] - np.rint(np.divide((60, 15), self.spacing_mm[0])).astype(int)
         hu, lumen = self.hu.copy(), np.zeros(self.hu.shape, bool)
+        middle = np.argwhere(self.lungs).mean(axis=0)[1:]
         for level in range(top[0], top[1]):
             air = (self.hu[level] < -800) & ~ndimage.binary_dilation(self.lungs[level] > 0)
             pieces, _ = ndimage.label(ndimage.binary_opening(air, iterations=2))
-            found, middle = np.argwhere(pieces), np.argwhere(self.lungs).mean(axis=0)[1:]
+            found = np.argwhere(pieces)
             # The oesophagus lies behind it.
             nearest = found[np.hypot(*(found - middle + (25 / self.spacing_mm[1], 0)).T).argmin()]
             row, column = ndimage.center_of_mass(pieces == pieces[tuple(nearest)])
@@ -177,7 +187,7 @@ class SickChest:
             reach_mm = np.hypot(back[0] / 13, (left[0] + 7) / 17) * 15
             lumen[level] = reach_mm < 15
             hu[level][(reach_mm < 15 + self.spacing_mm[2]) & (hu[level] < -600)] = -600
-        return self.scan(np.where(lumen, self._grain() * 0.6 - 995, hu)), lumen
+        return self.scan(np.where(lumen, self._grain * 0.6 - 995, hu)), lumen
 
     def registered(self, fill_hu):
         """Tilted and shifted within its own grid, with what is new filled in."""

@@ -71,6 +71,10 @@ def test_pneumothorax_is_measured_and_a_bulla_stays_lung(healthy):
     result = analyze(ct)
     assert result.sides["right"].pneumothorax_ml == pytest.approx(healthy.ml(air), rel=0.25)
     assert result.severity.score is not None
+    assert "pneumothorax_suspected" in codes(result)
+    assert any("A suspected pneumothorax measures" in line for line in result.findings)
+    confirmed = analyze(ct, earlier=result, pleura=result.masks["pleura"])
+    assert not any("suspected" in text for text in (*codes(confirmed), *confirmed.findings))
     depth_mm = ndimage.distance_transform_edt(healthy.lungs == 2, healthy.spacing_mm)
     bulla = ndimage.distance_transform_edt(depth_mm < depth_mm.max(), healthy.spacing_mm) < 25
     found = analyze(healthy.scan(np.where(bulla, -995, healthy.hu))).segmentation

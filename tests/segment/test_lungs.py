@@ -6,7 +6,6 @@ import pytest
 from pneumoct import Geometry
 from pneumoct.segment.cavities import Cavities
 from pneumoct.segment.lungs import find_contents
-from pneumoct.segment.pleura import FLUID, collections
 from pneumoct.segment.segmenter import Segmenter
 from pneumoct.segment.working_grid import WorkingGrid, to_network_range
 
@@ -48,10 +47,10 @@ def test_tissue_outside_the_cavities_is_never_lung(box):
     np.testing.assert_array_equal(found.lungs > 0, cavity > 0)
 
 
-def test_solid_tissue_deep_in_a_cavity_is_opacity_but_a_vessel_is_not(box):
+def test_solid_tissue_in_the_lung_is_opacity_but_a_vessel_is_not(box):
     hu, cavity = box
     hu[6:12, 12:30, 12:30] = hu[6:12, 40:44, 34:54] = 40
-    found = contents(hu, np.where(cavity > 0, 8, -8))
+    found = contents(hu, cavity, lambda batch: 0 * batch[:, :2] + [[[4]], [[-4]]])
     assert found.lungs[6:12, 40:44, 34:54].all()
     assert found.lesions[6:12, 12:30, 12:30].mean() > 0.85
     assert not found.lesions[:, 32:].any()
@@ -84,17 +83,3 @@ def test_contour_filling_closes_holes_only_where_it_is_asked_for(box):
     hu[:, 12:18, 12:18] = 40
     for fills in (False, True):
         assert contents(hu, cavity, fills=fills).lungs[5:14, 12:18, 12:18].all() == fills
-
-
-@pytest.mark.parametrize(
-    ("seed_hu", "beside_hu", "expected_rows"), [(8, 8, 40), (8, 45, 20), (40, 40, 0)]
-)
-def test_fluid_extends_over_its_own_density_and_tissue_is_no_fluid(
-    seed_hu, beside_hu, expected_rows
-):
-    hu = np.full((20, 40, 40), beside_hu, np.float32)
-    hu[:, :20] = seed_hu
-    logits = np.full(hu.shape, -1.5, np.float32)
-    logits[:, :20] = 2
-    found = collections(FLUID, logits, hu, np.ones(hu.shape, bool), 0.007) > 0
-    assert found.all(axis=(0, 2)).sum() == pytest.approx(expected_rows, abs=1)

@@ -21,10 +21,7 @@ from pneumoct.volume.geometry import Array
 from pneumoct.volume.resample import resized
 
 _PADDING_VOXELS = 4
-_CERTAIN_CHANCE = float(probability(np.array(CERTAIN_LOGIT)))
-_WHOLLY_TISSUE_FROM_HU, _NEAR_VOXELS = -50, 5
-# Doubted tissue may still be lung if the slice network is sure of it.
-_SURE_LOGIT, _DOUBTED_LOGIT = 3.0, -2.0
+_CERTAIN = float(probability(np.array(CERTAIN_LOGIT)))
 _MIRRORED_CHANNELS = [LEFT_CAVITY, RIGHT_CAVITY, FLUID, FREE_AIR]
 
 
@@ -45,26 +42,17 @@ def find_cavities(network: Predictor, grid: WorkingGrid, working_hu: Array) -> C
     hu = resized(working_hu, coarse_shape(grid))
     padding = [(_PADDING_VOXELS, _PADDING_VOXELS + -size % SIZE_MULTIPLE) for size in hu.shape]
     image = padded_input(hu, padding)
-    straight, mirrored = in_threads(lambda own: network(own[None])[0], (image, image[..., ::-1]))
+    straight, mirrored = in_threads(lambda view: network(view[None])[0], (image, image[..., ::-1]))
     both = (straight + mirrored[_MIRRORED_CHANNELS, ..., ::-1]) / 2
     unpadded = (np.s_[before:-after] for before, after in padding)
     right, left, fluid, free_air = both[:, *unpadded].clip(-CERTAIN_LOGIT, CERTAIN_LOGIT)
-    chance = np.minimum(probability(right) + probability(left), _CERTAIN_CHANCE)
-    inside = np.log(chance / (1 - chance))
-    inside = _without_doubtful_tissue(inside, hu)
+    either = np.minimum(probability(right) + probability(left), _CERTAIN)
+    inside = np.log(either / (1 - either))
     found = inside > 0
     main = main_pieces(found)
     stray = ndimage.binary_dilation(found & ~main, iterations=2) & ~main
     inside[stray] = -CERTAIN_LOGIT
     return Cavities(inside, _leftness(left - right, inside > 0), fluid, free_air)
-
-
-def _without_doubtful_tissue(inside: Array, hu: Array) -> Array:
-    """Doubt is usual at the edge of solid lung. Far from any, it means an aorta or a muscle."""
-    tissue = hu > _WHOLLY_TISSUE_FROM_HU
-    surest_near = ndimage.maximum_filter(np.where(tissue, inside, -CERTAIN_LOGIT), _NEAR_VOXELS)
-    lowered = np.maximum(inside - (_SURE_LOGIT - surest_near).clip(0), _DOUBTED_LOGIT)
-    return np.where(tissue, np.minimum(inside, lowered), inside)
 
 
 def _leftness(difference: Array, found: Array) -> Array:

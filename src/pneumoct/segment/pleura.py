@@ -1,78 +1,53 @@
-"""Fluid and free air in the pleural cavities."""
+"""Post-processing of the networks' pleural fluid and free air. Both take and give logits."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import ndimage
 
 from pneumoct.segment.slices import CERTAIN_LOGIT
-from pneumoct.volume.geometry import Array, bounding_box
+from pneumoct.volume.geometry import Array, Box, bounding_box
 
 # A smaller collection cannot be told from thickened pleura or from a bulla.
 SMALLEST_COLLECTION_ML = 10.0
-# A collection this large shows its own density, whatever its edges blur into.
-_MEASURABLE_ML = 60.0
-_SMOOTHING_VOXELS = (1.0, 2.0, 2.0)
-# Logits that agreement in density is worth.
-_DENSITY_LOGIT = 3.0
-# A collection may be this much denser than usual for each logit of the networks' certainty.
-_EXCUSED_HU_PER_LOGIT = 2.5
+_AIR_BELOW_HU = -955
+# Of their border with lung, painted pneumothoraces have under 20% in open air, and the parts of
+# giant bullae that the network takes for one have about half or more.
+_MOST_OPEN_BORDER = 0.4
+_MOST_MISSED_VOXELS = 12
 _ALL_NEIGHBOURS = np.ones((3, 3, 3))
 
 
-@dataclass(frozen=True)
-class Substance:
-    """The HU that a voxel of it can have, the most that is usual, and how even it is."""
-
-    voxel_hu: tuple[float, float]
-    usual_to_hu: float
-    spread_hu: float
+def effusions(logits: Array, room: Array, voxel_ml: float) -> Array:
+    found = np.minimum(logits, -1)
+    for box, piece in _collections(room & (logits > 0), voxel_ml):
+        np.copyto(found[box], logits[box], where=_widened(piece, 1))
+    return found
 
 
-# Simple pleural fluid measures 0 to 20 HU. What is denser counts as lung, so that doubt between
-# the two never lowers a score.
-FLUID = Substance((-150, np.inf), 20, 14)
-FREE_AIR = Substance((-np.inf, -900), -960, 35)
+def free_air(logits: Array, hu: Array, room: Array, voxel_ml: float) -> Array:
+    """Air ends at a lung's edge. A collection that mostly ends in more air is part of a bulla."""
+    found = np.minimum(logits, -1)
+    for box, piece in _collections(room & (logits > 0), voxel_ml):
+        air = room[box] & (ndimage.uniform_filter(hu[box], (1, 3, 3)) < _AIR_BELOW_HU)
+        border = room[box] & _widened(piece, 2) & ~_widened(piece, 1)
+        if np.count_nonzero(border & air) <= _MOST_OPEN_BORDER * np.count_nonzero(border):
+            np.copyto(found[box], logits[box], where=_widened(piece, 1))
+            reached = ndimage.binary_dilation(piece, iterations=_MOST_MISSED_VOXELS, mask=air)
+            found[box][_widened(reached & ~piece, 1)] = CERTAIN_LOGIT
+    return found
 
 
-def collections(
-    substance: Substance, logits: Array, hu: Array, room: Array, voxel_ml: float
-) -> Array:
-    """The networks' logits for a substance within `room`, held to what a collection is like.
-
-    It is of one density throughout, so it extends over what lies beside it and has that density.
-    """
-    alike = room & (hu > substance.voxel_hu[0]) & (hu < substance.voxel_hu[1])
-    absent = np.minimum(logits, -1)
-    if np.count_nonzero(alike & (logits > 0)) * voxel_ml < SMALLEST_COLLECTION_ML:
-        return absent
-    box = bounding_box(alike, margin=1)
-    own, alike = logits[box].copy(), alike[box]
-    pieces, _ = ndimage.label(alike & (own > 0), _ALL_NEIGHBOURS)
-    sizes_ml = np.bincount(pieces.ravel()) * voxel_ml
-    sizes_ml[0] = 0
-    kept = sizes_ml >= SMALLEST_COLLECTION_ML
-    if len(large := np.flatnonzero(sizes_ml >= _MEASURABLE_ML)):
-        smoothed = _smoothed_within(hu[box], alike)
-        medians_hu = np.array([np.median(smoothed[pieces == label]) for label in large])
-        sureness = np.array([np.median(own[pieces == label]) for label in large])
-        kept[large] = plausible = (
-            medians_hu < substance.usual_to_hu + _EXCUSED_HU_PER_LOGIT * sureness
-        )
-        own[np.isin(pieces, large[~plausible])] = -CERTAIN_LOGIT
-        if plausible.any():
-            off = np.abs(smoothed - medians_hu[plausible].mean()) / substance.spread_hu
-            own += alike * _DENSITY_LOGIT * np.clip(1.5 - 1.5 * off, 0, 1)
-    grown = ndimage.binary_propagation(kept[pieces], _ALL_NEIGHBOURS, alike & (own > 0))
-    # Its edge is mixed with lung or wall, and is left to the networks.
-    near = ndimage.maximum_filter(grown, (1, 3, 3))
-    absent[box][near] = own[near]
-    return absent
+def _collections(mask: Array, voxel_ml: float) -> Iterator[tuple[Box, Array]]:
+    """Each piece that is large enough, in a box with room to grow."""
+    if np.count_nonzero(mask) * voxel_ml < SMALLEST_COLLECTION_ML:
+        return
+    pieces, _ = ndimage.label(mask, _ALL_NEIGHBOURS)
+    sizes_ml = np.bincount(pieces[mask]) * voxel_ml
+    for label in np.flatnonzero(sizes_ml >= SMALLEST_COLLECTION_ML):
+        box = bounding_box(pieces == label, margin=_MOST_MISSED_VOXELS)
+        yield box, pieces[box] == label
 
 
-def _smoothed_within(hu: Array, region: Array) -> Array:
-    core = ndimage.minimum_filter(region, (1, 3, 3)).astype(np.float32)
-    weights = ndimage.gaussian_filter(core, _SMOOTHING_VOXELS)
-    return np.where(
-        weights > 0.01, ndimage.gaussian_filter(core * hu, _SMOOTHING_VOXELS) / (weights + 1e-6), hu
-    )
+def _widened(mask: Array, pixels: int) -> Array:
+    return ndimage.maximum_filter(mask, (1, 2 * pixels + 1, 2 * pixels + 1))

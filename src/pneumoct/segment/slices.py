@@ -24,7 +24,7 @@ CERTAIN_LOGIT = 8.0
 
 _BATCH_SLICES = 4
 # A slice is cropped to where a cavity is possible within a few slices of it, and some chest wall.
-_POSSIBLE_CAVITY_LOGIT = -2.5
+POSSIBLE_CAVITY_LOGIT = -2.5
 _NEAR_SLICES, _WALL_PIXELS, _SMALLEST_CROP_PIXELS = 3, 8, 80
 
 
@@ -61,7 +61,7 @@ def predict_logits(
 def cropped_logits(predict: Predictor, hu: Array, cavity: Array) -> Array:
     """As `predict_logits`, a slice to a core, and only where `cavity`'s logits allow a lung."""
     logits = np.full((OUTPUTS, *hu.shape), -CERTAIN_LOGIT, np.float32)
-    possible = cavity > _POSSIBLE_CAVITY_LOGIT
+    possible = cavity > POSSIBLE_CAVITY_LOGIT
 
     def predict_slice(index: int) -> None:
         if (near := possible[max(index - _NEAR_SLICES, 0) : index + _NEAR_SLICES + 1]).any():
