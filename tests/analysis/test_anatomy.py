@@ -61,8 +61,12 @@ def test_wide_thin_walled_trachea_is_no_lung(healthy):
     assert (analyze(ct).segmentation.lungs[lumen] > 0).mean() < 0.02
 
 
-def test_effusion_adds_nothing_to_the_score(healthy, healthy_result):
-    assert analyze(healthy.crescent_of_fluid(1)[0]).severity.score <= healthy_result.severity.score
+@pytest.mark.parametrize("side", [1, 2])
+def test_effusion_adds_nothing_to_the_score_or_the_lungs(healthy, healthy_result, side):
+    result = analyze(healthy.crescent_of_fluid(side)[0])
+    assert result.severity.score <= healthy_result.severity.score
+    near_lungs = ndimage.maximum_filter(healthy.lungs > 0, (7, 15, 15))
+    assert not result.segmentation.lungs[~near_lungs].any()
 
 
 def test_pneumothorax_is_followed_into_the_recesses(healthy):
@@ -108,7 +112,9 @@ def test_real_tumour_is_opacity(data, scan, centre, radii):
     ct = read_ct(data / scan)
     axes = zip(np.indices(ct.hu.shape, sparse=True), centre, radii, strict=True)
     tumour = (sum(((axis - at) / radius) ** 2 for axis, at, radius in axes) < 1) & (ct.hu > -150)
-    assert (analyze(ct).segmentation.lesions[tumour] > 0).mean() > 0.8
+    result = analyze(ct)
+    assert (result.segmentation.lesions[tumour] > 0).mean() > 0.8
+    assert ("central_opacity" in codes(result)) == ("lidc" in scan)
 
 
 @pytest.fixture(scope="module")
@@ -117,11 +123,11 @@ def normal(data):
 
 
 def test_heavy_hazy_lungs_are_opaque_throughout(normal):
-    assert analyze(normal.ground_glass(0.235)).lungs.opacity_percent > 95
+    assert analyze(normal.ground_glass(0.22)).lungs.opacity_percent > 95
 
 
-def test_sliver_of_the_other_lung_is_not_measured(normal):
-    assert analyze(normal.one_lung(1)).sides["left"].volume_ml == 0
+def test_sliver_of_the_other_lung_is_not_measured(healthy):
+    assert analyze(healthy.one_lung(1, margin_mm=0)).sides["left"].volume_ml == 0
 
 
 def test_airless_lung_beside_fluid_is_never_clear_lung(data):

@@ -59,7 +59,7 @@ def test_clear_lungs_and_a_speck(phantom):
     assert (clear.foci.count, clear.distribution.laterality) == (0, "none")
     speck = np.zeros_like(phantom.lesions)
     speck[tuple(np.argwhere(phantom.lobes == 1)[500])] = 2
-    assert analysed(phantom, lesions=speck).findings[:2] == [
+    assert analysed(phantom, lesions=speck, lesion_kinds="drawn").findings[:2] == [
         "Opacity occupies under 0.1% of the lungs (0.2 ml), all of it consolidation.",
         "There is one focus, of 0.2 ml, in the left upper lobe.",
     ]

@@ -223,7 +223,7 @@ def test_mask_mostly_outside_the_range_is_noted(phantom):
 @pytest.mark.parametrize(
     ("settings", "label", "cause"),
     [
-        (Settings(), 9, r"no label 9; it has \[1, 2\]"),
+        (Settings(), 9, r"no label 9; it has 1, 2"),
         (Settings(None, (2000, 3000)), None, "fewer than two voxels"),
         (Settings(None, bin_widths_hu={"glcm": [0.01]}), None, "grey levels"),
         (Settings(0.1), None, "larger voxels"),

@@ -18,6 +18,7 @@ from pneumoct.segment.slices import (
     MINIMUM_PIECE_SHARE,
     POSSIBLE_CAVITY_LOGIT,
     cropped_logits,
+    main_pieces,
     predict_logits,
 )
 from pneumoct.segment.working_grid import WorkingGrid
@@ -66,10 +67,11 @@ def find_contents(
         filled = np.minimum(
             np.maximum(np.maximum(lung, fluid), air), cavity - POSSIBLE_CAVITY_LOGIT
         )
+    _drop_stray_pieces(filled)
     _fill_islands(filled, lesion, hu, grid.spacing_mm[0])
     np.minimum(filled, -airways[box], out=filled)
     voxel_ml = float(np.prod(grid.spacing_mm)) / 1000
-    fluid = effusions(fluid, filled > 0, voxel_ml)
+    fluid = effusions(fluid, hu, filled > 0, voxel_ml)
     air = free_air(air, hu, filled > 0, voxel_ml)
     lung = np.minimum(filled, -np.maximum(fluid, air))
     only_side = _drop_scraps_of_a_side(lung, interpolated(cavities.leftness, grid.shape, box) > 0)
@@ -99,6 +101,16 @@ def _unboxed(field: Array, box: Box, grid: WorkingGrid) -> Array:
 def _fill_contours(lung: Array) -> None:
     for plane in lung:
         plane[ndimage.binary_fill_holes(plane > 0) & (plane <= 0)] = CERTAIN_LOGIT
+
+
+def _drop_stray_pieces(filled: Array) -> None:
+    """Such as gas in the bowel, beside a lung's base."""
+    found = filled > 0
+    stray = found & ~main_pieces(found)
+    for index in np.flatnonzero(stray.any(axis=(1, 2))):
+        # With a rim, or interpolation from the next slice could bring part of it back.
+        rim = cv2.dilate(stray[index].view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
+        filled[index][stray[index] | (rim & ~found[index])] = -CERTAIN_LOGIT
 
 
 def _fill_islands(filled: Array, lesion: Array, hu: Array, slab_mm: float) -> None:

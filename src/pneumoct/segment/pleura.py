@@ -10,6 +10,10 @@ from pneumoct.volume.geometry import Array, Box, bounding_box
 
 # A smaller collection cannot be told from thickened pleura or from a bulla.
 SMALLEST_COLLECTION_ML = 10.0
+# So much fluid shows its own density, whatever its edges blur into.
+_MEASURABLE_ML, _AIRLESS_FROM_HU = 60.0, -150
+# Simple fluid measures 0 to 20 HU, and airless lung about 20 HU more.
+_FLUID_TO_HU, _FLUID_SPREAD_HU = 20, 6
 _AIR_BELOW_HU = -955
 # Of their border with lung, painted pneumothoraces have under 20% in open air, and the parts of
 # giant bullae that the network takes for one have about half or more.
@@ -18,10 +22,25 @@ _MOST_MISSED_VOXELS = 12
 _ALL_NEIGHBOURS = np.ones((3, 3, 3))
 
 
-def effusions(logits: Array, room: Array, voxel_ml: float) -> Array:
+def effusions(logits: Array, hu: Array, room: Array, voxel_ml: float) -> Array:
+    """Fluid has one density. Airless "lung" that adjoins it and has that density is fluid too."""
     found = np.minimum(logits, -1)
     for box, piece in _collections(room & (logits > 0), voxel_ml):
         np.copyto(found[box], logits[box], where=_widened(piece, 1))
+    if np.count_nonzero(fluid := found > 0) * voxel_ml < _MEASURABLE_ML:
+        return found
+    airless = room & (hu > _AIRLESS_FROM_HU)
+    # Edges blur into lung or wall, so densities are read within them.
+    core = ndimage.minimum_filter(airless, (1, 3, 3))
+    if not (core & fluid).any() or (fluid_hu := np.median(hu[core & fluid])) > _FLUID_TO_HU:
+        return found
+    pieces, _ = ndimage.label(core & ~fluid, _ALL_NEIGHBOURS)
+    for label, tight in enumerate(ndimage.find_objects(pieces), 1):
+        box = tuple(slice(max(side.start - 3, 0), side.stop + 3) for side in tight)
+        piece = pieces[box] == label
+        is_alike = abs(np.median(hu[box][piece]) - fluid_hu) < _FLUID_SPREAD_HU
+        if is_alike and (ndimage.maximum_filter(piece, (3, 7, 7)) & fluid[box]).any():
+            found[box][_widened(piece, 2) & airless[box]] = CERTAIN_LOGIT
     return found
 
 

@@ -42,8 +42,8 @@ COLLAPSED_RATIO = 0.15
 # Denser than this, what was called clear lung is not.
 MAXIMUM_CLEAR_LUNG_HU = -500
 SOLID_HU = -200
-# About the face of a mass of 2 cm.
-GUESSED_BORDER_CM2 = 3.0
+# The real tumours at the hilum have 2.2 or more, and most pneumonias under 1.5.
+GUESSED_BORDER_CM2 = 2.0
 
 
 def coverage_notes(hu: Array, lungs: Array, signs: Signs) -> list[Note]:
