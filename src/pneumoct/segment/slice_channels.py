@@ -20,6 +20,6 @@ def network_inputs(hu: Array, cavity: Array | float) -> Array:
     """From HU by (image, slice, row, column) and the chance of cavity by (image, row, column)."""
     inputs = np.empty((len(hu), INPUTS, *hu.shape[2:]), np.float32)
     inputs[:, :SLICES] = to_network_range(hu)
-    inputs[:, 3] = np.clip((hu[:, 1] - _SOFT_CENTRE_HU) * (2 / _SOFT_HALF_WIDTH_HU), -2, 2)
+    np.clip((hu[:, 1] - _SOFT_CENTRE_HU) * (2 / _SOFT_HALF_WIDTH_HU), -2, 2, out=inputs[:, 3])
     inputs[:, 4] = 4 * (cavity - UNKNOWN_CAVITY)
     return inputs

@@ -103,7 +103,8 @@ def _rough_cavity(crop: Crop, lungs: Array, rng: np.random.Generator) -> Array:
     cavity = lung + seen * fluid + crop.labels[PNEUMOTHORAX]
     reach_pixels = 0.5 + 3.5 * rng.random() ** 3
     moved = displaced(cavity, *(smooth_plane(5, rng) * reach_pixels for _ in range(2)))
-    blurred = cv2.GaussianBlur(moved, (0, 0), 1.2 + reach_pixels * rng.uniform(0.3, 1))
+    blur_pixels = 1.2 + reach_pixels * rng.uniform(0.3, 1)
+    blurred = cv2.GaussianBlur(moved, (int(5 * blur_pixels) | 1,) * 2, blur_pixels)
     if rng.random() < 0.25:
         doubt = np.clip(smooth_plane(6, rng) - rng.uniform(0.3, 1.2), 0, 1)
         blurred += doubt * (rng.uniform(0.3, 0.7) - blurred)

@@ -65,8 +65,8 @@ def smooth_plane(cells: int, rng: np.random.Generator) -> Array:
 
 def smooth_noise(cells: int, rng: np.random.Generator, *, drift: float = 0.25) -> Array:
     """Such a field for each of three slices, which differ by `drift`."""
-    base, change = smooth_plane(cells, rng), drift * smooth_plane(cells, rng)
-    return np.stack([base - change, base, base + change])
+    base, change = rng.standard_normal((2, cells, cells), np.float32)
+    return _enlarging(cells) @ (base + drift * SLICE_OFFSETS * change) @ _enlarging(cells).T
 
 
 @cache

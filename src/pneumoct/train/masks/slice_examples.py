@@ -15,7 +15,6 @@ from pneumoct.segment.slice_channels import (
     LESION,
     LUNG,
     OUTPUTS,
-    PNEUMOTHORAX,
     SLICES,
     network_inputs,
 )
@@ -88,7 +87,8 @@ class Example:
                     shares[output] = cropped(label[index])
         # A lesion is lung, and lung is no pleura.
         lung = np.maximum(shares[LUNG], shares[LESION], out=shares[LUNG])
-        known[[LUNG, EFFUSION, PNEUMOTHORAX]] |= lung > FULL // 2
+        known[LUNG] |= lung > FULL // 2
+        known[EFFUSION:] |= lung > FULL // 2
         lungs = None
         if self.labels[LUNG] is not None:
             known[LESION] |= lung < FULL // 10
