@@ -151,7 +151,7 @@ def free_air_notes(pleura: Array) -> list[Note]:
     """For a network's mask: it has seen free air in simulation only."""
     message = (
         "A pneumothorax is suspected, but a bulla can look the same. Check it in the images, and "
-        "approve or correct it with `review`."
+        "approve or correct it in the editor."
     )
     suspected = pleura.max() == Pleura.PNEUMOTHORAX
     return [Note(Code.PNEUMOTHORAX_SUSPECTED, message)] if suspected else []
