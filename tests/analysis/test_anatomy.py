@@ -123,7 +123,9 @@ def normal(data):
 
 
 def test_heavy_hazy_lungs_are_opaque_throughout(normal):
-    assert analyze(normal.ground_glass(0.22)).lungs.opacity_percent > 95
+    result = analyze(normal.ground_glass(0.22))
+    assert result.lungs.opacity_percent > 95
+    assert "central_opacity" not in codes(result)
 
 
 def test_sliver_of_the_other_lung_is_not_measured(healthy):

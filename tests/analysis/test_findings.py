@@ -11,10 +11,9 @@ from pneumoct.analysis.result import stored_notes
 from pneumoct.notes import Code, Note
 
 
-def analysed(phantom, **labels):
-    return analyze(
-        phantom.ct, **phantom.masks | {n: phantom.mask(own) for n, own in labels.items()}
-    )
+def analysed(phantom, lesion_kinds=None, **labels):
+    masks = phantom.masks | {name: phantom.mask(mask) for name, mask in labels.items()}
+    return analyze(phantom.ct, lesion_kinds=lesion_kinds, **masks)
 
 
 @pytest.fixture(scope="module")

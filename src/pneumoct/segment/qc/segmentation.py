@@ -42,7 +42,7 @@ COLLAPSED_RATIO = 0.15
 # Denser than this, what was called clear lung is not.
 MAXIMUM_CLEAR_LUNG_HU = -500
 SOLID_HU = -200
-# The real tumours at the hilum have 2.2 or more, and most pneumonias under 1.5.
+# Five of the six real tumours by the hilum have 2.2 or more, and the pneumonias 0.5 or less.
 GUESSED_BORDER_CM2 = 2.0
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from pneumoct.segment.fill import without_zero_fill
-from pneumoct.volume.anatomy import Side
+from pneumoct.volume.anatomy import Lesion, Side
 from pneumoct.volume.geometry import Array, filled_slices
 
 _SAMPLE_MM = (8.0, 3.0, 3.0)
@@ -148,8 +148,11 @@ class Signs:
 
     def border_with_mediastinum_cm2(self, lesions: Array, side: Side) -> float:
         """Where solid opacity meets soft tissue on a lung's inner side, in front of the spine."""
-        solid = (self.sides == side) & (lesions[self.sample] > 0) & (self.hu > _SOLID_HU)
+        consolidated = lesions[self.sample] == Lesion.CONSOLIDATION
+        solid = consolidated & (self.sides == side) & (self.hu > _SOLID_HU)
         inward = 1 if side is Side.RIGHT else -1
+        # Where all the lung is opaque, the hilum's own rim is solid too, but thin.
+        solid &= np.roll(solid, inward, axis=2) & np.roll(solid, 2 * inward, axis=2)
         meeting = solid & np.roll(~self.lungs & (self.hu > _SOLID_HU), -inward, axis=2)
         in_front = int(self.centre_row + _HILUM_BEHIND_MM / self.spacing_mm[1])
         central = self.off_midline * self.spacing_mm[2] < self.width_mm / 3
