@@ -70,7 +70,8 @@ def test_dicom(phantom, tmp_path, kind):
     for ct in survivors:
         if len(ct.hu) != len(phantom.hu):
             assert codes(ct) & {"localizer_dropped", "series_chosen", "slices_interpolated"}
-        elif kind == "zip":
+        elif kind == "zip" and "slices_interpolated" not in codes(ct):
+            # A zip's index has no checksum, so a file can drop out of it. That gap gets a warning.
             assert_same_scan(ct, phantom)
         elif kind == "plain" and not ct.notes:
             np.testing.assert_array_equal(ct.hu[1:], phantom.hu[1:])
