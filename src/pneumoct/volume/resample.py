@@ -5,19 +5,19 @@
 | Any two grids, by where their voxels lie in the patient | `resample` |
 | Grids that share their outer corners | `resized`, `interpolated`, `halved` |
 | A grid and the same, turned within its slices | `warped_planes` |
-| A grid and any positions, such as a registration's | `sampled` |
+| A grid and any positions, such as a registration's | `sampled`, `values_at` |
 
-All but the first use OpenCV, which is several times as quick as SciPy. Radiomics must equal ITK's
-cubic interpolation to the last digit, and has it from `bspline`.
+All but the first use OpenCV or NumPy, which are several times as quick as SciPy. Radiomics must
+equal ITK's cubic interpolation to the last digit, and has it from `bspline`.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import overload
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from pneumoct.errors import InputError
 from pneumoct.threads import in_threads, thread_count
@@ -79,6 +79,9 @@ def resample(image: CTVolume | LabelMap, geometry: Geometry) -> CTVolume | Label
 
 
 def _transformed(array: Array, source: Geometry, target: Geometry, **options: object) -> Array:
+    # Slow to import, and most scans never get here.
+    from scipy import ndimage
+
     return ndimage.affine_transform(
         array, target.index_map(source)[:3], output_shape=target.shape, **options
     )
@@ -179,6 +182,19 @@ def sampled(volume: Array, positions: Array) -> Array:
     for index in range(len(values)):
         values[index] = sampled_plane(volume, *positions[:, index]).reshape(values.shape[1:])
     return values
+
+
+def values_at(field: Array, positions: Array | Sequence[Array]) -> Array:
+    """As `sampled`, for a few positions of any shape in a field of any number of axes."""
+    neighbours = []
+    for along, size in zip(positions, field.shape, strict=True):
+        inside = np.clip(along, 0, size - 1)
+        below = inside.astype(int)
+        share = inside - below
+        neighbours.append([(below, 1 - share), (np.minimum(below + 1, size - 1), share)])
+    corners = (zip(*corner, strict=True) for corner in product(*neighbours))
+    values = sum(field[indices] * np.prod(shares, axis=0) for indices, shares in corners)
+    return np.asarray(values, field.dtype)
 
 
 def sampled_together(volumes: Sequence[Array] | Array, positions: Array) -> Array:
