@@ -62,7 +62,8 @@ class Layer:
 
 def scan_layers(found: Segmentation) -> list[Layer]:
     """Each drawn structure that is not empty."""
-    layers = (Layer.of(structure, found.masks[structure.name].labels) for structure in DRAWN)
+    masks = found.masks
+    layers = (Layer.of(one, masks[one.name].labels) for one in DRAWN if one.name in masks)
     return [layer for layer in layers if layer.labels.max()]
 
 

@@ -1,8 +1,18 @@
-"""What the page and the PDF both say about a result's origin."""
+"""What the page and the PDF both say about a result."""
+
+import re
 
 from pneumoct.analysis.document import Provenance
 from pneumoct.analysis.tables import number
 from pneumoct.volume.structures import STRUCTURES
+
+# Messages put commands in backticks too.
+_KEYWORD = re.compile(r"`(?!(?:analyze|batch|evaluate|inspect)`)([a-z][a-z0-9_]*)`")
+
+
+def with_options(message: str, form: str = "{}") -> str:
+    """The library names a setting as `hu_offset`. A page's reader knows it as --hu-offset."""
+    return _KEYWORD.sub(lambda found: form.format(f"--{found[1].replace('_', '-')}"), message)
 
 
 def scan_facts(source: Provenance) -> dict[str, str]:

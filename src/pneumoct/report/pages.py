@@ -5,11 +5,12 @@ from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from pneumoct.analysis.document import NOTICE
 from pneumoct.analysis.tables import number
 from pneumoct.drawing import data_url
+from pneumoct.report.facts import with_options
 from pneumoct.version import __version__
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -18,6 +19,11 @@ TEMPLATES = Path(__file__).with_name("templates")
 def _css_text(text: str) -> str:
     """Text for a CSS string, in which no sign can end the string or the style sheet."""
     return re.sub(r"[^\w.,:-]", lambda sign: f"\\{ord(sign[0]):06x} ", text)
+
+
+def _message(text: str | None) -> Markup:
+    """An error or a note, which names a setting as `hu_offset`, with the command's spelling."""
+    return Markup(with_options(escape(text or ""), "<code>{}</code>"))
 
 
 def render(template: str, **values: object) -> str:
@@ -40,7 +46,8 @@ def environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    jinja.filters |= {"number": number, "data_url": data_url, "css_text": _css_text}
+    jinja.filters |= {"number": number, "data_url": data_url}
+    jinja.filters |= {"css_text": _css_text, "message": _message}
     jinja.globals["script_text"] = _script_text
     return jinja
 

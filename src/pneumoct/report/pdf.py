@@ -30,7 +30,7 @@ from pneumoct.analysis.tables import FigureTable, number
 from pneumoct.classify.answer import Classification
 from pneumoct.drawing import DisplayVolume, encoded
 from pneumoct.report import diagram
-from pneumoct.report.facts import corrected_masks, scan_facts
+from pneumoct.report.facts import corrected_masks, scan_facts, with_options
 from pneumoct.version import __version__
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.structures import LOBES
@@ -101,7 +101,7 @@ def _first_page(analysis: Analysis, volume: DisplayVolume) -> list[Flowable]:
     return [
         text(f"{document.heading} \u00b7 {_TITLE}", 13, fontName=BOLD),
         text(NOTICE, fontName=BOLD, textColor=WARNING, spaceAfter=5),
-        *(text(note.message, 8, spaceAfter=4, **warning_style) for note in warnings),
+        *(text(with_options(note.message), 8, spaceAfter=4, **warning_style) for note in warnings),
         side_by_side(
             [_summary(document), "", _diagram(document)], (0.64 * WIDTH, 0.03 * WIDTH, 0.33 * WIDTH)
         ),
@@ -135,7 +135,7 @@ def _details(analysis: Analysis, volume: DisplayVolume) -> list[Flowable]:
         heading("Aeration"),
         _aeration_table(document),
         *(_classification(document.classification) if document.classification else []),
-        *([heading("Notes"), text(remarks, 7.5)] if remarks else []),
+        *([heading("Notes"), text(with_options(remarks), 7.5)] if remarks else []),
         heading("Provenance"),
         _provenance(document.provenance),
     ]
