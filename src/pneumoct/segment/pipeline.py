@@ -46,7 +46,7 @@ def segment(
         "pleura": steps.pleura(lungs),
     }
     masks = {
-        name: LabelMap(labels[name], ct.geometry, made_by=steps.maker(name)) for name in STRUCTURES
+        name: LabelMap(labels[name], ct.geometry, made_by=steps.maker(name)) for name in labels
     }
     return Segmentation(
         masks,

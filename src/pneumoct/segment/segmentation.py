@@ -11,13 +11,14 @@ from pneumoct.segment.upright import Upright
 from pneumoct.volume.anatomy import Lobe
 from pneumoct.volume.geometry import Array, read_only
 from pneumoct.volume.images import AIR_HU, CTVolume, LabelMap
-from pneumoct.volume.structures import STRUCTURES
+from pneumoct.volume.structures import STRUCTURES, Structure
 
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
     """A read-only mask of each structure, voxel for voxel with the CT's `hu`.
 
+    Of the optional structures, `masks` has only those that were asked for or given.
     `models` has the digest of each network that was used. `fissures_seen_percent` is None where
     the lobes are the user's; `estimated_lobes` also where they were read from a stored result.
     `turn_degrees` is how far the patient lay from supine, and `removed` is as the user stated.
@@ -56,6 +57,19 @@ class Segmentation:
     @property
     def pleura(self) -> Array:
         return self.masks["pleura"].labels
+
+    @property
+    def airways(self) -> Array | None:
+        return self.masks["airways"].labels if "airways" in self.masks else None
+
+    @property
+    def vessels(self) -> Array | None:
+        return self.masks["vessels"].labels if "vessels" in self.masks else None
+
+    @property
+    def drawn(self) -> tuple[Structure, ...]:
+        """Those of its structures that pictures and the SEG show, in the table's order."""
+        return tuple(s for name, s in STRUCTURES.items() if s.drawn and name in self.masks)
 
     def supine(self, ct: CTVolume) -> tuple[CTVolume, Segmentation]:
         """The scan and its masks with the patient's back down, to tell front from side."""

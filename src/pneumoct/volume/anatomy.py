@@ -47,4 +47,11 @@ class Pleura(IntEnum):
     PNEUMOTHORAX = 2
 
 
+class Airway(IntEnum):
+    CENTRAL = 1
+    PERIPHERAL = 2
+
+
+VESSEL = 1
+
 SIDE_OF_LOBE = np.array([0, *(lobe.side for lobe in Lobe)], np.uint8)

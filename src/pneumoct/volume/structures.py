@@ -7,7 +7,7 @@ structure needs an entry here and the code that finds it.
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from pneumoct.volume.anatomy import Lesion, Lobe, Pleura, Side
+from pneumoct.volume.anatomy import VESSEL, Airway, Lesion, Lobe, Pleura, Side
 
 
 class Term(NamedTuple):
@@ -54,7 +54,8 @@ class Structure:
     """One mask of a result.
 
     `name` is its keyword and its key in `masks`; `noun` goes before "mask" in messages. `drawn` is
-    None for a structure that pictures and the SEG leave out.
+    None for a structure that pictures and the SEG leave out. A result has an `optional` one only
+    if the user asked for it, or gave its mask.
     """
 
     name: str
@@ -64,6 +65,7 @@ class Structure:
     drawn: Literal["outline", "fill"] | None
     category: Term
     region: Term = LUNG
+    optional: bool = False
 
     @property
     def file_name(self) -> str:
@@ -156,7 +158,41 @@ PLEURA = Structure(
     category=ABNORMALITY,
     region=Term("3120008", "SCT", "Pleura"),
 )
+AIRWAYS = Structure(
+    name="airways",
+    noun="airway",
+    title="Airways",
+    parts=(
+        Part(
+            Airway.CENTRAL,
+            "Trachea and main bronchi",
+            (0, 225, 235),
+            Term("110726009", "SCT", "Trachea and bronchus"),
+        ),
+        Part(
+            Airway.PERIPHERAL, "Other bronchi", (190, 250, 255), Term("955009", "SCT", "Bronchus")
+        ),
+    ),
+    drawn="fill",
+    category=ANATOMY,
+    region=Term("89187006", "SCT", "Airway structure"),
+    optional=True,
+)
+VESSELS = Structure(
+    name="vessels",
+    noun="vessel",
+    title="Vessels",
+    parts=(Part(VESSEL, "Lung vessels", (140, 230, 70), Term("59820001", "SCT", "Blood Vessel")),),
+    drawn="fill",
+    category=ANATOMY,
+    optional=True,
+)
 
 # The SEG numbers its segments in this order, so a new structure goes last.
-STRUCTURES = {structure.name: structure for structure in (LUNGS, LOBES, LESIONS, PLEURA)}
-DRAWN = tuple(structure for structure in STRUCTURES.values() if structure.drawn)
+STRUCTURES = {
+    structure.name: structure for structure in (LUNGS, LOBES, LESIONS, PLEURA, AIRWAYS, VESSELS)
+}
+# The names of those that every result has, and of the others.
+REQUIRED = tuple(name for name, structure in STRUCTURES.items() if not structure.optional)
+OPTIONAL = tuple(name for name, structure in STRUCTURES.items() if structure.optional)
+DRAWN = tuple(STRUCTURES[name] for name in REQUIRED if STRUCTURES[name].drawn)

@@ -1,0 +1,1 @@
+"""The airways and the vessels. Only `figures` can be imported without SciPy."""
