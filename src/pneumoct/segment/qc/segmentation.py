@@ -16,11 +16,11 @@ WITHHOLDING = (
     Code.DIFFUSE_DENSITY,
 )
 
-# The lungs' area in the scan's first or last slice, as a share of their largest. At a half,
-# up to 10% of the volume is missing on the real scans at hand.
-CLIPPED_EDGE, INCOMPLETE_EDGE = 0.02, 0.5
+# The lungs' area in the scan's first or last slice, as a share of their largest. In the median
+# chest, under 2% of the volume lies beyond a quarter, and 6% beyond a half (recipes/survey.py).
+CLIPPED_EDGE, INCOMPLETE_EDGE = 0.25, 0.5
 # The share of a lung's outline that runs along the edge of the field of view.
-CLIPPED_OUTLINE, INCOMPLETE_OUTLINE = 0.01, 0.15
+CLIPPED_OUTLINE, INCOMPLETE_OUTLINE = 0.05, 0.15
 USUAL_ADULT_ML = (1500, 9000)
 POSSIBLE_ADULT_ML = (500, 14000)
 USUAL_RIGHT_SHARE = (0.40, 0.67)
