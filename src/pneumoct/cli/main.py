@@ -32,23 +32,15 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _THREAD_SETTINGS = {"OPENBLAS_THREAD_TIMEOUT": "20", "OPENCV_FOR_THREADS_NUM": "1"}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (
-    analyze.demo,
-    inspect.inspect,
-    analyze.analyze,
-    review.review,
-    change.change,
-    slices.slices,
-    features.features,
-    batch.batch,
-    review.approved,
-    listen.listen,
-    classifiers.evaluate,
-    classifiers.compare,
-    classifiers.predict,
+_MODELS = "Studies and your own models"
+for panel, commands in (
+    ("Everyday", (analyze.demo, analyze.analyze, batch.batch, change.change, review.review)),
+    ("Other input and output", (inspect.inspect, features.features, slices.slices, listen.listen)),
+    (_MODELS, (classifiers.evaluate, classifiers.compare, classifiers.predict, review.approved)),
 ):
-    app.command(cls=StrictCommand)(command)
-app.add_typer(train.app, name="train")
+    for command in commands:
+        app.command(cls=StrictCommand, rich_help_panel=panel)(command)
+app.add_typer(train.app, name="train", rich_help_panel=_MODELS)
 
 
 def _show_version(asked: bool) -> None:
