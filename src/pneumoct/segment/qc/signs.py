@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
 
 from pneumoct.segment.fill import without_zero_fill
 from pneumoct.volume.anatomy import Lesion, Side
+from pneumoct.volume.components import labelled
+from pneumoct.volume.filters import blurred, box_mean, grown, shrunk
 from pneumoct.volume.geometry import Array, filled_slices
 
 _SAMPLE_MM = (8.0, 3.0, 3.0)
@@ -19,8 +20,6 @@ _BONE_HU = 130
 _SOLID_HU = -100
 # The hilum and the descending aorta reach this far behind the lungs' centre.
 _HILUM_BEHIND_MM = 35
-_IN_PLANE = ndimage.generate_binary_structure(2, 1)[None]
-_PLANES_APART = np.pad(_IN_PLANE, ((1, 1), (0, 0), (0, 0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +51,7 @@ class Signs:
         air = np.pad(
             (self.hu < _AIR_HU) & ~self.lungs, ((0, 0), (1, 1), (1, 1)), constant_values=True
         )
-        parts, _ = ndimage.label(air, _PLANES_APART)
+        parts, _ = labelled(air, in_plane=True)
         return parts == parts[:, :1, :1]
 
     @cached_property
@@ -91,14 +90,14 @@ class Signs:
     @property
     def exposed_share(self) -> float:
         """The share of a lung's outline that borders on no chest wall, in the worse lung."""
-        outline = self.lungs & ~ndimage.binary_erosion(self.lungs, _IN_PLANE)
-        exposed = ndimage.binary_dilation(self.outside, _IN_PLANE)[:, 1:-1, 1:-1]
+        outline = self.lungs & ~shrunk(self.lungs, in_plane=True)
+        exposed = grown(self.outside, in_plane=True)[:, 1:-1, 1:-1]
         return max(_share(exposed, outline & (self.sides == side)) for side in Side)
 
     @property
     def soft_wall_share(self) -> float:
         """The share of the lungs' surroundings that has the density of a chest wall."""
-        near, far = (ndimage.binary_dilation(self.lungs, _IN_PLANE, iterations=n) for n in (1, 4))
+        near, far = (grown(self.lungs, voxels, in_plane=True) for voxels in (1, 4))
         return _share(np.abs(self.hu) < -_WALL_FROM_HU, far & ~near)
 
     @property
@@ -106,7 +105,7 @@ class Signs:
         """Large pockets of air in the upper chest that are not in the mask, over the lungs."""
         enclosed = (self.hu < _AIR_HU) & ~self.lungs & ~self.outside[:, 1:-1, 1:-1]
         # Opening drops the airways; the lowest slices are left out for their bowel gas.
-        pockets = ndimage.binary_opening(enclosed, _IN_PLANE, iterations=3)[len(enclosed) // 4 :]
+        pockets = grown(shrunk(enclosed[len(enclosed) // 4 :], 3, in_plane=True), 3, in_plane=True)
         return float(pockets.sum() / max(self.lungs.sum(), 1))
 
     @property
@@ -122,7 +121,7 @@ class Signs:
         bone = (self.hu > _BONE_HU) & (self.off_midline * self.spacing_mm[2] < 25)
         # The spine runs the whole way; the sternum and an enhanced heart do not.
         levels = [part.mean(axis=(0, 2)) for part in np.array_split(bone, min(6, len(bone)))]
-        rows = ndimage.gaussian_filter1d(np.array(levels), 12 / self.spacing_mm[1]).min(axis=0) ** 2
+        rows = blurred(np.array(levels), (0, 12 / self.spacing_mm[1])).min(axis=0) ** 2
         if not rows.any():
             return 0.0
         depth = np.count_nonzero(self.lungs.any(axis=(0, 2)))
@@ -164,8 +163,8 @@ class Signs:
         """The upper quartile of the heart and great vessels."""
         count = len(self.hu)
         box = (slice(count // 4, count * 3 // 4), slice(int(self.centre_row)))
-        core = ndimage.binary_erosion(self.mediastinum, _IN_PLANE, iterations=2)[box]
-        values = ndimage.uniform_filter(self.hu[box], (1, 3, 3))[core]
+        core = shrunk(self.mediastinum, 2, in_plane=True)[box]
+        values = box_mean(self.hu[box], (1, 3, 3))[core]
         return float(np.percentile(values, 75)) if len(values) > 50 else None
 
 
