@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
 from pneumoct.segment.chest_grid import (
     FLUID,
@@ -17,6 +16,8 @@ from pneumoct.segment.chest_grid import (
 from pneumoct.segment.slices import CERTAIN_LOGIT, Predictor, main_pieces, probability
 from pneumoct.segment.working_grid import WorkingGrid
 from pneumoct.threads import in_threads
+from pneumoct.volume.components import nearest_values
+from pneumoct.volume.filters import grown
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.resample import resized
 
@@ -50,13 +51,10 @@ def find_cavities(network: Predictor, grid: WorkingGrid, working_hu: Array) -> C
     inside = np.log(either / (1 - either))
     found = inside > 0
     main = main_pieces(found)
-    stray = ndimage.binary_dilation(found & ~main, iterations=2) & ~main
+    stray = grown(found & ~main, 2) & ~main
     inside[stray] = -CERTAIN_LOGIT
     return Cavities(inside, _leftness(left - right, inside > 0), fluid, free_air)
 
 
 def _leftness(difference: Array, found: Array) -> Array:
-    if not found.any():
-        return difference
-    nearest = ndimage.distance_transform_edt(~found, return_distances=False, return_indices=True)
-    return difference[tuple(nearest)]
+    return nearest_values(difference, found) if found.any() else difference

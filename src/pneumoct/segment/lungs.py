@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from pneumoct.segment.cavities import Cavities
 from pneumoct.segment.pleura import effusions, free_air
@@ -23,6 +22,8 @@ from pneumoct.segment.slices import (
 )
 from pneumoct.segment.working_grid import WorkingGrid
 from pneumoct.volume.anatomy import Pleura, Side
+from pneumoct.volume.components import labelled, without_holes
+from pneumoct.volume.filters import blurred
 from pneumoct.volume.geometry import Array, Box, blank_labels, bounding_box
 from pneumoct.volume.resample import interpolated
 
@@ -100,7 +101,7 @@ def _unboxed(field: Array, box: Box, grid: WorkingGrid) -> Array:
 
 def _fill_contours(lung: Array) -> None:
     for plane in lung:
-        plane[ndimage.binary_fill_holes(plane > 0) & (plane <= 0)] = CERTAIN_LOGIT
+        plane[without_holes(plane > 0) & (plane <= 0)] = CERTAIN_LOGIT
 
 
 def _drop_stray_pieces(filled: Array) -> None:
@@ -148,7 +149,7 @@ def _add_diffuse_disease(lesion: Array, lungs: Array, hu: Array, voxel_ml: float
     """A slice cannot show what the lungs weigh, so the network may take this for expiration."""
     lung_weight = LungWeight.of(hu, lungs, lesion > 0, voxel_ml)
     if lung_weight.shows_diffuse_disease:
-        excess_hu = ndimage.gaussian_filter(hu, (0, 1.5, 1.5)) - lung_weight.densest_healthy_hu
+        excess_hu = blurred(hu, (0, 1.5)) - lung_weight.densest_healthy_hu
         np.maximum(lesion, excess_hu / _HU_PER_LOGIT, out=lesion)
 
 
@@ -163,7 +164,7 @@ def _drop_surface_blur(lesion: Array, lungs: Array) -> None:
     opaque = lungs & (lesion > 0)
     on_floor = np.zeros(lungs.shape, bool)
     on_floor[1:] = ~lungs[:-1]
-    foci, count = ndimage.label(opaque)
+    foci, count = labelled(opaque)
     sizes, lying = (
         np.bincount(foci[part], minlength=count + 1) for part in (opaque, opaque & on_floor)
     )

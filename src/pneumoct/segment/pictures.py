@@ -2,12 +2,12 @@
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from pneumoct.errors import NoLungsError
 from pneumoct.io.pictures import content_box
 from pneumoct.segment.slice_channels import LESION, LUNG
 from pneumoct.segment.slices import Predictor, predict_logits
+from pneumoct.volume.components import labelled, without_holes
 from pneumoct.volume.geometry import Array, bounding_box
 from pneumoct.volume.images import AIR_HU
 from pneumoct.volume.resample import resize_planes
@@ -96,15 +96,16 @@ def _found_at(network: Predictor, hu: Array, scale: float) -> tuple[Array, Array
 def tidied_lungs(found: Array, hu: Array) -> Array:
     aerated = _real_pieces(found & (hu < _AERATED_BELOW_HU)).view(np.uint8)
     if np.percentile(hu, 99) > _BONE_SHOWS_FROM_HU:
-        return ndimage.binary_fill_holes(ndimage.binary_propagation(aerated, mask=found))
+        pieces, _ = labelled(found)
+        return without_holes(np.isin(pieces, pieces[aerated > 0]))
     # Where all tissue is one white, lung cannot be told from chest wall far from any air.
     reach = cv2.dilate(cv2.morphologyEx(aerated, cv2.MORPH_CLOSE, _BRIDGE, borderValue=0), _REACH)
-    return ndimage.binary_fill_holes(_real_pieces(found & ((reach | aerated) > 0)))
+    return without_holes(_real_pieces(found & ((reach | aerated) > 0)))
 
 
 def _real_pieces(mask: Array) -> Array:
     """Without specks, and without the scraps of outside air that lie along the frame."""
-    pieces, count = ndimage.label(mask)
+    pieces, count = labelled(mask)
     least = np.full(count + 1, _SMALLEST_PIECE_SHARE)
     least[pieces[[0, 1, -2, -1]]] = least[pieces[:, [0, 1, -2, -1]]] = _SMALLEST_AT_FRAME_SHARE
     least[0] = np.inf

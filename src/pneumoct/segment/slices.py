@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import ndimage
 
 from pneumoct.segment.slice_channels import (
     LESION,
@@ -14,6 +13,7 @@ from pneumoct.segment.slice_channels import (
 )
 from pneumoct.segment.working_grid import SIZE_MULTIPLE, WINDOW_HU
 from pneumoct.threads import in_threads
+from pneumoct.volume.components import large_pieces
 from pneumoct.volume.geometry import Array, Box, bounding_box
 
 Predictor = Callable[[Array], Array]
@@ -87,10 +87,4 @@ def _crop(box: Box, shape: tuple[int, ...]) -> Box:
 
 def main_pieces(mask: Array) -> Array:
     """The mask without its small separate pieces."""
-    kept = np.zeros(mask.shape, bool)
-    if mask.any():
-        box = bounding_box(mask)
-        pieces, _ = ndimage.label(mask[box])
-        sizes = np.bincount(pieces[mask[box]])
-        kept[box] = (sizes > MINIMUM_PIECE_SHARE * sizes.max())[pieces]
-    return kept
+    return large_pieces(mask, share_of_largest=MINIMUM_PIECE_SHARE)

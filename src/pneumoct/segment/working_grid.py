@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from pneumoct.threads import in_threads, thread_count
+from pneumoct.volume.components import large_pieces
+from pneumoct.volume.filters import box_opened
 from pneumoct.volume.geometry import Array, Box, Geometry, bounding_box
 from pneumoct.volume.resample import (
     interpolated_planes,
@@ -95,13 +96,10 @@ def _body_box(hu: Array, spacing_mm: tuple[float, ...]) -> Box:
     strides = np.maximum(np.divide(_SEARCH_STEP_MM, spacing_mm), 1).astype(int)
     tissue = hu[:: strides[0], :: strides[1], :: strides[2]] > _BODY_FROM_HU
     # Opening removes the table, which is thin.
-    parts, count = ndimage.label(ndimage.binary_opening(tissue, np.ones((1, 3, 3), bool)))
-    if not count:
+    if not (thick := box_opened(tissue, (1, 3, 3))).any():
         return tuple(slice(0, size) for size in hu.shape)
-    sizes = np.bincount(parts.ravel())
-    sizes[0] = 0
     # A tight field of view cuts the chest wall into several pieces.
-    found = bounding_box((sizes >= 0.1 * sizes.max())[parts])
+    found = bounding_box(large_pieces(thick, share_of_largest=0.1))
     box = [slice(0, len(hu))]
     for axis in (1, 2):
         margin = round(_BODY_MARGIN_MM / spacing_mm[axis])
