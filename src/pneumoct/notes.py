@@ -57,6 +57,8 @@ class Code(StrEnum):
     """The blood is over 90 HU. From 65 to 90 HU, or if no blood is seen, the header decides."""
     THICK_SLICES = "thick_slices"
     """Slices are over 3 mm thick or apart."""
+    NOISY_IMAGE = "noisy_image"
+    """A sharp kernel or a low dose scatters so many voxels that low attenuation is overstated."""
     LOSSY_COMPRESSION = "lossy_compression"
     """The header says that the images were compressed with loss."""
     MONOENERGETIC = "monoenergetic"
@@ -117,10 +119,18 @@ class Code(StrEnum):
     """Part of your lesion mask lay outside the lungs, and was not counted."""
     LOBES_COMPLETED = "lobes_completed"
     """Your lobes were extended to fill your lungs."""
-    CORRECTED = "corrected"
-    """A reader changed the masks in the editor. The note says by how much."""
     USER_SEGMENTER = "user_segmenter"
     """The masks come from a network of yours."""
+
+    # A reader's work
+    CORRECTED = "corrected"
+    """A reader changed the masks in the editor. The note says by how much."""
+    RATED_UNUSABLE = "rated_unusable"
+    """A reader rated these masks 1, Unusable."""
+    SCORE_OVERRULED = "score_overruled"
+    """A reader asked for a score that would be withheld. The cause keeps its warning."""
+    PNEUMOTHORAX_CONFIRMED = "pneumothorax_confirmed"
+    """A reader confirmed the free air that the networks found."""
 
     # Radiomics
     VOXELS_OUT_OF_RANGE = "voxels_out_of_range"
@@ -152,6 +162,7 @@ class Code(StrEnum):
 PROTOCOL = {
     Code.CONTRAST: "contrast, which makes lung denser and can add opacity",
     Code.THICK_SLICES: "slices over 3 mm, which hide small foci and blur vessels into ground glass",
+    Code.NOISY_IMAGE: "noise, as from a sharp kernel, which overstates low attenuation",
     Code.LOSSY_COMPRESSION: "lossy compression, which alters noise and texture",
     Code.MONOENERGETIC: "virtual monoenergetic images, whose HU depend on the energy",
     Code.INTENSITY_STATED: "HU that were rebuilt from a stated offset or window",
@@ -172,6 +183,7 @@ _ROUTINE = {
     Code.USER_SEGMENTER,
     Code.LOBES_ESTIMATED,
     Code.CORRECTED,
+    Code.PNEUMOTHORAX_CONFIRMED,
     Code.BREATH_DIFFERS,
 }
 

@@ -82,7 +82,9 @@ def diffuse_density_notes(lung_weight: LungWeight) -> list[Note]:
         )
     else:
         return []
-    return [Note(Code.DIFFUSE_DENSITY, f"{message} Give your own `lesions` to have a score.")]
+    return [
+        Note(Code.DIFFUSE_DENSITY, f"{message} Check the opacities, or give your own `lesions`.")
+    ]
 
 
 def _is_hazy(lung_weight: LungWeight) -> bool:
