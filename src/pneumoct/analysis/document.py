@@ -144,6 +144,11 @@ class Provenance(Document):
     edits: dict[str, Edit] = Field(
         default={}, description="What was corrected in `pneumoct review`, by structure."
     )
+    settled: list[str] = Field(
+        default=[],
+        description="The codes of the warnings that a reader has settled in `pneumoct review`: "
+        "free air that is confirmed, or a cause of withholding the score that is overruled.",
+    )
     scan_code: str | None = Field(
         default=None,
         description="A short digest of the voxels, by which two reports are told apart.",

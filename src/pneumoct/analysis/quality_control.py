@@ -1,6 +1,6 @@
 """Quality control of a segmented scan: its warnings, and whether it may be scored."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -22,9 +22,12 @@ _FINEST_STEP_MM = 2.0
 
 
 class QualityControl:
-    """`withheld` is the reason, if there is one, why the scan must get no score."""
+    """`withheld` is the reason, if there is one, why the scan must get no score.
 
-    def __init__(self, ct: CTVolume, found: Segmentation) -> None:
+    `settled` has the codes of the warnings that a reader has confirmed or overruled.
+    """
+
+    def __init__(self, ct: CTVolume, found: Segmentation, settled: Collection[str] = ()) -> None:
         self._ct, self._lungs, spacing_mm = ct, found.lungs, ct.geometry.spacing_mm
         self._signs = signs = Signs.of(ct.hu, found.lungs, spacing_mm)
         lung_weight = LungWeight.of(ct.hu, found.lungs, found.lesions, ct.geometry.voxel_ml)
@@ -51,10 +54,14 @@ class QualityControl:
             notes += diffuse_density_notes(lung_weight)
             if not by_user:
                 notes += plausibility.central_opacity_notes(self._signs, found.lesions)
-        if found.masks["pleura"].made_by == "network":
+        if (
+            found.masks["pleura"].made_by == "network"
+            and Code.PNEUMOTHORAX_SUSPECTED not in settled
+        ):
             notes += plausibility.free_air_notes(found.pleura)
         self._on_masks = notes + (heart_notes(self._signs) if whole else [])
-        self.withheld = next((n.message for n in notes if n.code in plausibility.WITHHOLDING), None)
+        withholding = set(plausibility.WITHHOLDING).difference(settled)
+        self.withheld = next((note.message for note in notes if note.code in withholding), None)
 
     def notes(self, lobes: Mapping[str, LobeOpacity], aeration: Aeration) -> list[Note]:
         """The warnings about the masks, and those that the measurements raise."""

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
@@ -157,6 +157,7 @@ def measure(
     radiomics: Settings | bool = False,
     region_mask: MaskSource | None = None,
     earlier: Result | None = None,
+    settled: Collection[str] = (),
 ) -> Analysis:
     """Measure a scan under its masks. No network runs.
 
@@ -167,6 +168,8 @@ def measure(
         region_mask: A mask whose labels are regions for radiomics: anything that
             `read_mask_layers` takes.
         earlier: Without `region_mask`, the features of its labels are kept from this result.
+        settled: The codes of warnings that a reader has settled. They withhold no score, and free
+            air is no longer only suspected.
 
     >>> import numpy as np
     >>> from pneumoct.demo.simulation import small_sample
@@ -180,7 +183,7 @@ def measure(
     if not found.masks["lungs"].geometry.matches(ct.geometry):
         raise InputError("The segmentation is of another scan: their grids differ.")
     require_real_voxels(ct, found.lungs)
-    checks = QualityControl(*found.supine(ct))
+    checks = QualityControl(*found.supine(ct), settled)
     figures = ScanFigures.of(ct, found, checks.withheld)
     aeration, seen = figures.aeration, found.fissures_seen_percent
     notes = [*checks.notes(figures.lobes, aeration), *ct.notes, *found.notes]
@@ -209,7 +212,7 @@ def measure(
         aeration=AerationFigures.model_validate(aeration.to_dict()),
         classification=None,
         notes=stored_notes(notes),
-        provenance=_provenance(ct, found, figures.noise_filter, features),
+        provenance=_provenance(ct, found, figures.noise_filter, features, settled),
     )
     return Analysis(document, ct, found, aeration, features).revised(findings=findings(document))
 
@@ -271,13 +274,18 @@ def scan_code(ct: CTVolume) -> str:
 
 
 def _provenance(
-    ct: CTVolume, found: Segmentation, noise_filter: NoiseFilter, features: Features | None
+    ct: CTVolume,
+    found: Segmentation,
+    noise_filter: NoiseFilter,
+    features: Features | None,
+    settled: Collection[str],
 ) -> Provenance:
     facts, grid = ct.acquisition, ct.input_grid.true
     return Provenance(
         version=__version__,
         models=dict(found.models),
         masks={name: mask.made_by for name, mask in found.masks.items()},
+        settled=sorted(settled),
         scan_code=scan_code(ct),
         turn_degrees=found.turn_degrees,
         removed=[lobe.key for lobe in found.removed],
