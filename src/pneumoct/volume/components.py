@@ -59,7 +59,7 @@ class _Runs:
         moves = moves[(np.abs(moves).sum(axis=1) == 1) | corners]
         steps = moves[(moves[:, 0] == 0) | (not in_plane)] @ padded.strides[:-1]
         pairs = [_overlaps(starts, stops, step, int(corners)) for step in steps[steps > 0]]
-        self.pieces = _joined(len(starts), *np.hstack(pairs))
+        self.pieces = joined(len(starts), *np.hstack(pairs))
         self.starts = np.ravel_multi_index(np.unravel_index(starts, padded.shape), mask.shape)
         self.stops = self.starts + (stops - starts)
 
@@ -80,7 +80,7 @@ def _overlaps(starts: Array, stops: Array, step: int, reach: int) -> Array:
     return np.stack([np.arange(len(starts)).repeat(counts), met])
 
 
-def _joined(count: int, first: Array, second: Array) -> Array:
+def joined(count: int, first: Array, second: Array) -> Array:
     """The number of each node's component, by union-find on all the edges at once."""
     roots = np.arange(count)
     while len(first):
