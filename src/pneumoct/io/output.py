@@ -24,6 +24,12 @@ _STAGING = ".pneumoct-partial-"
 _ABANDONED_SECONDS = 600
 
 
+class ForeignFileError(OutputError):
+    """Output would replace `names`, which pneumoct did not write or which were edited since."""
+
+    names: tuple[str, ...] = ()
+
+
 def json_text(document: object) -> str:
     return json.dumps(document, indent=2, allow_nan=False) + "\n"
 
@@ -70,10 +76,12 @@ class OutputFolder:
             ]
             foreign = [n for n in present if n not in ours and n in (self.record, *self.names)]
             if foreign and (not self.overwrite or any((self.path / n).is_dir() for n in foreign)):
-                raise OutputError(
+                error = ForeignFileError(
                     f"{self.path} holds {', '.join(foreign)}, which pneumoct did not write or "
                     "which has been edited since. Give another folder, or pass `overwrite`."
                 )
+                error.names = tuple(foreign)
+                raise error
             return [name for name in present if name in ours or name in foreign]
 
     def publish(self, document: dict[str, Any], write: Callable[[Path], None]) -> None:
