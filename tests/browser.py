@@ -22,12 +22,12 @@ def chromium():
 
 
 @contextmanager
-def tab(browser, address, *, refusals=False):
+def tab(browser, address, *, refusals=False, **options):
     """Leaving the context fails if the page logged an error or fetched anything from elsewhere.
 
-    With `refusals`, requests that fail are expected.
+    With `refusals`, requests that fail are expected. `options` are those of a new page.
     """
-    page, faults = browser.new_page(viewport=LAPTOP), []
+    page, faults = browser.new_page(**{"viewport": LAPTOP} | options), []
     allowed = ("file:", "data:", "blob:", urljoin(address, "/"))
 
     def logged(message):

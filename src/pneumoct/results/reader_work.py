@@ -11,7 +11,7 @@ import io
 import json
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -36,6 +36,7 @@ from pneumoct.results.stored import (
     read_result,
 )
 from pneumoct.volume.geometry import Array
+from pneumoct.volume.structures import OPTIONAL, REQUIRED, STRUCTURES
 
 _VERDICT_VERSION = 1
 RATINGS = {
@@ -45,7 +46,7 @@ RATINGS = {
     4: "Good",
     5: "As I would draw it",
 }
-APPROVING_RATINGS = (4, 5)
+UNUSABLE_RATING, APPROVING_RATINGS = 1, (4, 5)
 LONGEST_REMARK = 2000
 
 Rating = Annotated[int, Field(ge=min(RATINGS), le=max(RATINGS))]
@@ -74,6 +75,16 @@ class Verdict(Document):
     def approved(self) -> bool:
         return self.rating in APPROVING_RATINGS and not self.outdated
 
+    @property
+    def unusable(self) -> bool:
+        return self.rating == UNUSABLE_RATING and not self.outdated
+
+    def warnings(self, codes: Iterable[str]) -> list[str]:
+        """The codes of a result's warnings, which may have been written before this verdict."""
+        dropped = () if self.rating == UNUSABLE_RATING else (Code.RATED_UNUSABLE,)
+        standing = (code for code in codes if code not in dropped and not self.settles(code))
+        return list(dict.fromkeys((*[Code.RATED_UNUSABLE.value] * self.unusable, *standing)))
+
     def settles(self, code: str) -> bool:
         """Whether a note only asked for a look at the masks, which an approval has given."""
         return self.approved and code in (Code.PNEUMOTHORAX_SUSPECTED, Code.CENTRAL_OPACITY)
@@ -93,7 +104,8 @@ class Protected(Enum):
     NOTHING = auto()
     # A remark, a low rating or an outdated one is about this scan. Its masks may get better.
     SCAN = auto()
-    # They are corrected, here or in another program, or are being edited, or are approved.
+    # They are corrected, here or in another program, are being edited, are approved, or have had a
+    # warning settled.
     SCAN_AND_MASKS = auto()
 
 
@@ -105,7 +117,8 @@ def protected(folder: Path) -> Protected:
         return Protected.SCAN_AND_MASKS
     try:
         stored = read_result(folder)
-        corrected = bool(stored.document.provenance.edits or stored.edited)
+        source = stored.document.provenance
+        corrected = bool(source.edits or source.settled or stored.edited)
     except InputError:
         corrected = (folder / _ORIGINAL).is_dir()
     if corrected or verdict.approved or has_draft(folder):
@@ -116,14 +129,22 @@ def protected(folder: Path) -> Protected:
 def masks_key(folder: Path) -> str:
     """Changes with the files of a result's masks, whichever program writes them."""
     finish_saving(folder)
-    paths = (folder / name for name in MASK_FILES)
-    return text_sha256(json.dumps([file_sha256(p) if p.is_file() else None for p in paths]))
+    paths = {name: folder / structure.file_name for name, structure in STRUCTURES.items()}
+    digests = {name: file_sha256(path) for name, path in paths.items() if path.is_file()}
+    optional = [(name, digests[name]) for name in OPTIONAL if name in digests]
+    return text_sha256(json.dumps([*map(digests.get, REQUIRED), *optional]))
 
 
 def read_verdict(folder: Path) -> Verdict:
     stored = _stored_verdict(folder)
     outdated = bool(stored.rating) and (has_draft(folder) or stored.masks != masks_key(folder))
     return Verdict(rating=stored.rating, remark=stored.remark, outdated=outdated)
+
+
+def is_rated_unusable(folder: Path) -> bool:
+    """Of the saved masks, whatever unsaved edits they have."""
+    stored = _stored_verdict(folder)
+    return stored.rating == UNUSABLE_RATING and stored.masks == masks_key(folder)
 
 
 def write_verdict(folder: Path, verdict: Verdict) -> None:

@@ -1,7 +1,7 @@
 """Measuring a stored result again, with the masks as a reader left them. No network runs."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pneumoct.analysis.document import Edit, Inputs
-from pneumoct.analysis.result import Analysis
+from pneumoct.analysis.result import Analysis, stored_notes
 from pneumoct.analysis.steps import classify, measure, segment
 from pneumoct.classify.answer import Classification
 from pneumoct.classify.classifier import Classifier, FeatureModel, open_classifier
@@ -20,13 +20,15 @@ from pneumoct.notes import Code, Note
 from pneumoct.radiomics.settings import Settings
 from pneumoct.radiomics.stored import StoredSettings
 from pneumoct.results.migration import inputs_in_version_0_4, key_in_version_0_4
-from pneumoct.results.reader_work import original_result
+from pneumoct.results.reader_work import is_rated_unusable, original_result
 from pneumoct.results.scans import hints
-from pneumoct.results.stored import StoredResult
+from pneumoct.results.stored import StoredResult, read_result
+from pneumoct.segment.qc.segmentation import WITHHOLDING
 from pneumoct.segment.segmentation import Segmentation
+from pneumoct.volume.anatomy import Pleura
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume, LabelMap, Maker, ReadOptions
-from pneumoct.volume.structures import LOBES, PLEURA, STRUCTURES
+from pneumoct.volume.structures import LOBES, PLEURA, REQUIRED, STRUCTURES
 
 _NO_CLASSIFIER = "the masks were corrected, and the classifier was not at hand to apply again"
 _NO_INPUTS = (
@@ -35,6 +37,13 @@ _NO_INPUTS = (
 )
 # Two machines round a network's output differently by less.
 _SAME_ANSWER = 1e-5
+_UNUSABLE = Note(
+    Code.RATED_UNUSABLE, "A reader rated these masks 1, Unusable. Do not rely on the figures."
+)
+_OVERRULED = Note(
+    Code.SCORE_OVERRULED, "Quality control withholds this score. A reader has overruled that."
+)
+_CONFIRMED = Note(Code.PNEUMOTHORAX_CONFIRMED, "A reader has confirmed the pneumothorax.")
 
 
 def stored_masks(ct: CTVolume, stored: StoredResult) -> dict[str, Array]:
@@ -42,7 +51,7 @@ def stored_masks(ct: CTVolume, stored: StoredResult) -> dict[str, Array]:
 
     Masks that were edited in another program are fitted to the rest, and missing ones are found.
     """
-    if stored.edited or stored.masks.keys() != STRUCTURES.keys():
+    if stored.edited or stored.masks.keys() != {*REQUIRED, *stored.document.provenance.masks}:
         return {name: mask.labels for name, mask in segment(ct, earlier=stored).masks.items()}
     return {name: ct.aligned(mask) for name, mask in stored.masks.items()}
 
@@ -54,11 +63,12 @@ def remeasure(
     *,
     radiomics: Settings | bool = False,
     region_mask: MaskSource | None = None,
+    settled: Collection[str] | None = None,
 ) -> Analysis:
     """Measure `masks`, or else the result's own, exactly as they are, and say what was edited.
 
     The checks on a network's mask go on applying to it, so a withheld score is given when its
-    cause is mended, and not after any one stroke.
+    cause is mended or `settled`, and not after any one stroke. What is settled stays so by default.
     """
     masks = masks or stored_masks(ct, stored)
     original = original_result(stored)
@@ -71,25 +81,50 @@ def remeasure(
         first, masks={name: replace(mask, labels=masks[name]) for name, mask in first.masks.items()}
     )
     result = measure(
-        ct, _noting(found, edits), radiomics=radiomics, region_mask=region_mask, earlier=stored
-    ).revised(label=stored.document.label)
+        ct,
+        _noting(found, first, edits),
+        radiomics=radiomics,
+        region_mask=region_mask,
+        earlier=stored,
+        settled=stored.document.provenance.settled if settled is None else settled,
+    )
+    result = _noting_settled(result).revised(label=stored.document.label)
     return _with_edits(result, edits) if edits else _with_score_ranges(result, original)
 
 
+def with_rating(analysis: Analysis, folder: Path, *, unusable: bool | None = None) -> Analysis:
+    """With a warning if its masks are `unusable`: by default, if they are rated so in `folder`."""
+    if unusable is None:
+        with suppress(InputError):
+            unusable = is_rated_unusable(folder) and all(
+                np.array_equal(analysis.ct.aligned(mask), analysis.segmentation.masks[name].labels)
+                for name, mask in read_result(folder).masks.items()
+                if name in analysis.segmentation.masks
+            )
+    others = [note for note in analysis.notes if note.code != Code.RATED_UNUSABLE]
+    return analysis.revised(notes=stored_notes([_UNUSABLE, *others] if unusable else others))
+
+
 def remeasure_as_before(
-    ct: CTVolume, stored: StoredResult, masks: Mapping[str, Array] | None, model: Path | None
+    ct: CTVolume,
+    stored: StoredResult,
+    masks: Mapping[str, Array] | None,
+    model: Path | None,
+    *,
+    settled: Collection[str] | None = None,
 ) -> Analysis:
     """As `remeasure`, with the features, the classifier and the inputs that the result had."""
     settings, answer = stored.document.provenance.settings.radiomics, stored.classification
     radiomics = StoredSettings.model_validate(settings).settings if settings else False
     if answer is None:
-        return remeasure(ct, stored, masks, radiomics=radiomics)
+        return remeasure(ct, stored, masks, radiomics=radiomics, settled=settled)
     original, classifier = original_result(stored), _find_classifier(stored, answer, model)
     inputs = stored.document.provenance.inputs
     if classifier and not inputs:
         inputs = _recovered_inputs(ct, dict.fromkeys((stored, original)), classifier)
     ct = _as_stated(ct, inputs.read_options) if inputs else ct
-    result = remeasure(ct, stored, masks, radiomics=radiomics).with_provenance(inputs=inputs)
+    result = remeasure(ct, stored, masks, radiomics=radiomics, settled=settled)
+    result = result.with_provenance(inputs=inputs)
     if classifier and inputs:
         return classify(result, classifier, covariates=inputs.covariates)
     if masks is None and not stored.edited:
@@ -207,9 +242,13 @@ def _edit(
     )
 
 
-def _noting(found: Segmentation, edits: Mapping[str, Edit]) -> Segmentation:
-    if PLEURA.name in edits:
-        # Free air that a reader has drawn or left in it is no longer suspected.
+def _noting(found: Segmentation, first: Segmentation, edits: Mapping[str, Edit]) -> Segmentation:
+    air = Pleura.PNEUMOTHORAX.value
+    if PLEURA.name in edits and any(
+        ((before == air) != (after == air)).any()
+        for before, after in zip(first.pleura, found.pleura, strict=True)
+    ):
+        # Free air that a reader has redrawn is no longer only suspected.
         pleura = replace(found.masks[PLEURA.name], made_by="user")
         found = replace(found, masks={**found.masks, PLEURA.name: pleura})
     if LOBES.name in edits:
@@ -220,6 +259,19 @@ def _noting(found: Segmentation, edits: Mapping[str, Edit]) -> Segmentation:
         for name, edit in edits.items()
     )
     return replace(found, notes=(*added, *found.notes))
+
+
+def _noting_settled(result: Analysis) -> Analysis:
+    settled, notes = result.document.provenance.settled, list(result.notes)
+    if not result.severity.withheld and any(
+        note.code in settled for note in notes if note.code in WITHHOLDING
+    ):
+        notes.insert(0, _OVERRULED)
+    if Code.PNEUMOTHORAX_SUSPECTED in settled and any(
+        side.pneumothorax_ml for side in result.sides.values()
+    ):
+        notes.append(_CONFIRMED)
+    return result.revised(notes=stored_notes(notes))
 
 
 def _said(edit: Edit) -> str:

@@ -14,7 +14,7 @@ from pneumoct.results.stored import read_result
 from pneumoct.review.workspace import Workspace
 from pneumoct.segment.upright import Upright
 from pneumoct.volume.images import LabelMap
-from pneumoct.volume.structures import STRUCTURES
+from pneumoct.volume.structures import REQUIRED, STRUCTURES
 
 MANIFEST, RECORD = "manifest.csv", "approved.json"
 
@@ -60,7 +60,7 @@ def export_approved(
         )
     files = {
         name: {"path": f"{name}.ct.nii.gz"}
-        | {key: f"{name}.{STRUCTURES[key].file_name}" for key in STRUCTURES}
+        | {key: f"{name}.{STRUCTURES[key].file_name}" for key in _structures(workspace, name)}
         for name in patients
     }
 
@@ -83,6 +83,11 @@ def export_approved(
     record = {"format": "pneumoct-approved", "format_version": 1, "cases": len(patients)}
     OutputFolder(Path(output), RECORD, names, overwrite).publish(record, write)
     return Path(output) / MANIFEST
+
+
+def _structures(workspace: Workspace, name: str) -> list[str]:
+    made = read_result(workspace.result_folder(name)).document.provenance.masks
+    return [key for key in STRUCTURES if key in REQUIRED or key in made]
 
 
 def _copy_case(workspace: Workspace, name: str, paths: dict[str, Path]) -> bool:
