@@ -6,8 +6,9 @@ A viewer takes the masks as layers. Still images are key slices and projections,
 from __future__ import annotations
 
 import base64
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,15 +17,21 @@ import numpy as np
 
 from pneumoct.measure.projection import peeled_mips
 from pneumoct.segment.segmentation import Segmentation
-from pneumoct.volume.geometry import Array, Box, bounding_box
+from pneumoct.volume.geometry import Array, Box, bounds_of, widened
 from pneumoct.volume.images import CTVolume
-from pneumoct.volume.structures import DRAWN, LESIONS, LOBES, STRUCTURES, WINDOWS, Structure
+from pneumoct.volume.structures import LESIONS, LOBES, PLEURA, STRUCTURES, WINDOWS, Structure
 
 # The two ends of each array axis.
 SUPINE_LETTERS = ("IS", "AP", "RL")
+# By the axis that each cuts.
+PLANES = ("Axial", "Coronal", "Sagittal")
 _MARGIN_MM = (8.0, 22.0, 22.0)
+# Partial volume blurs the lung's upper and lower ends this far, and in quiet breathing the
+# diaphragm moves this far.
+_GRAZED_MM, _SWEPT_MM, _SWEPT_WEIGHT = 8.0, 20.0, 0.25
 
-Parts = Mapping[int, tuple[str, tuple[int, int, int]]]
+Colour = tuple[int, int, int]
+Parts = Mapping[int, tuple[str, Colour]]
 
 LUNG_WINDOW = "Lung"
 MIP_WINDOW = (-300, 1400)
@@ -33,7 +40,7 @@ FILL_OPACITY = 0.38
 _JPEG_QUALITY = 82
 _WIDTH_PIXELS = 560
 _THUMBNAIL_PIXELS = 220
-# Which plane shows most is judged on every third row and column.
+# Which plane shows most is judged on every third row.
 _SAMPLE = 3
 
 
@@ -53,6 +60,18 @@ class Layer:
         parts = {int(part.label): (part.title, part.colour) for part in structure.parts}
         return cls(structure.name, structure.title, labels, parts, structure.drawn == "outline")
 
+    @cached_property
+    def bounds(self) -> Box | None:
+        """None if it is empty."""
+        return bounds_of(self.labels)
+
+    @property
+    def palette(self) -> Array:
+        """Red, green and blue by label."""
+        colours = np.zeros((256, 3), np.float32)
+        colours[list(self.parts)] = [colour for _, colour in self.parts.values()]
+        return colours
+
     def description(self) -> dict[str, Any]:
         """All but the voxels, as the scripts take it."""
         parts = {int(n): {"title": title, "colour": rgb} for n, (title, rgb) in self.parts.items()}
@@ -62,26 +81,56 @@ class Layer:
 
 def scan_layers(found: Segmentation) -> list[Layer]:
     """Each drawn structure that is not empty."""
-    masks = found.masks
-    layers = (Layer.of(one, masks[one.name].labels) for one in DRAWN if one.name in masks)
-    return [layer for layer in layers if layer.labels.max()]
+    layers = (Layer.of(structure, found.masks[structure.name].labels) for structure in found.drawn)
+    return [layer for layer in layers if layer.bounds]
 
 
 def viewer_box(layers: Sequence[Layer], spacing_mm: Sequence[float]) -> Box:
-    margin = tuple(np.ceil(np.divide(_MARGIN_MM, spacing_mm)).astype(int))
-    boxes = [bounding_box(layer.labels, margin=margin) for layer in layers if layer.labels.max()]
-    return tuple(
+    around = tuple(
         slice(min(side.start for side in sides), max(side.stop for side in sides))
-        for sides in zip(*boxes, strict=True)
+        for sides in zip(*filter(None, (layer.bounds for layer in layers)), strict=True)
     )
+    return widened(around, np.ceil(np.divide(_MARGIN_MM, spacing_mm)), layers[0].labels.shape)[0]
 
 
 def busiest_voxel(labels: Array) -> tuple[int, int, int]:
     """A labelled voxel in the fullest row of the fullest slice."""
-    index = int(np.argmax([np.count_nonzero(plane) for plane in labels]))
-    row = int(np.count_nonzero(labels[index], axis=1).argmax())
-    columns = np.flatnonzero(labels[index, row])
-    return index, row, int(columns[len(columns) // 2]) if len(columns) else 0
+    index = int(_areas(labels).argmax())
+    return index, *_busiest_pixel(labels[index])
+
+
+def slice_interest(
+    lungs: Array, lesions: Array | None, pleura: Array | None, step_mm: float
+) -> Array:
+    """How much disease each slice shows or, among slices that show as much, how much lung.
+
+    Where a slice grazes the diaphragm or the apex, partial volume looks like a wide sheet of
+    ground glass. So opacity counts only where the lung goes on above and below it, and counts
+    little where the diaphragm may have moved through it.
+    """
+    lung_areas = _areas(lungs)
+    interest = lung_areas / (lung_areas.max() + 1)
+    grazed, swept = (math.ceil(mm / step_mm) for mm in (_GRAZED_MM, _SWEPT_MM))
+
+    def lung_at(index: int) -> Array:
+        return lungs[min(max(index, 0), len(lungs) - 1)]
+
+    for index, opacity in enumerate(() if lesions is None else lesions):
+        enclosed = np.minimum(opacity, np.minimum(lung_at(index - grazed), lung_at(index + grazed)))
+        still = np.count_nonzero(np.minimum(enclosed, lung_at(index - swept)))
+        interest[index] += still + _SWEPT_WEIGHT * (np.count_nonzero(enclosed) - still)
+    return interest if pleura is None else interest + _areas(pleura)
+
+
+def section(volume: Array, axis: int, index: int) -> Array:
+    """The plane that cuts an axis, as radiologists view it: the head, or else the front, is up."""
+    plane = volume[(*(slice(None),) * axis, index)]
+    return plane[::-1] if axis else plane
+
+
+def side_letters(axis: int) -> str:
+    """The patient's sides at the left and the right of a `section`."""
+    return SUPINE_LETTERS[1 if axis == 2 else 2]
 
 
 def windowed(hu: Array, window: tuple[float, float]) -> Array:
@@ -94,15 +143,15 @@ def windowed(hu: Array, window: tuple[float, float]) -> Array:
 class DisplayVolume:
     """The lungs' surroundings, supine, from which planes are drawn `pixels` wide.
 
-    `hu` and `labels` are the `box` of a scan of `scan_slices` slices. `labels` has each drawn
+    `hu` and `layers` are the `box` of a scan of `scan_shape`. There is a layer for each drawn
     structure that is not empty.
     """
 
     hu: Array
-    labels: dict[str, Array]
+    layers: dict[str, Layer]
     spacing_mm: tuple[float, ...]
     box: Box
-    scan_slices: int
+    scan_shape: tuple[int, ...]
     pixels: int = _WIDTH_PIXELS
 
     @classmethod
@@ -110,38 +159,41 @@ class DisplayVolume:
         ct, found = masks.supine(scan)
         layers, spacing_mm = scan_layers(found), ct.geometry.spacing_mm
         box = viewer_box(layers, spacing_mm)
-        labels = {layer.name: layer.labels[box] for layer in layers}
-        return cls(ct.hu[box], labels, spacing_mm, box, len(ct.hu), pixels)
+        cropped = {layer.name: replace(layer, labels=layer.labels[box]) for layer in layers}
+        return cls(ct.hu[box], cropped, spacing_mm, box, ct.hu.shape, pixels)
+
+    @property
+    def lungs(self) -> Array:
+        """Not 0 in the lungs."""
+        return self.layers[LOBES.name].labels
+
+    @cached_property
+    def key_voxel(self) -> tuple[int, int, int]:
+        """Where to look first: within the disease of the slice that shows most."""
+        index = int(self._interest.argmax())
+        names = (LESIONS.name, PLEURA.name, LOBES.name)
+        planes = (self.layers[name].labels[index] for name in names if name in self.layers)
+        return index, *_busiest_pixel(next(filter(np.any, planes)))
 
     @property
     def key_slice(self) -> int:
-        return int(self._interest.argmax())
+        return self.key_voxel[0]
 
     @property
     def key_row(self) -> int:
-        shown = self.labels.get(LESIONS.name, self.labels[LOBES.name])
-        every = max(1, len(shown) // 64)
-        areas = np.count_nonzero(shown[::every, :, ::_SAMPLE], axis=(0, 2))
-        return int(areas.argmax()) if areas.any() else len(areas) // 2
-
-    @cached_property
-    def _lung_areas(self) -> Array:
-        return _areas(self.labels[LOBES.name][:, ::_SAMPLE])
+        return self.key_voxel[1]
 
     @cached_property
     def _interest(self) -> Array:
-        """By slice: its opacity and, where that is equal, its lung."""
-        opacity = _areas(self.labels[LESIONS.name]) if LESIONS.name in self.labels else 0
-        return opacity + self._lung_areas / (self._lung_areas.max() + 1)
+        sampled = {name: layer.labels[:, ::_SAMPLE] for name, layer in self.layers.items()}
+        disease = sampled.get(LESIONS.name), sampled.get(PLEURA.name)
+        return slice_interest(sampled[LOBES.name], *disease, self.spacing_mm[0])
 
     def axial(self, index: int, window: str = LUNG_WINDOW) -> Array:
-        labels = {name: mask[index] for name, mask in self.labels.items()}
-        return self._picture(windowed(self.hu[index], WINDOWS[window]), labels, self.spacing_mm[1])
+        return self._plane(0, index, window)
 
     def coronal(self, row: int, window: str = LUNG_WINDOW) -> Array:
-        labels = {name: mask[::-1, row] for name, mask in self.labels.items()}
-        grey = windowed(self.hu[::-1, row], WINDOWS[window])
-        return self._picture(grey, labels, self.spacing_mm[0])
+        return self._plane(1, row, window)
 
     @property
     def key_images(self) -> dict[str, Array]:
@@ -149,62 +201,70 @@ class DisplayVolume:
 
     @cached_property
     def lung_images(self) -> dict[str, Array]:
-        """By caption: the most affected slice of each third of the lungs, and coronal plane."""
+        """By caption: the most affected slice of each third of the lungs, and a coronal plane."""
         interest = self._interest
         thirds = np.array_split(np.flatnonzero(interest)[::-1], 3)
         indices = [int(third[interest[third].argmax()]) for third in thirds if len(third)]
-        images = {f"Axial {self._slice_number(index)}": self.axial(index) for index in indices}
+        images = {f"Axial {self.slice_number(0, index)}": self.axial(index) for index in indices}
         return images | {"Coronal": self.coronal(self.key_row)}
 
     @cached_property
     def pleura_images(self) -> dict[str, Array]:
         """By caption: the largest section of each part that has a key image of its own."""
         images = {}
-        for name, labels in self.labels.items():
+        for name, layer in self.layers.items():
             for part in (part for part in STRUCTURES[name].parts if part.key_window):
-                areas = np.array([np.count_nonzero(plane == int(part.label)) for plane in labels])
+                areas = _areas(plane[::_SAMPLE] == int(part.label) for plane in layer.labels)
                 if areas[index := int(areas.argmax())]:
-                    caption = f"{part.title}, axial {self._slice_number(index)}"
+                    caption = f"{part.title}, axial {self.slice_number(0, index)}"
                     images[caption] = self.axial(index, part.key_window or LUNG_WINDOW)
         return images
 
     @cached_property
     def projections(self) -> dict[str, Array]:
         """The lungs' MIPs by caption."""
-        axial, coronal = peeled_mips(self.hu, self.labels[LOBES.name], self.spacing_mm)
+        axial, coronal = peeled_mips(self.hu, self.lungs, self.spacing_mm)
         return {
-            "Axial": self._picture(windowed(axial, MIP_WINDOW), {}, self.spacing_mm[1]),
-            "Coronal": self._picture(windowed(coronal[::-1], MIP_WINDOW), {}, self.spacing_mm[0]),
+            PLANES[axis]: _picture(windowed(hu, MIP_WINDOW), [], self.spacing_mm, axis, self.pixels)
+            for axis, hu in enumerate((axial, coronal[::-1]))
         }
 
     @property
-    def legend(self) -> dict[str, tuple[int, int, int]]:
-        """The colour of each part of the filled structures that the scan has."""
-        filled = (
-            structure
-            for structure in DRAWN
-            if structure.drawn == "fill" and structure.name in self.labels
-        )
-        return {part.title: part.colour for structure in filled for part in structure.parts}
+    def legend(self) -> dict[str, Colour]:
+        """The colour of each part of the filled layers in the key images."""
+        filled = (layer for layer in self._pictured if not layer.outline)
+        return dict(part for layer in filled for part in layer.parts.values())
 
-    def _slice_number(self, index: int) -> int:
-        """Counted from the head."""
-        return self.scan_slices - self.box[0].start - index
+    def slice_number(self, axis: int, index: int) -> int:
+        """Within the whole scan, from 1: counted from the head, the front or the right."""
+        in_scan = self.box[axis].start + index
+        return in_scan + 1 if axis else self.scan_shape[0] - in_scan
 
-    def _picture(self, grey: Array, labels: dict[str, Array], row_mm: float) -> Array:
-        """A plane in square pixels, with its overlays and the patient's sides."""
-        extent_mm = np.multiply(grey.shape[::-1], (self.spacing_mm[2], row_mm))
-        size = (
-            np.maximum(np.rint(extent_mm * self.pixels / extent_mm.max()), 1).astype(int).tolist()
+    @property
+    def _pictured(self) -> list[Layer]:
+        """Airways and vessels would hide the disease that a key image is for."""
+        return [layer for name, layer in self.layers.items() if not STRUCTURES[name].optional]
+
+    def _plane(self, axis: int, index: int, window: str) -> Array:
+        return plane_picture(
+            self.hu, self._pictured, self.spacing_mm, axis, index, window=window, pixels=self.pixels
         )
-        method = cv2.INTER_AREA if grey.shape[1] > 1.3 * size[0] else cv2.INTER_CUBIC
-        resized = {
-            name: cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT)
-            for name, mask in labels.items()
-        }
-        picture = overlaid(cv2.resize(grey, size, interpolation=method), resized)
-        _mark_sides(picture)
-        return picture
+
+
+def plane_picture(
+    hu: Array,
+    layers: Sequence[Layer],
+    spacing_mm: Sequence[float],
+    axis: int,
+    index: int,
+    *,
+    window: str = LUNG_WINDOW,
+    pixels: int = _WIDTH_PIXELS,
+) -> Array:
+    """One plane of a supine scan in RGB, under the layers that are shown."""
+    planes = [replace(one, labels=section(one.labels, axis, index)) for one in layers if one.shown]
+    grey = windowed(section(hu, axis, index), WINDOWS[window])
+    return _picture(grey, planes, spacing_mm, axis, pixels)
 
 
 def thumbnail(scan: CTVolume, masks: Segmentation) -> Array:
@@ -215,19 +275,8 @@ def thumbnail(scan: CTVolume, masks: Segmentation) -> Array:
 
 
 def overlaid(grey: Array, labels: dict[str, Array]) -> Array:
-    picture = cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
-    pixels, line_pixels = picture.reshape(-1, 3), max(1, round(max(grey.shape) / 300))
-    cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (2 * line_pixels + 1,) * 2)
-    # The outlines come first in the table, and lie on top.
-    for name, mask in reversed(labels.items()):
-        opacity, colours = FILL_OPACITY, np.zeros((256, 3), np.float32)
-        if STRUCTURES[name].drawn == "outline":
-            mask, opacity = mask * (cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, cross) > 0), 1
-        for part in STRUCTURES[name].parts:
-            colours[part.label] = part.colour
-        inside = np.flatnonzero(mask > 0)
-        pixels[inside] = pixels[inside] * (1 - opacity) + colours[mask.ravel()[inside]] * opacity
-    return picture
+    """A grey picture under the masks of some structures, by their names."""
+    return _painted(grey, [Layer.of(STRUCTURES[name], mask) for name, mask in labels.items()])
 
 
 def encoded(picture: Array, *, quality: int = _JPEG_QUALITY) -> bytes:
@@ -240,16 +289,52 @@ def data_url(picture: Array) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(encoded(picture)).decode()}"
 
 
-def _areas(labels: Array) -> Array:
-    return np.array([np.count_nonzero(plane) for plane in labels])
+def _areas(planes: Iterable[Array]) -> Array:
+    return np.array([np.count_nonzero(plane) for plane in planes])
 
 
-def _mark_sides(picture: Array) -> None:
+def _busiest_pixel(plane: Array) -> tuple[int, int]:
+    row = int(np.count_nonzero(plane, axis=1).argmax())
+    columns = np.flatnonzero(plane[row])
+    return row, int(columns[len(columns) // 2]) if len(columns) else 0
+
+
+def _picture(
+    grey: Array, planes: Sequence[Layer], spacing_mm: Sequence[float], axis: int, pixels: int
+) -> Array:
+    """A plane in square pixels, with its overlays and the patient's sides."""
+    extent_mm = np.multiply(grey.shape, np.delete(spacing_mm, axis))[::-1]
+    size = np.maximum(np.rint(extent_mm * pixels / extent_mm.max()), 1).astype(int).tolist()
+    method = cv2.INTER_AREA if grey.shape[1] > 1.3 * size[0] else cv2.INTER_CUBIC
+    resized = [
+        replace(one, labels=cv2.resize(one.labels, size, interpolation=cv2.INTER_NEAREST_EXACT))
+        for one in planes
+    ]
+    picture = _painted(cv2.resize(grey, size, interpolation=method), resized)
+    _mark_sides(picture, side_letters(axis))
+    return picture
+
+
+def _painted(grey: Array, planes: Sequence[Layer]) -> Array:
+    picture = cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB)
+    pixels, line_pixels = picture.reshape(-1, 3), max(1, round(max(grey.shape) / 300))
+    cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (2 * line_pixels + 1,) * 2)
+    for layer in sorted(planes, key=lambda layer: layer.outline):
+        mask, opacity = layer.labels, FILL_OPACITY
+        if layer.outline:
+            mask, opacity = mask * (cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, cross) > 0), 1
+        inside = np.flatnonzero(mask > 0)
+        colours = layer.palette.take(mask.ravel()[inside], axis=0)
+        pixels[inside] = pixels.take(inside, axis=0) * np.float32(1 - opacity) + colours * opacity
+    return picture
+
+
+def _mark_sides(picture: Array, letters: str) -> None:
     """In the pixels themselves, so that the letters stay when a picture is copied."""
     height, width = picture.shape[:2]
     side = max(14, max(height, width) // 20)
     font, scale, weight = cv2.FONT_HERSHEY_SIMPLEX, side / 36, max(1, side // 14)
-    for letter, left in (("R", 0), ("L", max(0, width - side))):
+    for letter, left in zip(letters, (0, max(0, width - side)), strict=True):
         picture[:side, left : left + side] = 0
         (across, up), _ = cv2.getTextSize(letter, font, scale, weight)
         corner = (left + (side - across) // 2, (side + up) // 2 - 1)

@@ -25,7 +25,7 @@ def result(chest_result):
     edit = Edit(first_made_by="network", added_ml=3, removed_ml=0, relabelled_ml=0)
     return chest_result.revised(
         label=LABEL,
-        notes=stored_notes([*chest_result.notes, Note(Code.CONTRAST, WARNING)]),
+        notes=stored_notes([*chest_result.notes, Note(Code.METAL, WARNING)]),
         provenance=chest_result.document.provenance.model_copy(update={"edits": {"lesions": edit}}),
     )
 

@@ -23,9 +23,10 @@ def scan_page(analysis: Analysis, volume: DisplayVolume, *, index: str | None = 
     """`index` is a relative link to the page that lists this case among others."""
     ct, found = analysis.segmentation.supine(analysis.ct)
     source, foci = analysis.document.provenance, tables.focus_table(analysis)
+    start = np.add(volume.key_voxel, [side.start for side in volume.box]).tolist()
     with ThreadPoolExecutor(1) as pool:
         slices = pool.submit(
-            viewer_data, ct.hu, ct.geometry.spacing_mm, scan_layers(found), box=volume.box
+            viewer_data, ct.hu, volume.spacing_mm, scan_layers(found), box=volume.box, start=start
         )
         compile_templates(*_TEMPLATES)
         key_images, projections = volume.key_images, volume.projections
