@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import struct
+import zipfile
 
 import numpy as np
 import pytest
@@ -68,13 +70,42 @@ def test_dicom(phantom, tmp_path, kind):
     # A zip has checksums, so only damage to what is never read may get through.
     assert survivors or kind == "zip"
     for ct in survivors:
-        if len(ct.hu) != len(phantom.hu):
-            assert codes(ct) & {"localizer_dropped", "series_chosen", "slices_interpolated"}
-        elif kind == "zip" and "slices_interpolated" not in codes(ct):
-            # A zip's index has no checksum, so a file can drop out of it. That gap gets a warning.
+        if kind == "zip":
             assert_same_scan(ct, phantom)
+        elif len(ct.hu) != len(phantom.hu):
+            assert codes(ct) & {"localizer_dropped", "series_chosen", "slices_interpolated"}
         elif kind == "plain" and not ct.notes:
             np.testing.assert_array_equal(ct.hu[1:], phantom.hu[1:])
+
+
+@pytest.mark.parametrize(
+    "name", [b"IM0004.dcm", b".M0003.dcm", b"IM0003.dc/", b"IM/003.dcm", b"IM\x00003.dcm", None]
+)
+def test_a_zip_whose_index_has_lost_a_slice_is_refused(phantom, tmp_path, name):
+    folder = save(tmp_path / "scan", slices_of(phantom.hu, phantom.geometry))
+    with zipfile.ZipFile(path := tmp_path / "scan.zip", "w") as archive:
+        for file in sorted(folder.iterdir()):
+            archive.write(file, file.name)
+    content = bytearray(path.read_bytes())
+    at = content.rindex(b"IM0003.dcm")
+    if name:
+        content[at : at + len(name)] = name
+    else:
+        # This entry's comment becomes as long as the next entry, and so takes it in.
+        struct.pack_into("<H", content, at - 14, content.rindex(b"IM0004.dcm") - at)
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="index is corrupt"):
+        read_ct(path)
+
+
+def test_a_zip_with_two_slices_under_one_name_is_refused(phantom, tmp_path):
+    folder = save(tmp_path / "scan", slices_of(phantom.hu, phantom.geometry))
+    path = tmp_path / "scan.zip"
+    with zipfile.ZipFile(path, "w") as archive, pytest.warns(UserWarning, match="Duplicate"):  # noqa: PT031
+        for file in sorted(folder.iterdir()):
+            archive.write(file, file.name.replace("0003", "0004"))
+    with pytest.raises(InputError, match="different files under one name"):
+        read_ct(path)
 
 
 def damaged_streams(stream, rounds):

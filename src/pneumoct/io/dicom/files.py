@@ -15,6 +15,7 @@ from pneumoct.volume.images import DicomOrigin
 
 # A member this small cannot be a bomb, however well it packs.
 _HARMLESS_BYTES = 16 * 2**20
+_INDEX_ENTRY = b"PK\x01\x02"
 # What drives and servers keep for themselves. Some cannot be read, and some hold deleted scans.
 _SYSTEM_FOLDERS = {
     *("__macosx", "lost+found", "system volume information"),
@@ -137,8 +138,30 @@ def _list_archive(path: Path, archive: zipfile.ZipFile) -> list[str]:
             f"{limits.MAXIMUM_ARCHIVE_BYTES >> 30} GB and {limits.MAXIMUM_ARCHIVE_RATIO} times "
             "the archive's size."
         )
-    names = {member.filename for member in members}
-    return sorted(n for n in names if not any(map(is_clutter, PurePosixPath(n).parts)))
+    if not all(_is_listed_rightly(archive, member) for member in archive.infolist()):
+        raise InputError(f"{name} is damaged: the archive's index is corrupt. Copy it again.")
+    kept = [m for m in members if not any(map(is_clutter, PurePosixPath(m.filename).parts))]
+    if any(archive.getinfo(member.filename).CRC != member.CRC for member in kept):
+        raise InputError(
+            f"{name} holds different files under one name. Pack it again, with its folders."
+        )
+    return sorted({member.filename for member in kept})
+
+
+def _is_listed_rightly(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
+    """The index has no checksum, so damage can rename a file, or make its entry hide the next."""
+    if _INDEX_ENTRY in member.extra + member.comment:
+        return False
+    try:
+        # Opening compares the entry with the header that stands before the file itself.
+        if member.file_size:
+            archive.open(member).close()
+    except (zipfile.BadZipFile, OSError, ValueError):
+        return False
+    except RuntimeError:
+        # An unsupported compression is reported if the file is needed.
+        pass
+    return True
 
 
 def is_clutter(name: str) -> bool:
