@@ -84,6 +84,10 @@ class LobesCard(MaskCard):
     kind: Literal["lobes"] = "lobes"
 
 
+class FissuresCard(MaskCard):
+    kind: Literal["fissures"] = "fissures"
+
+
 class ChestCard(MaskCard):
     kind: Literal["chest"] = "chest"
 
