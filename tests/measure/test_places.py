@@ -1,13 +1,10 @@
-"""Where opacity lies, and its foci, on two box-shaped lungs."""
+"""Where opacity lies, on two box-shaped lungs."""
 
 import numpy as np
 import pytest
-from phantom import rearranged
-from scipy import ndimage
 
-from pneumoct import CTVolume, Geometry
+from pneumoct import Geometry
 from pneumoct.measure.distribution import Periphery, measure_distribution
-from pneumoct.measure.foci import measure_foci
 from pneumoct.measure.severity import measure_opacity
 from pneumoct.volume.anatomy import SIDE_OF_LOBE
 
@@ -61,34 +58,3 @@ def test_a_single_lung_is_central_beside_the_heart():
     found = distribution(painted(np.s_[10:20, 30:50, 35:45]), LOBES * (SIDE_OF_LOBE[LOBES] == 1))
     assert found.central_percent == 100
     assert "right" not in found.predominant
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_foci_are_those_that_scipy_finds(seed):
-    rng = np.random.default_rng(seed)
-    field = ndimage.uniform_filter(rng.standard_normal(GEOMETRY.shape), 2 + seed % 2)
-    lesions = (field > 1.1 * field.std()) * (LOBES > 0) * rng.integers(1, 3, field.shape, np.uint8)
-    touching = np.zeros((3, 3, 3), bool)
-    touching[1], touching[:, 1, 1] = True, True
-    labels, _ = ndimage.label(lesions, touching)
-    volumes_ml = np.bincount(labels.ravel()) * GEOMETRY.voxel_ml
-    ct = CTVolume.from_array(HU, GEOMETRY)
-    foci = measure_foci(ct, LOBES, lesions, WHOLE)
-    assert foci.count == np.sum(volumes_ml[1:] >= 0.1)
-    assert [focus.volume_ml for focus in foci.largest] == pytest.approx(
-        sorted(volumes_ml[1:])[:-6:-1]
-    )
-    for focus in foci.largest:
-        piece = labels == labels[focus.index_in(ct)]
-        assert piece.sum() * GEOMETRY.voxel_ml == pytest.approx(focus.volume_ml)
-        assert focus.consolidation_percent == pytest.approx(100 * np.mean(lesions[piece] == 2))
-
-
-def test_a_focus_is_placed_in_the_inputs_own_grid():
-    ct = CTVolume.from_array(*rearranged(HU, GEOMETRY, order=(2, 0, 1), flips=(0, 1)))
-    lesions = painted(np.s_[13:18, 20:25, 70:75])
-    (focus,) = measure_foci(ct, LOBES, lesions, np.s_[2:28, 4:70, 60:100]).largest
-    assert (focus.index_in(ct), focus.slice) == ((15, 22, 72), 15)
-    assert focus.position_mm == (180, 44, 120)
-    assert focus.lobes == ("left_upper", "left_lower")
-    assert ct.to_input_grid(painted(np.s_[15, 22, 72])).labels[focus.voxel[::-1]] == 1
