@@ -32,7 +32,7 @@ from pneumoct.io.stored import printable
 from pneumoct.volume.images import Acquisition
 
 # As single and double floats, which only parametric maps have, and as integers.
-_PIXEL_DATA = (0x7FE00008, 0x7FE00009, 0x7FE00010)
+_PIXEL_DATA = {0x7FE00008, 0x7FE00009, 0x7FE00010}
 _DIRECTORY_RECORDS = 0x00041220
 _ALWAYS_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 _DATED = ("Study", "Series", "Acquisition")
