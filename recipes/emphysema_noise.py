@@ -12,18 +12,18 @@ from scipy import ndimage
 
 from pneumoct import CTVolume, read_ct
 from pneumoct.analysis import measure, segment
-from pneumoct.measure.density import EMPHYSEMA_BELOW_HU, LOW_PERCENTILE
 from pneumoct.segment.segmentation import Segmentation
 
 HOLE_HU = -980
 
 
 def report(title: str, ct: CTVolume, found: Segmentation) -> None:
-    result, raw = measure(ct, found), ct.hu[found.lungs > 0]
+    result = measure(ct, found)
+    plain = result.lungs.density
     print(
         f"| {title} | {result.document.provenance.noise_hu:.0f} "
-        f"| {100 * np.mean(raw < EMPHYSEMA_BELOW_HU):.1f} | {result.lungs.emphysema_percent:.1f} "
-        f"| {np.percentile(raw, LOW_PERCENTILE):.0f} | {result.lungs.perc15_hu:.0f} |"
+        f"| {plain.laa_950_percent:.1f} | {result.lungs.emphysema_percent:.1f} "
+        f"| {plain.perc15_unfiltered_hu:.0f} | {result.lungs.perc15_hu:.0f} |"
     )
 
 

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 from pneumoct import Geometry
-from pneumoct.measure.density import DensityCounts, NoiseFilter
+from pneumoct.measure.density import DensityCounts, MakeUp
 from pneumoct.measure.distribution import Periphery
-from pneumoct.measure.severity import combined, measure_opacity
+from pneumoct.measure.emphysema import FilteredCounts, NoiseFilter
+from pneumoct.measure.regions import BOTH, Region
+from pneumoct.measure.severity import OpacityCounts
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe
 
 GEOMETRY = Geometry.from_spacing((8, 160, 280), (5.0, 0.8, 0.8))
@@ -30,10 +32,12 @@ def chest():
 
 
 def measured(hu, *lobes, mask=LOBES):
-    _, by_lobe = measure_opacity(hu, mask, 0 * mask, GEOMETRY)
-    periphery = Periphery(SIDE_OF_LOBE[mask], GEOMETRY.spacing_mm)
-    counts = DensityCounts.of(hu, mask, periphery, GEOMETRY)
-    return counts.density(combined(by_lobe[lobe.key] for lobe in lobes), lobes)
+    region, periphery = Region(lobes=lobes), Periphery(SIDE_OF_LOBE[mask], GEOMETRY.spacing_mm)
+    opacity = OpacityCounts.of(hu, mask, 0 * mask, GEOMETRY).opacity(region)
+    return MakeUp(
+        **DensityCounts.of(hu, mask, GEOMETRY.voxel_ml).make_up(region, opacity),
+        **FilteredCounts.of(hu, mask, periphery, GEOMETRY.spacing_mm).figures(region),
+    )
 
 
 @pytest.mark.parametrize("kind", ["i2", "f4"])
@@ -48,15 +52,13 @@ def test_a_scan_without_noise_gives_plain_arithmetic(kind):
     assert (left.perc15_hu, measured(hu, Lobe.LEFT_UPPER).perc15_hu) == (-860, -985)
 
 
-def test_a_large_scan_is_sampled_without_losing_its_dense_voxels(monkeypatch):
-    thin = Geometry.from_spacing(GEOMETRY.shape, (1.0, 0.8, 0.8))
-    hu, periphery = chest(), Periphery(SIDE_OF_LOBE[LOBES], thin.spacing_mm)
-    hu[1, 100:120, 200:240] = 300
-    whole = DensityCounts.of(hu, LOBES, periphery, thin)
-    monkeypatch.setattr("pneumoct.measure.density._MOST_VOXELS", hu.size // 4)
-    sampled = DensityCounts.of(hu, LOBES, periphery, thin)
-    np.testing.assert_array_equal(sampled.excess_g, whole.excess_g)
-    np.testing.assert_array_equal(4 * sampled.histograms[1], whole.histograms[1])
+def test_a_large_scan_is_sampled_for_the_filtered_figures(monkeypatch):
+    thin_mm = (1.0, 0.8, 0.8)
+    hu, periphery = chest(), Periphery(SIDE_OF_LOBE[LOBES], thin_mm)
+    whole = FilteredCounts.of(hu, LOBES, periphery, thin_mm)
+    monkeypatch.setattr("pneumoct.measure.emphysema._MOST_VOXELS", hu.size // 4)
+    sampled = FilteredCounts.of(hu, LOBES, periphery, thin_mm)
+    np.testing.assert_array_equal(4 * BOTH.total(sampled.histograms), BOTH.total(whole.histograms))
 
 
 def test_a_solid_lobe_holds_no_gas_and_an_absent_one_nothing():

@@ -7,11 +7,14 @@ from pydantic import AfterValidator, ConfigDict, Field
 
 from pneumoct.classify.answer import Classification
 from pneumoct.measure.aeration import REGIONS, Method
-from pneumoct.measure.density import Density, LungFigures
+from pneumoct.measure.bands import Band
+from pneumoct.measure.density import LungFigures, MakeUp
 from pneumoct.measure.distribution import Distribution
 from pneumoct.measure.foci import Foci
+from pneumoct.measure.regions import THIRDS
 from pneumoct.measure.severity import LobeOpacity, Percent, Severity
 from pneumoct.measure.sides import SideFigures
+from pneumoct.measure.trees.figures import AirwayFigures, VesselFigures
 from pneumoct.models.document import Document
 from pneumoct.volume.anatomy import Lobe, Side
 from pneumoct.volume.images import Maker, ReadOptions
@@ -38,7 +41,7 @@ _LOBES, _SIDES = [lobe.key for lobe in Lobe], [side.key for side in Side]
 
 
 @dataclass(frozen=True, kw_only=True)
-class LobeFigures(Density, LobeOpacity):
+class LobeFigures(MakeUp, LobeOpacity):
     """A lobe's opacity, its points, its make-up and its well-aerated share."""
 
     wave_th_percent: Percent | None
@@ -111,6 +114,9 @@ class MeasurementSettings(Document):
         default=None,
         description="Median filters applied for emphysema and Perc15. Null where an earlier "
         "release took those from the raw voxels, with the airways.",
+    )
+    bands: dict[str, Band] = Field(
+        default={}, description="The user's, each as LOW <= HU < HIGH. Null is an open end."
     )
     radiomics: dict[str, Any] | None
 
@@ -188,8 +194,13 @@ class ResultDocument(Document):
     lobes: Annotated[dict[str, LobeFigures], _requiring(_LOBES)] = Field(
         json_schema_extra={"required": [*_LOBES]}
     )
+    thirds: Annotated[dict[str, LungFigures], _requiring([*THIRDS])] | None = Field(
+        default=None, description="Of the height of both lungs: upper, middle and lower."
+    )
     distribution: Distribution | None = None
     foci: Foci | None = None
+    airways: AirwayFigures | None = Field(default=None, description="Null unless asked for.")
+    vessels: VesselFigures | None = Field(default=None, description="Null unless asked for.")
     findings: list[str] | None = Field(default=None, description="The figures in a few sentences.")
     fissures_seen_percent: dict[str, Percent] | None = Field(
         description="The share of each fissure that showed in the image. Null for a user's lobes."

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 from pneumoct.analysis.document import LobeFigures
 from pneumoct.measure import severity
 from pneumoct.measure.aeration import Aeration, measure_aeration
-from pneumoct.measure.density import DensityCounts, LungFigures, NoiseFilter
+from pneumoct.measure.bands import Band
+from pneumoct.measure.density import DensityCounts, LungFigures
 from pneumoct.measure.distribution import Distribution, Periphery, measure_distribution
+from pneumoct.measure.emphysema import FilteredCounts, NoiseFilter
 from pneumoct.measure.foci import Foci, measure_foci
-from pneumoct.measure.severity import LobeOpacity, Opacity, Severity
+from pneumoct.measure.regions import BOTH, OF_LOBE, OF_SIDE, OF_THIRD, Region
+from pneumoct.measure.severity import LobeOpacity, OpacityCounts, Severity
 from pneumoct.measure.sides import SideFigures, pleural_volumes_ml
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.threads import thread_count
-from pneumoct.volume.anatomy import Lobe, Pleura, Side
+from pneumoct.volume.anatomy import Pleura, Side
 from pneumoct.volume.geometry import Box, bounding_box
 from pneumoct.volume.images import CTVolume
 
@@ -26,27 +31,42 @@ class ScanFigures:
     lungs: LungFigures
     sides: dict[str, SideFigures]
     lobes: dict[str, LobeFigures]
+    thirds: dict[str, LungFigures]
     aeration: Aeration
     distribution: Distribution
     foci: Foci
     noise_filter: NoiseFilter
 
     @classmethod
-    def of(cls, ct: CTVolume, found: Segmentation, withheld: str | None) -> ScanFigures:
-        """Volumes are counted on the scan's own grid, and what needs a direction supine."""
+    def of(
+        cls,
+        ct: CTVolume,
+        found: Segmentation,
+        bands: Mapping[str, Band],
+        *,
+        withheld: str | None,
+        whole: bool,
+    ) -> ScanFigures:
+        """Voxels are counted on the scan's own grid, and what needs a direction supine.
+
+        `whole` tells whether the masks hold all of both lungs.
+        """
         supine_ct, supine = found.supine(ct)
         box = bounding_box(found.lungs)
         supine_box = box if supine is found else bounding_box(supine.lungs)
         hu, lobes, grid = supine_ct.hu, supine.lobes, supine_ct.geometry
         periphery = Periphery(supine.lungs[supine_box], grid.spacing_mm)
         with ThreadPoolExecutor(thread_count()) as pool:
-            density = pool.submit(
-                DensityCounts.of, hu[supine_box], lobes[supine_box], periphery, grid
+            filtered = pool.submit(
+                FilteredCounts.of, hu[supine_box], lobes[supine_box], periphery, grid.spacing_mm
             )
-            aeration = pool.submit(measure_aeration, hu, supine.lungs, lobes, grid)
+            aerated = pool.submit(measure_aeration, hu, supine.lungs, lobes, grid)
             scored = pool.submit(_scored_opacity, ct, found, box, withheld)
+            plain = pool.submit(
+                DensityCounts.of, ct.hu[box], found.lobes[box], ct.geometry.voxel_ml
+            )
             foci = pool.submit(measure_foci, ct, found.lobes, found.lesions, box)
-            total, both, by_lobe = scored.result()
+            total, opacities, by_lobe = scored.result()
             distribution = pool.submit(
                 measure_distribution,
                 supine.lungs[supine_box],
@@ -54,61 +74,57 @@ class ScanFigures:
                 periphery,
                 by_lobe,
             )
-        counts = density.result()
+        aeration = aerated.result()
+        pleura_ml = pleural_volumes_ml(supine.pleura, supine.lungs, grid)
+
+        def figures(region: Region) -> dict[str, Any]:
+            opacity = opacities.opacity(region)
+            return {
+                **vars(opacity),
+                **plain.result().make_up(region, opacity),
+                **filtered.result().figures(region),
+                "density": plain.result().density(region, bands, whole=whole),
+            }
+
+        def of_side(side: Side) -> SideFigures:
+            region = OF_SIDE[side.key]
+            points = [n for lobe in region.lobes if (n := by_lobe[lobe.key].score) is not None]
+            return SideFigures(
+                **figures(region),
+                effusion_ml=float(pleura_ml[side, Pleura.EFFUSION]),
+                pneumothorax_ml=float(pleura_ml[side, Pleura.PNEUMOTHORAX]),
+                score=sum(points) if points else None,
+            )
+
+        def of_lobe(key: str) -> LobeFigures:
+            return LobeFigures(
+                **figures(OF_LOBE[key]) | vars(by_lobe[key]),
+                wave_th_percent=aeration.lobes[key].wave_th_percent,
+                wave_f_percent=aeration.lobes[key].wave_f_percent,
+                wave_method=aeration.lobes[key].method,
+            )
+
         return cls(
             total,
-            LungFigures(**vars(both), **vars(counts.density(both, Lobe))),
-            _sides(supine_ct, supine, by_lobe, counts),
-            _lobes(by_lobe, aeration.result(), counts),
-            aeration.result(),
+            LungFigures(**figures(BOTH)),
+            {side.key: of_side(side) for side in Side},
+            {key: of_lobe(key) for key in OF_LOBE},
+            {name: LungFigures(**figures(third)) for name, third in OF_THIRD.items()},
+            aeration,
             distribution.result(),
             foci.result(),
-            counts.noise_filter,
+            filtered.result().noise_filter,
         )
 
 
 def _scored_opacity(
     ct: CTVolume, found: Segmentation, box: Box, withheld: str | None
-) -> tuple[Severity, Opacity, dict[str, LobeOpacity]]:
-    both, by_lobe = severity.measure_opacity(
-        ct.hu[box], found.lobes[box], found.lesions[box], ct.geometry, scored=not withheld
-    )
+) -> tuple[Severity, OpacityCounts, dict[str, LobeOpacity]]:
+    counts = OpacityCounts.of(ct.hu[box], found.lobes[box], found.lesions[box], ct.geometry)
+    by_lobe = counts.lobes(scored=not withheld)
     total = severity.total_severity(by_lobe, withheld)
     if found.estimated_lobes and not withheld:
         shifts = found.estimated_lobes.shifted_counts(found.supine(ct)[1].lesions)
         shifts_ml = [voxels * ct.geometry.voxel_ml for voxels in shifts]
         total, by_lobe = severity.with_ranges(total, by_lobe, shifts_ml)
-    return total, both, by_lobe
-
-
-def _sides(
-    ct: CTVolume, found: Segmentation, lobes: dict[str, LobeOpacity], counts: DensityCounts
-) -> dict[str, SideFigures]:
-    pleura_ml, sides = pleural_volumes_ml(found.pleura, found.lungs, ct.geometry), {}
-    for side in Side:
-        of_side = [lobe for lobe in Lobe if lobe.side is side]
-        lung = severity.combined(lobes[lobe.key] for lobe in of_side)
-        points = [score for lobe in of_side if (score := lobes[lobe.key].score) is not None]
-        sides[side.key] = SideFigures(
-            **vars(lung),
-            **vars(counts.density(lung, of_side)),
-            effusion_ml=float(pleura_ml[side, Pleura.EFFUSION]),
-            pneumothorax_ml=float(pleura_ml[side, Pleura.PNEUMOTHORAX]),
-            score=sum(points) if points else None,
-        )
-    return sides
-
-
-def _lobes(
-    lobes: dict[str, LobeOpacity], aeration: Aeration, counts: DensityCounts
-) -> dict[str, LobeFigures]:
-    return {
-        lobe.key: LobeFigures(
-            **vars(lobes[lobe.key]),
-            **vars(counts.density(lobes[lobe.key], [lobe])),
-            wave_th_percent=aeration.lobes[lobe.key].wave_th_percent,
-            wave_f_percent=aeration.lobes[lobe.key].wave_f_percent,
-            wave_method=aeration.lobes[lobe.key].method,
-        )
-        for lobe in Lobe
-    }
+    return total, counts, by_lobe

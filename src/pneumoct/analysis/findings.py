@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from pneumoct.analysis.document import ResultDocument
-from pneumoct.measure.density import EMPHYSEMA_BELOW_HU
 from pneumoct.measure.distribution import Distribution, Zone
 from pneumoct.measure.foci import LEAST_FOCUS_ML, Foci, Focus
 from pneumoct.notes import Code
@@ -147,7 +146,8 @@ def _make_up(result: ResultDocument, lungs: str) -> str:
     named = low[most] >= _NAMED_EMPHYSEMA_PERCENT
     return (
         f"The volume of {lungs} is {_ml(both.volume_ml)} and the mass {both.mass_g or 0:,.0f} g; "
-        f"{_percent(both.emphysema_percent)} lies below {EMPHYSEMA_BELOW_HU} HU"
+        f"{_percent(both.density and both.density.laa_950_percent)} lies below -950 HU (LAA-950), "
+        f"or {_percent(both.emphysema_percent)} once noise and airways are filtered out"
         + (f" ({_percent(low[most])} of the {_lobe_words([most])})." if named else ".")
     )
 

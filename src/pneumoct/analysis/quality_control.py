@@ -19,11 +19,13 @@ from pneumoct.volume.images import CTVolume
 # Less clear lung than this says nothing of the breath, or of where a mask lies.
 _LEAST_JUDGED_SHARE = 0.2
 _FINEST_STEP_MM = 2.0
+_LUNG_LACKING = {Code.LUNGS_INCOMPLETE, Code.LUNG_NOT_FOUND, Code.SEGMENTATION_IMPLAUSIBLE}
 
 
 class QualityControl:
     """`withheld` is the reason, if there is one, why the scan must get no score.
 
+    `whole` tells whether the masks hold all of both lungs, as far as the checks can see.
     `settled` has the codes of the warnings that a reader has confirmed or overruled.
     """
 
@@ -61,6 +63,7 @@ class QualityControl:
             notes += plausibility.free_air_notes(found.pleura)
         self._on_masks = notes + (heart_notes(self._signs) if whole else [])
         withholding = set(plausibility.WITHHOLDING).difference(settled)
+        self.whole = not found.removed and _LUNG_LACKING.isdisjoint(note.code for note in notes)
         self.withheld = next((note.message for note in notes if note.code in withholding), None)
 
     def notes(self, lobes: Mapping[str, LobeOpacity], aeration: Aeration) -> list[Note]:

@@ -5,21 +5,24 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from copy import deepcopy
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from pneumoct.analysis.document import NOTICE, LobeFigures, ResultDocument, StoredNote
+from pneumoct.analysis.rows import figures_by_region
 from pneumoct.analysis.tables import lobe_table, number, side_table
 from pneumoct.classify.answer import Classification
 from pneumoct.drawing import DisplayVolume, data_url
 from pneumoct.errors import InputError
 from pneumoct.measure.aeration import Aeration
+from pneumoct.measure.bands import STANDARD_BANDS, Band
 from pneumoct.measure.density import LungFigures
 from pneumoct.measure.distribution import Distribution
 from pneumoct.measure.foci import Foci
 from pneumoct.measure.severity import Severity
 from pneumoct.measure.sides import SideFigures
+from pneumoct.measure.trees.figures import AirwayFigures, VesselFigures
 from pneumoct.notes import Code, Note
 from pneumoct.radiomics.row import Features
 from pneumoct.segment.segmentation import Segmentation
@@ -101,6 +104,16 @@ class Result(ABC):
         return deepcopy(self.document.lobes)
 
     @property
+    def thirds(self) -> dict[str, LungFigures] | None:
+        """The upper, middle and lower third of the height of both lungs."""
+        return self.document.thirds and dict(self.document.thirds)
+
+    @property
+    def bands(self) -> dict[str, Band]:
+        """The ranges of HU that each region's `density` counts: the standard ones, then yours."""
+        return STANDARD_BANDS | self.document.provenance.settings.bands
+
+    @property
     def distribution(self) -> Distribution | None:
         """Where the opacity lies."""
         return self.document.distribution
@@ -109,6 +122,16 @@ class Result(ABC):
     def foci(self) -> Foci | None:
         """How many separate foci of opacity there are, and the largest."""
         return self.document.foci
+
+    @property
+    def airways(self) -> AirwayFigures | None:
+        """The bronchial tree's figures, if it was asked for."""
+        return deepcopy(self.document.airways)
+
+    @property
+    def vessels(self) -> VesselFigures | None:
+        """The figures of the lungs' vessels, if they were asked for."""
+        return deepcopy(self.document.vessels)
 
     @property
     def findings(self) -> list[str] | None:
@@ -131,18 +154,12 @@ class Result(ABC):
         """The content of result.json, without its list of files."""
         return self.document.model_dump(mode="json", exclude={"files"})
 
-    def rows(self) -> list[dict[str, Any]]:
-        """A row for each lobe, each lung and both, as `pandas.DataFrame` takes them."""
-        regions: dict[str, Any] = {key: asdict(lobe) for key, lobe in self.lobes.items()}
-        regions |= {f"{key}_lung": asdict(side) for key, side in self.sides.items()}
-        both = self.document.aeration.both_lungs
-        regions["both_lungs"] = asdict(self.lungs) | {
-            "score": self.severity.score,
-            "score_range": self.severity.score_range,
-            "wave_th_percent": both.wave_th_percent,
-            "wave_f_percent": both.wave_f_percent,
-            "wave_method": both.method,
-        }
+    def rows(self, *, zones: bool = False) -> list[dict[str, Any]]:
+        """A row for each lobe, each lung and both, as `pandas.DataFrame` takes them.
+
+        `zones` adds the thirds, and the four regions of the histograms.
+        """
+        regions = figures_by_region(self.document, zones=zones)
         empty = dict.fromkeys(column for figures in regions.values() for column in figures)
         return [{"region": name} | empty | figures for name, figures in regions.items()]
 

@@ -21,7 +21,7 @@ from pneumoct.analysis.figures import ScanFigures
 from pneumoct.analysis.findings import findings
 from pneumoct.analysis.quality_control import QualityControl
 from pneumoct.analysis.result import Analysis, Result, stored_notes
-from pneumoct.analysis.tables import measurements
+from pneumoct.analysis.rows import measurements
 from pneumoct.classify.classifier import Classifier, open_classifier
 from pneumoct.classify.covariates import Value
 from pneumoct.errors import InputError
@@ -29,7 +29,8 @@ from pneumoct.io.masks import MaskSource, read_mask_layers
 from pneumoct.io.reading import ScanSource, as_ct, read_mask
 from pneumoct.io.result_files import RESULT
 from pneumoct.measure import kinds, severity
-from pneumoct.measure.density import NoiseFilter
+from pneumoct.measure.bands import Band, BandSource, user_bands
+from pneumoct.measure.emphysema import NoiseFilter
 from pneumoct.radiomics.row import Features
 from pneumoct.radiomics.scans.regions import region_features
 from pneumoct.radiomics.settings import Settings
@@ -55,6 +56,7 @@ LesionKinds = Literal["drawn", "density"]
 def analyze(
     ct: CTVolume | ScanSource,
     *,
+    bands: BandSource | None = None,
     radiomics: Settings | bool = False,
     region_mask: MaskSource | None = None,
     model: ClassifierSource | None = None,
@@ -69,7 +71,7 @@ def analyze(
 
     Args:
         ct: A `CTVolume`, or anything that `read_ct` takes.
-        radiomics, region_mask: As for `measure`.
+        bands, radiomics, region_mask: As for `measure`.
         model, covariates: As for `classify`.
         segmenter, lesion_kinds, earlier, removed: As for `segment`.
         masks: Your own `lungs`, `lobes`, `lesions` or `pleura`, as for `segment`.
@@ -85,6 +87,7 @@ def analyze(
     if model is None and covariates:
         raise InputError("`covariates` has no effect without `model`.")
     classifier = None if model is None else _classifier(model, covariates)
+    bands = None if bands is None else user_bands(bands)
     ct = as_ct(ct, [*masks.values(), region_mask])
     found = segment(
         ct,
@@ -94,7 +97,9 @@ def analyze(
         removed=removed,
         **masks,
     )
-    result = measure(ct, found, radiomics=radiomics, region_mask=region_mask, earlier=earlier)
+    result = measure(
+        ct, found, bands=bands, radiomics=radiomics, region_mask=region_mask, earlier=earlier
+    )
     return classify(result, classifier, covariates=covariates) if classifier else result
 
 
@@ -154,6 +159,7 @@ def measure(
     ct: CTVolume | ScanSource,
     segmentation: Segmentation,
     *,
+    bands: BandSource | None = None,
     radiomics: Settings | bool = False,
     region_mask: MaskSource | None = None,
     earlier: Result | None = None,
@@ -164,10 +170,13 @@ def measure(
     Args:
         ct: The scan that was segmented.
         segmentation: What `segment` returned.
+        bands: Your own ranges of density, each as LOW <= HU < HIGH: {"ggo": (-700, -300)}, or
+            ["ggo=-700:-300"]. None leaves an end open.
         radiomics: True for the paper's features of both lungs, or the settings to use.
         region_mask: A mask whose labels are regions for radiomics: anything that
             `read_mask_layers` takes.
-        earlier: Without `region_mask`, the features of its labels are kept from this result.
+        earlier: A result of this scan. Its bands are measured unless you give `bands`, and the
+            features of its labels are kept unless you give `region_mask`.
         settled: The codes of warnings that a reader has settled. They withhold no score, and free
             air is no longer only suspected.
 
@@ -182,9 +191,12 @@ def measure(
     ct, found = as_ct(ct), segmentation
     if not found.masks["lungs"].geometry.matches(ct.geometry):
         raise InputError("The segmentation is of another scan: their grids differ.")
+    if bands is None:
+        bands = earlier.document.provenance.settings.bands if earlier else {}
+    bands = user_bands(bands)
     require_real_voxels(ct, found.lungs)
     checks = QualityControl(*found.supine(ct), settled)
-    figures = ScanFigures.of(ct, found, checks.withheld)
+    figures = ScanFigures.of(ct, found, bands, withheld=checks.withheld, whole=checks.whole)
     aeration, seen = figures.aeration, found.fissures_seen_percent
     notes = [*checks.notes(figures.lobes, aeration), *ct.notes, *found.notes]
     notes.sort(key=lambda note: note.level == "info")
@@ -206,13 +218,14 @@ def measure(
         lungs=figures.lungs,
         sides=figures.sides,
         lobes=figures.lobes,
+        thirds=figures.thirds,
         distribution=figures.distribution,
         foci=figures.foci,
         fissures_seen_percent=None if seen is None else dict(seen),
         aeration=AerationFigures.model_validate(aeration.to_dict()),
         classification=None,
         notes=stored_notes(notes),
-        provenance=_provenance(ct, found, figures.noise_filter, features, settled),
+        provenance=_provenance(ct, found, figures.noise_filter, bands, features, settled),
     )
     return Analysis(document, ct, found, aeration, features).revised(findings=findings(document))
 
@@ -277,6 +290,7 @@ def _provenance(
     ct: CTVolume,
     found: Segmentation,
     noise_filter: NoiseFilter,
+    bands: dict[str, Band],
     features: Features | None,
     settled: Collection[str],
 ) -> Provenance:
@@ -297,6 +311,7 @@ def _provenance(
             high_opacity_from_hu=kinds.HIGH_OPACITY_FROM_HU,
             smoothing_mm=kinds.HIGH_OPACITY_SMOOTHING_MM,
             emphysema_filter_passes=noise_filter.passes,
+            bands=bands,
             radiomics=features.settings if features else None,
         ),
         series_number=facts.series_number,

@@ -1,14 +1,16 @@
-"""A result's tables, as the terminal, the reports and a notebook show them, and its flat row."""
+"""A result's tables, as the terminal, the reports and a notebook show them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from pneumoct.analysis.document import ResultDocument
 from pneumoct.analysis.findings import focus_place
-from pneumoct.io import cohort_columns
+from pneumoct.analysis.rows import measurements as measurements
+from pneumoct.io.cohort_columns import BAND_PREFIX
+from pneumoct.measure.bands import ATTENUATION_BANDS, STANDARD_BANDS, band_title
 from pneumoct.measure.distribution import PARTINGS
+from pneumoct.measure.regions import THIRDS
 from pneumoct.volume.anatomy import Lobe, Side
 
 if TYPE_CHECKING:
@@ -49,8 +51,8 @@ _LOBE_COLUMNS = (
 )
 _TOTAL_COLUMNS = (*_LOBE_COLUMNS[:2], Column("opacity_ml", "Opacity", "ml", 0), *_LOBE_COLUMNS[2:])
 _WAVE_COLUMNS = (
-    Column("wave_th_percent", "WAVE.th", "%", 1),
-    Column("wave_f_percent", "WAVE.f", "%", 1),
+    Column("wave_th_percent", "Well aerated (WAVE.th)", "%", 1),
+    Column("wave_f_percent", "Well aerated, fitted (WAVE.f)", "%", 1),
 )
 _PLEURA_COLUMNS = (
     Column("effusion_ml", "Effusion", "ml", 0),
@@ -59,8 +61,15 @@ _PLEURA_COLUMNS = (
 _MASS = Column("mass_g", "Mass", "g", 0)
 _GAS_COLUMNS = (Column("gas_ml", "Gas", "ml", 0), Column("tissue_ml", "Tissue", "ml", 0))
 _EMPHYSEMA_COLUMNS = (
-    Column("emphysema_percent", "Emphysema", "%", 1),
-    Column("perc15_hu", "Perc15", "HU", 0),
+    Column("emphysema_percent", "Emphysema, filtered", "%", 1),
+    Column("perc15_hu", "Perc15, filtered", "HU", 0),
+)
+_ATTENUATION_COLUMNS = tuple(
+    Column(f"{name}_percent", band_title(name), "%", 1) for name in ATTENUATION_BANDS
+)
+_PERC15_COLUMNS = (
+    Column("perc15_unfiltered_hu", "Perc15", "HU", 0),
+    Column("perc15_adjusted_hu", "Perc15 at 5 l", "HU", 0),
 )
 _FOCUS_COLUMNS = (
     Column("volume_ml", "Volume", "ml", 1),
@@ -71,7 +80,9 @@ _FOCUS_COLUMNS = (
 # Each row's title, and its region in `Result.rows`.
 _LOBE_ROWS = {lobe.title_text: lobe.key for lobe in READING_ORDER}
 _SIDE_ROWS = {f"{side.key.capitalize()} lung": f"{side.key}_lung" for side in Side}
+_THIRD_ROWS = {f"{third.capitalize()} third": f"{third}_third" for third in THIRDS}
 _LAST_ROW = {"Both lungs": "both_lungs"}
+_ALL_ROWS = _LOBE_ROWS | _SIDE_ROWS | _THIRD_ROWS | _LAST_ROW
 
 
 def number(value: float | None, digits: int = 1, *, signed: bool = False) -> str:
@@ -87,15 +98,39 @@ def lobe_table(result: Result, *, wide: bool = False) -> FigureTable:
 
 
 def side_table(result: Result, *, wide: bool = False) -> FigureTable:
-    """The wide one leaves mass and emphysema to `make_up_table`."""
-    columns = _TOTAL_COLUMNS if wide else (_VOLUME, _OPACITY, _MASS, *_EMPHYSEMA_COLUMNS)
+    """The wide one leaves mass and density to the tables below."""
+    low = _ATTENUATION_COLUMNS[0], _PERC15_COLUMNS[0]
+    columns = _TOTAL_COLUMNS if wide else (_VOLUME, _OPACITY, _MASS, *low)
     titles = {title.removesuffix("" if wide else " lung"): key for title, key in _SIDE_ROWS.items()}
     return FigureTable("Side", (*columns, *_PLEURA_COLUMNS), _rows(result, titles))
 
 
 def make_up_table(result: Result) -> FigureTable:
-    columns = (_MASS, *_GAS_COLUMNS, *_EMPHYSEMA_COLUMNS)
-    return FigureTable("Region", columns, _rows(result, _LOBE_ROWS | _SIDE_ROWS | _LAST_ROW))
+    return FigureTable("Region", (_VOLUME, _MASS, *_GAS_COLUMNS), _rows(result, _ALL_ROWS))
+
+
+def density_table(result: Result) -> FigureTable:
+    """The standard figures, and then the two that are filtered."""
+    columns = (*_ATTENUATION_COLUMNS, *_PERC15_COLUMNS, *_EMPHYSEMA_COLUMNS)
+    return FigureTable("Region", columns, _rows(result, _ALL_ROWS))
+
+
+def aeration_band_table(
+    result: Result, unit: Literal["percent", "ml", "g"] = "percent"
+) -> FigureTable:
+    """The four bands of aeration, and then the user's."""
+    sign, digits = ("%", 1) if unit == "percent" else (unit, 0)
+    columns = tuple(
+        Column(
+            f"{'' if name in STANDARD_BANDS else BAND_PREFIX}{name}_{unit}",
+            band_title(name),
+            sign,
+            digits,
+        )
+        for name in result.bands
+        if name not in ATTENUATION_BANDS
+    )
+    return FigureTable("Region", columns, _rows(result, _ALL_ROWS))
 
 
 def focus_table(result: Result) -> FigureTable:
@@ -112,27 +147,5 @@ def zone_shares(result: Result) -> list[dict[str, float | None]]:
 
 
 def _rows(result: Result, regions: dict[str, str]) -> dict[str, dict[str, Any]]:
-    by_region = {row["region"]: row for row in result.rows()}
-    return {title: by_region[region] for title, region in regions.items()}
-
-
-def measurements(result: ResultDocument) -> dict[str, float | None]:
-    """Each of `cohort_columns.MEASUREMENTS`, as in cohort.csv: None if withheld or not measured."""
-    low, high = result.severity.score_range or (None, None)
-    row: dict[str, float | None] = {
-        "score": result.severity.score,
-        "score_maximum": result.severity.maximum,
-        "score_low": low,
-        "score_high": high,
-    }
-    row |= {name: getattr(result.lungs, name) for name in cohort_columns.LUNG_MEASURES}
-    row |= {name: getattr(result.aeration.both_lungs, name) for name in cohort_columns.WAVE}
-    for key, side in result.sides.items():
-        row |= {f"{key}_{name}": getattr(side, name) for name in cohort_columns.SIDE_MEASURES}
-    for key, lobe in result.lobes.items():
-        row |= {f"{key}_{name}": getattr(lobe, name) for name in cohort_columns.LOBE_MEASURES}
-    spread, foci = result.distribution, result.foci
-    for zone in cohort_columns.ZONES:
-        row[f"opacity_{zone}_percent"] = getattr(spread, f"{zone}_percent") if spread else None
-    largest_ml = max((focus.volume_ml for focus in foci.largest), default=0.0) if foci else None
-    return row | {"foci_count": foci.count if foci else None, "largest_focus_ml": largest_ml}
+    by_region = {row["region"]: row for row in result.rows(zones=True)}
+    return {title: by_region[region] for title, region in regions.items() if region in by_region}

@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field
 
 from pneumoct.analysis import Analysis
 from pneumoct.analysis.document import ResultDocument, StoredNote
-from pneumoct.analysis.tables import measurements
+from pneumoct.analysis.rows import cohort_figures
 from pneumoct.classify.covariates import Value
 from pneumoct.classify.signatures import signature_text
 from pneumoct.errors import InputError, OutputError
@@ -58,16 +58,13 @@ def updated_row(row: Row, result: StoredResult) -> Row:
 
 
 def _figures_of(result: ResultDocument) -> Row:
-    answer, scan, spread = result.classification, result.provenance, result.distribution
+    answer, scan = result.classification, result.provenance
     return {
         "scanner": scan.scanner,
         "kernel": scan.kernel,
         "slice_thickness_mm": scan.slice_thickness_mm,
-        **measurements(result),
-        "laterality": spread.laterality if spread else None,
-        "predominant": " ".join(spread.predominant) if spread else None,
-        "findings": " ".join(result.findings or ()),
-        "emphysema_filter_passes": scan.settings.emphysema_filter_passes,
+        "noise_hu": scan.noise_hu,
+        **cohort_figures(result),
         **(answer.to_row() if answer else dict.fromkeys(ANSWER)),
         "corrected": " ".join(scan.edits),
         **note_columns(result.notes),

@@ -1,189 +1,151 @@
-"""What the lungs are made of: their mass, gas and tissue, and the low end of their histogram."""
+"""Densitometry: plain counts of the scan's own voxels, and the lungs' mass, gas and tissue."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-import cv2
 import numpy as np
+from pydantic import ConfigDict
 
-from pneumoct.measure.distribution import Periphery
-from pneumoct.measure.severity import LabelRuns, Opacity, Percent
-from pneumoct.volume.anatomy import Lobe
-from pneumoct.volume.geometry import Array, Geometry
+from pneumoct.measure.bands import (
+    AERATION_BANDS,
+    ATTENUATION_BANDS,
+    HIGHEST_HU,
+    LOWEST_HU,
+    Band,
+)
+from pneumoct.measure.regions import BOTH, CELLS, LOBE_LABELS, Region, third_of
+from pneumoct.measure.severity import Opacity, Percent
+from pneumoct.models.document import Document
+from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import AIR_HU
 
-# The usual threshold of emphysema in inspiration (Gevenois et al. 1995).
-EMPHYSEMA_BELOW_HU = -950
 LOW_PERCENTILE = 15
-# An airway is air that a wall parts from the lung around it. Emphysema has no walls.
-_LUMEN_BELOW_HU, _WALL_FROM_HU = -900, -700
-# A wide trachea has this cross-section.
-_LARGEST_AIRWAY_MM2 = 600.0
-# Some lung masks include the trachea, which lies this near the middle of the lungs.
-_TRACHEA_WITHIN_MM = 25.0
+# Perc15 is adjusted to lungs of this volume, which is near an adult's at full inspiration on CT.
+REFERENCE_LUNGS_ML = 5000.0
+BINS_HU = np.arange(LOWEST_HU, HIGHEST_HU + 1)
 
-# Of a larger scan the histograms take evenly spaced slices, no farther apart than this.
-_MOST_VOXELS, _WIDEST_STEP_MM = 5_000_000, 6.0
-_LOWEST_HU, _BINS = -1536, 2048
-_LABELS = len(Lobe) + 1
 
-# More leaves false emphysema, and less erases small holes: see recipes/emphysema_noise.py.
-TARGET_NOISE_HU = 15.0
-# The width in pixels of each median filter in turn. A median keeps the edges of air spaces, and
-# is moved neither by vessels nor by the clipping of the scan's lowest values.
-_MEDIAN_WIDTHS = (3, 5, 5, 5, 5)
+class Density(Document):
+    """Plain counts of a region's voxels, with no filter. Each band of the user's adds NAME_percent,
+    NAME_ml and NAME_g. `perc15_adjusted_hu` is the Perc15 that lungs of the same mass would have at
+    5 litres, or null if part of the lungs is lacking."""
 
-_SAMPLED_SLICES = 6
-# Nearer pixels share their noise.
-_PAIR_MM = 3.0
-_AERATED_BELOW_HU = -750
-_LEAST_PAIRS = 200
-# The mean of the smaller half of the differences between two draws of a Gaussian, in its SDs.
-_SMALLER_HALF_SDS = 0.459
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, float | None]
+
+    laa_950_percent: Percent | None
+    laa_910_percent: Percent | None
+    laa_856_percent: Percent | None
+    haa_percent: Percent | None
+    perc15_unfiltered_hu: float | None
+    perc15_adjusted_hu: float | None
+    over_inflated_percent: Percent | None
+    over_inflated_ml: float
+    over_inflated_g: float
+    normally_aerated_percent: Percent | None
+    normally_aerated_ml: float
+    normally_aerated_g: float
+    poorly_aerated_percent: Percent | None
+    poorly_aerated_ml: float
+    poorly_aerated_g: float
+    non_aerated_percent: Percent | None
+    non_aerated_ml: float
+    non_aerated_g: float
+
+    def __getitem__(self, key: str) -> float | None:
+        return dict(self)[key]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Density:
+class MakeUp:
     """Gas and tissue add up to a region's volume. `emphysema_percent` is the share below -950 HU,
-    and `perc15_hu` the density at or below which 15% lies, both without noise and airways."""
+    and `perc15_hu` the density at or below which 15% lies, both after noise and airways are
+    filtered out. The unfiltered figures are in `density`."""
 
     mass_g: float | None = None
     gas_ml: float | None = None
     tissue_ml: float | None = None
     emphysema_percent: Percent | None = None
     perc15_hu: float | None = None
+    density: Density | None = None
 
 
 @dataclass(frozen=True)
-class LungFigures(Density, Opacity):
-    """One lung or both."""
+class LungFigures(MakeUp, Opacity):
+    """One lung, both, or a third of their height."""
 
 
 @dataclass(frozen=True, eq=False)
 class DensityCounts:
-    """By lobe label: a histogram in bins of 1 HU, and the grams by which the voxels that are
-    denser than water outweigh it."""
+    """By `CELLS` and `BINS_HU`: the number of voxels, and the sum of their HU."""
 
-    histograms: Array
-    excess_g: Array
-    noise_filter: NoiseFilter
+    voxels: Array
+    hu_sums: Array
+    voxel_ml: float
 
     @classmethod
-    def of(cls, hu: Array, lobes: Array, periphery: Periphery, geometry: Geometry) -> DensityCounts:
+    def of(cls, hu: Array, lobes: Array, voxel_ml: float) -> DensityCounts:
         """The arrays are cut to the lungs' box."""
-        spacing_mm = geometry.spacing_mm
-        noise_filter = NoiseFilter.of(hu, lobes, spacing_mm)
-        histograms, excess_hu = np.zeros(_LABELS * _BINS), np.zeros(_LABELS)
-        stride = min(
-            math.ceil(hu.size / _MOST_VOXELS), max(1, int(_WIDEST_STEP_MM / spacing_mm[0]))
-        )
-        off_midline_mm = np.abs(np.arange(hu.shape[2]) - (hu.shape[2] - 1) / 2) * spacing_mm[2]
-        by_trachea = off_midline_mm < _TRACHEA_WITHIN_MM
+        voxels, fractions = np.zeros((2, *CELLS, len(BINS_HU)))
         for index, (plane, labels) in enumerate(zip(hu, lobes, strict=True)):
-            counted = labels > 0
-            dense = counted & (plane > 0)
-            excess_hu += np.bincount(labels[dense], plane[dense], _LABELS)
-            if index % stride:
-                continue
-            filtered = noise_filter.applied(whole := whole_hu(plane))
-            inner = periphery.centre(index) | (counted & by_trachea)
-            counted.flat[_airways(whole, filtered, inner, spacing_mm)] = False
-            cells = filtered[counted].clip(_LOWEST_HU, _LOWEST_HU + _BINS - 1) - _LOWEST_HU
-            cells += labels[counted] * np.int16(_BINS)
-            histograms += np.bincount(cells, minlength=len(histograms))
-        excess_g = excess_hu / -AIR_HU * geometry.voxel_ml
-        return cls(histograms.reshape(_LABELS, _BINS), excess_g, noise_filter)
+            third, inside = third_of(index, len(hu)), labels > 0
+            values, lobe_of = plane[inside], labels[inside]
+            voxels[third] += by_lobe_and_bin(whole := whole_hu(values), lobe_of)
+            if hu.dtype.kind == "f":
+                fractions[third] += by_lobe_and_bin(whole, lobe_of, values - whole)
+        return cls(voxels, voxels * BINS_HU + fractions, voxel_ml)
 
-    def density(self, region: Opacity, lobes: Iterable[Lobe]) -> Density:
-        """Of a region that is made of these lobes."""
-        labels = list(lobes)
-        if region.mean_hu is None:
-            return Density(mass_g=0.0, gas_ml=0.0, tissue_ml=0.0)
-        # Air weighs nothing and water, at 0 HU, one gram a millilitre.
-        mass_g = region.volume_ml * max(region.mean_hu - AIR_HU, 0) / -AIR_HU
-        # A voxel that is denser than water is still only one voxel of tissue.
-        tissue_ml = float(np.clip(mass_g - self.excess_g[labels].sum(), 0, region.volume_ml))
-        make_up = Density(mass_g=mass_g, gas_ml=region.volume_ml - tissue_ml, tissue_ml=tissue_ml)
-        if not (histogram := self.histograms[labels].sum(axis=0)).any():
-            return make_up
-        at_or_below = 100 * histogram.cumsum() / histogram.sum()
-        return replace(
-            make_up,
-            emphysema_percent=float(at_or_below[EMPHYSEMA_BELOW_HU - 1 - _LOWEST_HU]),
-            perc15_hu=float(np.searchsorted(at_or_below, LOW_PERCENTILE) + _LOWEST_HU),
-        )
+    def make_up(self, region: Region, opacity: Opacity) -> dict[str, float]:
+        """Air weighs nothing and water, at 0 HU, one gram a millilitre."""
+        volume_ml, mean_hu = opacity.volume_ml, opacity.mean_hu or 0
+        # A voxel that is denser than water holds no gas, and is still only one voxel of tissue.
+        gas_hu = region.total(self.hu_sums)[BINS_HU < 0].sum()
+        gas_ml = min(abs(float(gas_hu / AIR_HU)) * self.voxel_ml, volume_ml)
+        mass_g = volume_ml * max(1 - mean_hu / AIR_HU, 0)
+        return {"mass_g": mass_g, "gas_ml": gas_ml, "tissue_ml": volume_ml - gas_ml}
 
-
-def _airways(plane: Array, filtered: Array, inner: Array, spacing_mm: tuple[float, ...]) -> Array:
-    """The flat indices of one slice's air that lies in small walled pockets.
-
-    Only the `inner` lung is searched: a lung's tip is such a pocket too, and so is a bulla.
-    """
-    air = np.flatnonzero(inner & (filtered < _LUMEN_BELOW_HU))
-    if not len(air):
-        return air
-    # The unfiltered slice, since a median filter breaks thin walls.
-    count, pockets = cv2.connectedComponents((plane < _WALL_FROM_HU).view(np.uint8), connectivity=4)
-    small = LabelRuns(pockets, count).counts() <= _LARGEST_AIRWAY_MM2 / np.prod(spacing_mm[1:])
-    small[0] = False
-    return air[small[pockets.ravel()[air]]]
+    def density(self, region: Region, bands: Mapping[str, Band], *, whole: bool) -> Density:
+        """`bands` are the user's. `whole` tells whether all of the lungs was counted."""
+        voxels = region.total(self.voxels)
+        grams = (voxels - region.total(self.hu_sums) / AIR_HU) * self.voxel_ml
+        present = voxels.any()
+        figures: dict[str, float | None] = {}
+        for name, band in {**ATTENUATION_BANDS, **AERATION_BANDS, **bands}.items():
+            figures[f"{name}_percent"] = share_percent(voxels, band) if present else None
+            if name not in ATTENUATION_BANDS:
+                within = band.holds(BINS_HU)
+                figures[f"{name}_ml"] = float(voxels[within].sum()) * self.voxel_ml
+                figures[f"{name}_g"] = max(0.0, float(grams[within].sum()))
+        low_hu = adjusted_hu = perc15_hu(voxels) if present else None
+        if low_hu is not None:
+            # The sponge model: a deeper breath spreads the same mass over more volume.
+            inflation = float(BOTH.total(self.voxels).sum()) * self.voxel_ml / REFERENCE_LUNGS_ML
+            adjusted_hu = AIR_HU + (low_hu - AIR_HU) * inflation if whole else None
+        figures |= {"perc15_unfiltered_hu": low_hu, "perc15_adjusted_hu": adjusted_hu}
+        return Density.model_validate(figures)
 
 
-@dataclass(frozen=True)
-class NoiseFilter:
-    """Filters a scan just enough that its noise no longer passes for emphysema.
-
-    `noise_hu` is the scan's noise before filtering, or None if too little lung is aerated.
-    `passes` counts median filters. Its fraction blends the last one in, so that a little more
-    noise never makes a jump in the figures.
-    """
-
-    noise_hu: float | None
-    passes: float
-
-    @classmethod
-    def of(cls, hu: Array, lungs: Array, spacing_mm: tuple[float, ...]) -> NoiseFilter:
-        """`hu` and `lungs` are cut to the lungs' box."""
-        sampled = np.unique((np.arange(_SAMPLED_SLICES) + 1) * len(hu) // (_SAMPLED_SLICES + 1))
-        planes, inside = [whole_hu(hu[index]) for index in sampled], lungs[sampled] > 0
-        gap = max(1, round(_PAIR_MM / spacing_mm[2]))
-        first = before = _noise_hu(np.stack(planes), inside, gap)
-        if before is None or before <= TARGET_NOISE_HU:
-            return cls(first, 0.0)
-        for done, width in enumerate(_MEDIAN_WIDTHS):
-            planes = [cv2.medianBlur(plane, width) for plane in planes]
-            after = _noise_hu(np.stack(planes), inside, gap) or 0.0
-            if after <= TARGET_NOISE_HU:
-                return cls(first, done + (before - TARGET_NOISE_HU) / (before - after))
-            before = after
-        return cls(first, float(len(_MEDIAN_WIDTHS)))
-
-    def applied(self, plane: Array) -> Array:
-        """One slice of whole HU, filtered."""
-        for done, width in enumerate(_MEDIAN_WIDTHS[: int(np.ceil(self.passes))]):
-            filtered, share = cv2.medianBlur(plane, width), self.passes - done
-            plane = cv2.addWeighted(filtered, share, plane, 1 - share, 0) if share < 1 else filtered
-        return plane
+def by_lobe_and_bin(values: Array, lobes: Array, weights: Array | None = None) -> Array:
+    """The histogram of some whole HU under each lobe label."""
+    cells = lobes * np.intp(len(BINS_HU))
+    cells += values.clip(LOWEST_HU, HIGHEST_HU) - np.int16(LOWEST_HU)
+    return np.bincount(cells, weights, LOBE_LABELS * len(BINS_HU)).reshape(LOBE_LABELS, -1)
 
 
-def whole_hu(plane: Array) -> Array:
-    """A slice as int16, rounded down so that what was below a threshold stays below it."""
-    if plane.dtype == np.int16:
-        return np.ascontiguousarray(plane)
-    return np.floor(plane.clip(-(2**15), 2**15 - 1)).astype(np.int16)
+def share_percent(histogram: Array, band: Band) -> float:
+    return float(100 * histogram[band.holds(BINS_HU)].sum() / histogram.sum())
 
 
-def _noise_hu(planes: Array, lungs: Array, gap: int) -> float | None:
-    """The SD in aerated lung. The larger differences are left out, since vessels cause them."""
-    paired = lungs[..., gap:] & lungs[..., :-gap]
-    one, other = (
-        shifted[paired].astype(np.float32) for shifted in (planes[..., gap:], planes[..., :-gap])
-    )
-    differences = np.abs(one - other)[one + other < 2 * _AERATED_BELOW_HU]
-    if len(differences) < _LEAST_PAIRS:
-        return None
-    smaller_half = np.sort(differences)[: len(differences) // 2]
-    return float(smaller_half.mean(dtype=np.float64)) / _SMALLER_HALF_SDS
+def perc15_hu(histogram: Array) -> float:
+    """The lowest whole HU at or below which 15% of the voxels lie."""
+    at_or_below = 100 * histogram.cumsum()
+    return float(BINS_HU[np.searchsorted(at_or_below, LOW_PERCENTILE * histogram.sum())])
+
+
+def whole_hu(values: Array) -> Array:
+    """As int16, rounded down so that what was below a threshold stays below it."""
+    if values.dtype == np.int16:
+        return np.ascontiguousarray(values)
+    return np.floor(values.clip(-(2**15), 2**15 - 1)).astype(np.int16)

@@ -7,6 +7,7 @@ from typing import Literal
 import cv2
 import numpy as np
 
+from pneumoct.measure.regions import THIRDS, third_of
 from pneumoct.measure.severity import FLOOR_PERCENT, LobeOpacity, Percent
 from pneumoct.volume.anatomy import Lobe, Side
 from pneumoct.volume.geometry import Array
@@ -98,8 +99,7 @@ def measure_distribution(
     """The arrays show a supine patient, and are cut to the lungs' box."""
     lung, opaque = Counter[str](), Counter[str]()
     for index, (sides, kinds) in enumerate(zip(lungs, lesions, strict=True)):
-        # Slices run from the base to the apex.
-        third = ("lower", "middle", "upper")[int(3 * (index + 0.5) / len(lungs))]
+        third = THIRDS[third_of(index, len(lungs))]
         inside, centre, right = sides > 0, periphery.centre(index), sides == Side.RIGHT.value
         lung.update(_pixels_by_zone(inside, centre, right, third))
         opaque.update(_pixels_by_zone(inside & (kinds > 0), centre, right, third))

@@ -1,5 +1,7 @@
 """How much of each lobe is opaque, and the 0-25 score that follows."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any
@@ -8,6 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from pneumoct.measure.kinds import high_opacity
+from pneumoct.measure.regions import BOTH, CELLS, LOBE_LABELS, OF_LOBE, Region, third_of
 from pneumoct.volume.anatomy import Lesion, Lobe
 from pneumoct.volume.geometry import Array, Geometry, filled_slices
 
@@ -62,30 +65,61 @@ def lobe_points(percent: float) -> int:
     return sum((percent >= FLOOR_PERCENT, percent >= 5, percent > 25, percent >= 50, percent > 75))
 
 
+@dataclass(frozen=True, eq=False)
+class OpacityCounts:
+    """By `CELLS`: the voxels of each kind, those of high opacity, and the sum of their HU."""
+
+    by_kind: Array
+    high: Array
+    hu_sums: Array
+    voxel_ml: float
+
+    @classmethod
+    def of(cls, hu: Array, lobes: Array, lesions: Array, geometry: Geometry) -> OpacityCounts:
+        """The thirds are those of the arrays, so cut these to the lungs' box."""
+        by_kind, high, hu_sums = np.zeros((*CELLS, _KINDS)), np.zeros(CELLS), np.zeros(CELLS)
+        for index in filled_slices(lobes):
+            third = third_of(index, len(lobes))
+            runs = LabelRuns(lobes[index] * _KINDS + lesions[index], LOBE_LABELS * _KINDS)
+            counts = runs.counts().reshape(-1, _KINDS)
+            by_kind[third] += counts
+            hu_sums[third] += runs.sums(hu[index]).reshape(-1, _KINDS).sum(axis=1)
+            if counts[1:, 1:].any():
+                opaque = (lobes[index] > 0) & (lesions[index] > 0)
+                dense = high_opacity(hu[index], opaque, geometry.spacing_mm)
+                high[third] += np.bincount(lobes[index][dense], minlength=LOBE_LABELS)
+        return cls(by_kind, high, hu_sums, geometry.voxel_ml)
+
+    def opacity(self, region: Region) -> Opacity:
+        clear, ground_glass, consolidation = map(int, region.total(self.by_kind))
+        if not (total := clear + ground_glass + consolidation):
+            return Opacity(0.0, 0.0, None, None, None, None, None)
+        return Opacity(
+            volume_ml=total * self.voxel_ml,
+            opacity_ml=(ground_glass + consolidation) * self.voxel_ml,
+            opacity_percent=100 * (ground_glass + consolidation) / total,
+            ground_glass_percent=100 * ground_glass / total,
+            consolidation_percent=100 * consolidation / total,
+            high_opacity_percent=100 * float(region.total(self.high)) / total,
+            mean_hu=float(region.total(self.hu_sums)) / total,
+        )
+
+    def lobes(self, *, scored: bool = True) -> dict[str, LobeOpacity]:
+        measured = {}
+        for key, region in OF_LOBE.items():
+            opacity = self.opacity(region)
+            percent = opacity.opacity_percent if scored else None
+            score = None if percent is None else lobe_points(percent)
+            measured[key] = LobeOpacity(**vars(opacity), score=score)
+        return measured
+
+
 def measure_opacity(
     hu: Array, lobes: Array, lesions: Array, geometry: Geometry, *, scored: bool = True
 ) -> tuple[Opacity, dict[str, LobeOpacity]]:
     """Both lungs together, and each lobe by its key."""
-    regions, spacing_mm = len(Lobe) + 1, geometry.spacing_mm
-    by_kind, high, hu_sums = np.zeros((regions, _KINDS)), np.zeros(regions), np.zeros(regions)
-    for index in filled_slices(lobes):
-        runs = LabelRuns(lobes[index] * _KINDS + lesions[index], by_kind.size)
-        counts = runs.counts().reshape(by_kind.shape)
-        by_kind += counts
-        hu_sums += runs.sums(hu[index]).reshape(by_kind.shape).sum(axis=1)
-        if counts[1:, 1:].any():
-            dense = high_opacity(hu[index], (lobes[index] > 0) & (lesions[index] > 0), spacing_mm)
-            high += np.bincount(lobes[index][dense], minlength=regions)
-    measured = {}
-    for lobe in Lobe:
-        opacity = _opacity(by_kind[lobe], high[lobe], hu_sums[lobe], geometry.voxel_ml)
-        percent = opacity.opacity_percent if scored else None
-        measured[lobe.key] = LobeOpacity(
-            **vars(opacity), score=None if percent is None else lobe_points(percent)
-        )
-    # Label 0 is what lies outside the lungs.
-    both = _opacity(by_kind[1:].sum(axis=0), high.sum(), hu_sums[1:].sum(), geometry.voxel_ml)
-    return both, measured
+    counts = OpacityCounts.of(hu, lobes, lesions, geometry)
+    return counts.opacity(BOTH), counts.lobes(scored=scored)
 
 
 def combined(regions: Iterable[Opacity]) -> Opacity:
@@ -138,21 +172,6 @@ def with_ranges(
             ranged[lobe.key] = replace(measured, score_range=[min(reached), max(reached)])
         low, high = low + min(0, int(changes.min())), high + max(0, int(changes.max()))
     return replace(total, score_range=[low, high]), ranged
-
-
-def _opacity(by_kind: Array, high: float, hu_sum: float, voxel_ml: float) -> Opacity:
-    _, ground_glass, consolidation = (int(count) for count in by_kind)
-    if not (total := int(by_kind.sum())):
-        return Opacity(0.0, 0.0, None, None, None, None, None)
-    return Opacity(
-        volume_ml=total * voxel_ml,
-        opacity_ml=(ground_glass + consolidation) * voxel_ml,
-        opacity_percent=100 * (ground_glass + consolidation) / total,
-        ground_glass_percent=100 * ground_glass / total,
-        consolidation_percent=100 * consolidation / total,
-        high_opacity_percent=100 * float(high) / total,
-        mean_hu=float(hu_sum) / total,
-    )
 
 
 class LabelRuns:

@@ -7,6 +7,8 @@ import numpy as np
 from pneumoct.measure.density import LungFigures
 from pneumoct.measure.severity import Score
 from pneumoct.volume.anatomy import Pleura, Side
+from pneumoct.volume.components import labelled, nearest_values
+from pneumoct.volume.filters import box_maximum, grown
 from pneumoct.volume.geometry import Array, Geometry, filled_slices, thinning
 
 _CELL_MM = 5.0
@@ -39,28 +41,21 @@ def pleural_volumes_ml(pleura: Array, lungs: Array, geometry: Geometry) -> Array
 
 
 def _side_of_cells(pleura: Array, lungs: Array, spacing_mm: Array) -> Array:
-    # Slow to import, and most scans have neither fluid nor air.
-    from scipy import ndimage
-
     right, left = (np.flatnonzero((lungs == side.value).any(axis=(0, 1))) for side in Side)
     if not (len(right) and len(left)):
         # The nearest lung would claim the other half of the chest, where fluid has replaced one.
         last_right = right[-1] if len(right) else left[0] - 1 if len(left) else lungs.shape[2] // 2
         halves = np.where(np.arange(lungs.shape[2]) <= last_right, Side.RIGHT, Side.LEFT)
         return np.broadcast_to(halves, lungs.shape)
-    nearest = ndimage.distance_transform_edt(lungs == 0, spacing_mm, False, True)
-    sides = lungs[tuple(nearest)]
+    sides = nearest_values(lungs, lungs > 0, tuple(spacing_mm))
     # Around a collapsed lung, much of a collection is nearer to the other lung than to its own.
-    collections, count = ndimage.label(pleura)
+    collections, count = labelled(pleura)
     contacts = np.array(
-        [
-            np.bincount(collections[ndimage.binary_dilation(lungs == side.value)], None, count + 1)
-            for side in Side
-        ]
+        [np.bincount(collections[grown(lungs == side.value)], None, count + 1) for side in Side]
     )
     contacts[:, 0] = 0
     for side, touching in zip(Side, contacts, strict=True):
         one_sided = (touching > _ONE_SIDED_CONTACT * contacts.sum(axis=0))[collections]
         # One cell more, for the voxels of its rim that the cells did not sample.
-        sides[ndimage.maximum_filter(one_sided, 3) & (one_sided | ~pleura)] = side
+        sides[box_maximum(one_sided, 3) & (one_sided | ~pleura)] = side
     return sides
