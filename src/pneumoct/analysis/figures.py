@@ -18,6 +18,7 @@ from pneumoct.measure.foci import Foci, measure_foci
 from pneumoct.measure.regions import BOTH, OF_LOBE, OF_SIDE, OF_THIRD, Region
 from pneumoct.measure.severity import LobeOpacity, OpacityCounts, Severity
 from pneumoct.measure.sides import SideFigures, pleural_volumes_ml
+from pneumoct.segment.lobes.uncertainty import shifted_counts
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.threads import thread_count
 from pneumoct.volume.anatomy import Pleura, Side
@@ -123,8 +124,8 @@ def _scored_opacity(
     counts = OpacityCounts.of(ct.hu[box], found.lobes[box], found.lesions[box], ct.geometry)
     by_lobe = counts.lobes(scored=not withheld)
     total = severity.total_severity(by_lobe, withheld)
-    if found.estimated_lobes and not withheld:
-        shifts = found.estimated_lobes.shifted_counts(found.supine(ct)[1].lesions)
+    if (seen := found.fissures_seen_percent) is not None and not withheld:
+        shifts = shifted_counts(found.lobes[box], found.lesions[box], ct.geometry.spacing_mm, seen)
         shifts_ml = [voxels * ct.geometry.voxel_ml for voxels in shifts]
         total, by_lobe = severity.with_ranges(total, by_lobe, shifts_ml)
     return total, counts, by_lobe

@@ -63,6 +63,8 @@ def _figures_of(result: ResultDocument) -> Row:
         "scanner": scan.scanner,
         "kernel": scan.kernel,
         "slice_thickness_mm": scan.slice_thickness_mm,
+        "pixel_mm": sorted(scan.spacing_mm)[1],
+        "kvp": scan.kvp,
         "noise_hu": scan.noise_hu,
         **cohort_figures(result),
         **(answer.to_row() if answer else dict.fromkeys(ANSWER)),

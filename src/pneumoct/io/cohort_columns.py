@@ -180,6 +180,8 @@ _ACQUISITION = _columns(
     ("scanner", "", "From the manifest or the header"),
     ("kernel", "", "The reconstruction kernel, from the manifest or the header"),
     ("slice_thickness_mm", "mm", "The slices' thickness"),
+    ("pixel_mm", "mm", "The pixels' size within a slice"),
+    ("kvp", "kV", "The tube's voltage"),
     ("noise_hu", "HU", "Standard deviation of the noise in aerated lung"),
 )
 _DESCRIPTION = _columns(
