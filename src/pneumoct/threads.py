@@ -39,6 +39,17 @@ def together(*jobs: Callable[[], object]) -> None:
     in_threads(lambda job: job(), jobs)
 
 
+def in_background(work: Callable[..., Result], *arguments: object) -> Callable[[], Result]:
+    """Begin work on another core, or do it now if there is none. What is returned waits for it."""
+    if thread_count() == 1:
+        done = work(*arguments)
+        return lambda: done
+    pool = ThreadPoolExecutor(1)
+    begun = pool.submit(work, *arguments)
+    pool.shutdown(wait=False)
+    return begun.result
+
+
 def reuse_freed_memory() -> None:
     """For a process of our own: stop paying the system for fresh pages with every slice."""
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):

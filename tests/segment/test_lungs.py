@@ -22,7 +22,7 @@ def contents(hu, cavity, predict=by_threshold, *, fills=False):
     never = np.full(hu.shape, -8, np.float32)
     leftness = np.indices(hu.shape, np.float32)[2] - hu.shape[2] / 2 + 0.5
     cavities = Cavities(cavity.astype(np.float32), leftness, never, never)
-    return find_contents(Segmenter(predict, predict, fills, ""), cavities, never, grid, hu)
+    return find_contents(Segmenter(predict, predict, fills, ""), cavities, lambda: never, grid, hu)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The right and left pleural cavity, whatever fills them, from the network that sees the chest."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -28,15 +29,18 @@ _MIRRORED_CHANNELS = [LEFT_CAVITY, RIGHT_CAVITY, FLUID, FREE_AIR]
 
 @dataclass(frozen=True, eq=False)
 class Cavities:
-    """Logits on a coarse grid that shares its corners with the working grid.
-
-    `leftness` is above zero where the left cavity is the likelier or the nearer one.
-    """
+    """Logits on a coarse grid that shares its corners with the working grid."""
 
     inside: Array
-    leftness: Array
+    left_over_right: Array
     fluid: Array
     free_air: Array
+
+    @cached_property
+    def leftness(self) -> Array:
+        """Above zero where the left cavity is the likelier or the nearer one."""
+        found = self.inside > 0
+        return nearest_values(self.left_over_right, found) if found.any() else self.left_over_right
 
 
 def find_cavities(network: Predictor, grid: WorkingGrid, working_hu: Array) -> Cavities:
@@ -53,8 +57,4 @@ def find_cavities(network: Predictor, grid: WorkingGrid, working_hu: Array) -> C
     main = main_pieces(found)
     stray = grown(found & ~main, 2) & ~main
     inside[stray] = -CERTAIN_LOGIT
-    return Cavities(inside, _leftness(left - right, inside > 0), fluid, free_air)
-
-
-def _leftness(difference: Array, found: Array) -> Array:
-    return nearest_values(difference, found) if found.any() else difference
+    return Cavities(inside, left - right, fluid, free_air)

@@ -15,6 +15,7 @@ from pneumoct.segment.qc.scan import masking_fill_hu, require_lungs, require_unm
 from pneumoct.segment.segmenter import Segmenter, shipped_segmenter
 from pneumoct.segment.upright import Upright
 from pneumoct.segment.working_grid import WorkingGrid
+from pneumoct.threads import in_background
 from pneumoct.volume.geometry import Array, filled_slices
 from pneumoct.volume.images import CTVolume
 
@@ -91,11 +92,13 @@ class Inference:
     @cached_property
     def _upright_contents(self) -> CavityContents:
         require_unmasked(self.masking_fill_hu)
+        cavities = in_background(find_cavities, self._network("chest"), *self.working)
         segmenter = self._segmenter or shipped_segmenter()
         self.models["segmentation"] = segmenter.sha256
         if self._segmenter:
             message = "The segmentation network is the user's own, not the shipped one."
             self.notes.append(Note(Code.USER_SEGMENTER, message))
-        cavities = find_cavities(self._network("chest"), *self.working)
-        airways = central_airways(self._network("airways"), cavities, *self.working)
-        return find_contents(segmenter, cavities, airways, *self.working)
+        airways = in_background(
+            central_airways, self._network("airways"), cavities(), *self.working
+        )
+        return find_contents(segmenter, cavities(), airways, *self.working)

@@ -3,6 +3,7 @@
 Each rule here has a test, on a real or painted scan, that fails without it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
@@ -21,10 +22,11 @@ from pneumoct.segment.slices import (
     predict_logits,
 )
 from pneumoct.segment.working_grid import WorkingGrid
+from pneumoct.threads import together
 from pneumoct.volume.anatomy import Pleura, Side
 from pneumoct.volume.components import labelled, without_holes
 from pneumoct.volume.filters import blurred
-from pneumoct.volume.geometry import Array, Box, blank_labels, bounding_box
+from pneumoct.volume.geometry import Array, blank_labels, bounding_box
 from pneumoct.volume.resample import interpolated
 
 # Around the cavities, in slices and pixels: the thin edges of the lungs, and some chest wall.
@@ -47,8 +49,13 @@ class CavityContents:
 
 
 def find_contents(
-    segmenter: Segmenter, cavities: Cavities, airways: Array, grid: WorkingGrid, working_hu: Array
+    segmenter: Segmenter,
+    cavities: Cavities,
+    airways: Callable[[], Array],
+    grid: WorkingGrid,
+    working_hu: Array,
 ) -> CavityContents:
+    """`airways` waits for their logits, which are not needed until the network has run."""
     found = CavityContents(*(blank_labels(grid.source.shape).view(to) for to in ("u1", bool, "u1")))
     cavity = interpolated(cavities.inside, grid.shape)
     if cavity.max() <= 0:
@@ -70,33 +77,35 @@ def find_contents(
         )
     _drop_stray_pieces(filled)
     _fill_islands(filled, lesion, hu, grid.spacing_mm[0])
-    np.minimum(filled, -airways[box], out=filled)
+    np.minimum(filled, -airways()[box], out=filled)
     voxel_ml = float(np.prod(grid.spacing_mm)) / 1000
     fluid = effusions(fluid, hu, filled > 0, voxel_ml)
     air = free_air(air, hu, filled > 0, voxel_ml)
     lung = np.minimum(filled, -np.maximum(fluid, air))
     only_side = _drop_scraps_of_a_side(lung, interpolated(cavities.leftness, grid.shape, box) > 0)
-    lungs = lung > 0
-    _add_solid_tissue(lesion, lungs, hu)
-    _add_diffuse_disease(lesion, lungs, hu, voxel_ml)
-    _drop_surface_blur(lesion, lungs)
-    for labels, label, logits in (
-        (found.lungs, only_side or Side.RIGHT, lung),
-        (found.lesions.view(np.uint8), 1, np.minimum(lesion, lung)),
-        (found.pleura, Pleura.EFFUSION, np.minimum(fluid, filled)),
-        (found.pleura, Pleura.PNEUMOTHORAX, np.minimum(air, filled)),
-    ):
+
+    def paint(labels: Array, label: int, logits: Array) -> None:
         if logits.max() > 0:
-            grid.paint(labels, _unboxed(logits, box, grid), label)
-    if not only_side:
-        grid.paint(found.lungs, cavities.leftness, Side.LEFT, over=Side.RIGHT)
+            whole = np.full(grid.shape, -CERTAIN_LOGIT, np.float32)
+            whole[box] = logits
+            grid.paint(labels, whole, label)
+
+    def paint_lungs() -> None:
+        paint(found.lungs, only_side or Side.RIGHT, lung)
+        if not only_side:
+            grid.paint(found.lungs, cavities.leftness, Side.LEFT, over=Side.RIGHT)
+
+    def paint_disease() -> None:
+        lungs = lung > 0
+        _add_solid_tissue(lesion, lungs, hu)
+        _add_diffuse_disease(lesion, lungs, hu, voxel_ml)
+        _drop_surface_blur(lesion, lungs)
+        paint(found.lesions.view(np.uint8), 1, np.minimum(lesion, lung, out=lesion))
+        paint(found.pleura, Pleura.EFFUSION, np.minimum(fluid, filled, out=fluid))
+        paint(found.pleura, Pleura.PNEUMOTHORAX, np.minimum(air, filled, out=air))
+
+    together(paint_lungs, paint_disease)
     return found
-
-
-def _unboxed(field: Array, box: Box, grid: WorkingGrid) -> Array:
-    whole = np.full(grid.shape, -CERTAIN_LOGIT, np.float32)
-    whole[box] = field
-    return whole
 
 
 def _fill_contours(lung: Array) -> None:

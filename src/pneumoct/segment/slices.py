@@ -60,10 +60,11 @@ def predict_logits(
 
 def cropped_logits(predict: Predictor, hu: Array, cavity: Array) -> Array:
     """As `predict_logits`, a slice to a core, and only where `cavity`'s logits allow a lung."""
-    logits = np.full((OUTPUTS, *hu.shape), -CERTAIN_LOGIT, np.float32)
+    logits = np.empty((OUTPUTS, *hu.shape), np.float32)
     possible = cavity > POSSIBLE_CAVITY_LOGIT
 
     def predict_slice(index: int) -> None:
+        logits[:, index] = -CERTAIN_LOGIT
         if (near := possible[max(index - _NEAR_SLICES, 0) : index + _NEAR_SLICES + 1]).any():
             crop = _crop(bounding_box(near, margin=_WALL_PIXELS)[1:], hu.shape[1:])
             inside = np.broadcast_to(probability(cavity[index][crop]), hu[:, *crop].shape)
