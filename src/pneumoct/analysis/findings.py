@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pneumoct.analysis.document import ResultDocument
 from pneumoct.measure.distribution import Distribution, Zone
-from pneumoct.measure.foci import LEAST_FOCUS_ML, Foci, Focus
+from pneumoct.measure.foci import LEAST_FOCUS_ML, Foci, Focus, OpacityPiece
 from pneumoct.notes import Code
 from pneumoct.volume.anatomy import Lobe, Side
 
@@ -57,7 +57,7 @@ def findings(result: ResultDocument) -> list[str]:
         # The thirds of a part are not the thirds of the lungs.
         sentences.append(_place(result, result.distribution, with_thirds=not limits))
     if result.foci and result.foci.count:
-        sentences.append(_foci(result.foci))
+        sentences += [_foci(result.foci), *_rounded_solid(result.foci)]
     if result.severity.score is not None:
         score, maximum = result.severity.score, result.severity.maximum
         sentences.append(f"The CT severity score is {score} of {maximum}.")
@@ -125,6 +125,24 @@ def _foci(foci: Foci) -> str:
     )
 
 
+def _rounded_solid(foci: Foci) -> list[str]:
+    """So that a mass is not lost among other opacity."""
+    if not (pieces := foci.rounded_solid):
+        return []
+    piece = pieces[0]
+    size = (
+        f"{piece.longest_diameter_mm:.0f} x {piece.perpendicular_diameter_mm:.0f} mm "
+        f"({_ml(piece.volume_ml)})"
+    )
+    place = focus_place(piece) + ("" if isinstance(piece, Focus) else ", touching other opacity")
+    if len(pieces) == 1:
+        return [f"A rounded solid opacity of {size} lies in {place}."]
+    return [
+        f"There are {len(pieces):,} rounded solid opacities; the largest, of {size}, lies in "
+        f"{place}."
+    ]
+
+
 def _pleura(result: ResultDocument) -> list[str]:
     """Only what was found: a small collection may be missed, so none is ever ruled out."""
     suspected = any(note.code == Code.PNEUMOTHORAX_SUSPECTED for note in result.notes)
@@ -152,7 +170,7 @@ def _make_up(result: ResultDocument, lungs: str) -> str:
     )
 
 
-def focus_place(focus: Focus) -> str:
+def focus_place(focus: OpacityPiece) -> str:
     """Such as "the right lower lobe", or "3 lobes of the right lung"."""
     if len(focus.lobes) <= 2:
         return f"the {_lobe_words(focus.lobes)}"

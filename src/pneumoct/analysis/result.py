@@ -16,7 +16,7 @@ from pneumoct.classify.answer import Classification
 from pneumoct.drawing import DisplayVolume, data_url
 from pneumoct.errors import InputError
 from pneumoct.measure.aeration import Aeration
-from pneumoct.measure.bands import STANDARD_BANDS, Band
+from pneumoct.measure.bands import AERATION_BANDS, STANDARD_BANDS, Band, band_title
 from pneumoct.measure.density import LungFigures
 from pneumoct.measure.distribution import Distribution
 from pneumoct.measure.foci import Foci
@@ -26,6 +26,7 @@ from pneumoct.measure.trees.figures import AirwayFigures, VesselFigures
 from pneumoct.notes import Code, Note
 from pneumoct.radiomics.row import Features
 from pneumoct.segment.segmentation import Segmentation
+from pneumoct.volume.geometry import blank_labels, bounding_box
 from pneumoct.volume.images import CTVolume, LabelMap
 
 _NOTEBOOK_PIXELS = 256
@@ -220,6 +221,21 @@ class Analysis(Result):
             )
             for name, mask in self.segmentation.masks.items()
         }
+
+    def band_mask(self, *names: str) -> LabelMap:
+        """The lung that lies in some of the `bands`, numbered from 1, on the input's own grid.
+
+        By default they are the four of aeration. Where bands overlap, the later one counts.
+        """
+        names, bands, lungs = names or tuple(AERATION_BANDS), self.bands, self.segmentation.lungs
+        if unknown := [name for name in names if name not in bands]:
+            raise InputError(f"There is no band {unknown[0]!r}. The bands are {', '.join(bands)}.")
+        labels, box = blank_labels(lungs.shape), bounding_box(lungs)
+        for plane, hu, sides in zip(labels[box], self.ct.hu[box], lungs[box], strict=True):
+            for label, name in enumerate(names, 1):
+                plane[(sides > 0) & bands[name].holds(hu)] = label
+        titles = dict(enumerate(map(band_title, names), 1))
+        return replace(self.ct.to_input_grid(labels), names=titles)
 
     def _key_images(self) -> dict[str, str]:
         images = DisplayVolume.of(self.ct, self.segmentation, _NOTEBOOK_PIXELS).key_images

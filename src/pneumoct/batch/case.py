@@ -191,7 +191,13 @@ def _updated(
         return earlier.model_copy(update={"keys": keys})
 
     output = ResultFolder(
-        stored, settings.overwrite, settings.pdf, settings.dicom, job.case, folder.index_link
+        stored,
+        overwrite=settings.overwrite,
+        pdf=settings.pdf,
+        dicom=settings.dicom,
+        label=job.case,
+        index=folder.index_link,
+        save_bands=settings.save_bands,
     )
     result = _analysed(ct, job, settings, output, same_masks=earlier.keys.masks == keys.masks)
     if earlier.row:
@@ -226,6 +232,7 @@ def _analysed(
     return output.analyze(
         ct,
         segmenter=settings.loaded_segmenter(),
+        bands=settings.bands,
         radiomics=radiomics or False,
         region_mask=job.region_mask,
         model=settings.loaded_model(),
@@ -261,8 +268,10 @@ def _shows_less(result: Analysis, earlier: CaseRecord, stored: Path) -> bool:
         return row["score"] is not None, _PARTS_LACKING.isdisjoint(str(row["notes"]).split())
 
     now, before = completeness(row_of(result)), completeness(earlier.row)
-    if now != before or all(now) or not result.ct.dicom:
+    if now != before or not result.ct.dicom:
         return now < before
-    # Both lack something, so the one series is judged by its length.
+    if all(now) and not result.segmentation.lungs[[0, -1]].any():
+        return False
+    # Some lung is cut off, so the one series is judged by its length.
     new, old = result.document.provenance, read_result(stored).document.provenance
     return new.series_number == old.series_number and math.prod(new.size) < math.prod(old.size)

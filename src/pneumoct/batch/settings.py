@@ -5,12 +5,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator, InstanceOf, PositiveFloat
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, PositiveFloat
 
 from pneumoct.classify.classifier import Classifier, open_classifier
 from pneumoct.errors import InputError
 from pneumoct.io.output import file_sha256
 from pneumoct.io.reading import check_read_options
+from pneumoct.measure.bands import Band, user_bands
 from pneumoct.models.cards import MASK_CARDS
 from pneumoct.models.document import WorkflowSettings
 from pneumoct.models.folder import CARD, ModelFolder
@@ -22,21 +23,38 @@ from pneumoct.volume.images import ReadOptions
 
 # A cluster's workers have another working folder.
 FullPath = Annotated[Path, AfterValidator(lambda path: path.absolute())]
+Bands = Annotated[dict[str, Band], BeforeValidator(user_bands)]
 RadiomicsChoice = bool | Annotated[InstanceOf[Settings], AfterValidator(Settings.for_analysis)]
 
 
-class CaseSettings(WorkflowSettings):
+class AnalysisSettings(WorkflowSettings):
+    """What a batch and a node both ask of each scan."""
+
+    bands: Bands = Field(default_factory=dict)
+    save_bands: bool = False
+    radiomics: RadiomicsChoice = False
+    model: FullPath | None = None
+    segmenter: FullPath | None = None
+    orientation: str | None = None
+    hu_offset: float | None = None
+    window: tuple[float, float] | None = None
+    timeout: PositiveFloat = 900
+
+
+class CaseSettings(AnalysisSettings):
     """How each case of a batch or a node is analysed.
 
     Args:
+        bands: Your own ranges of density, as for `analyze`.
+        save_bands: Also write each band of density as a mask.
         radiomics: True for the paper's features of both lungs, or `radiomics.Settings` with a
             parameter file, regions or both.
         model: The folder of a classifier to apply.
         segmenter: The folder of a network to segment with, in place of the shipped one.
         orientation, hu_offset, window: As for `read_ct`. They hold for every scan.
+        timeout: A case that takes more seconds than this fails.
         pdf: Also write the report as a PDF.
         dicom: Also write a SEG, an SR and a PDF for the PACS. These name the patient.
-        timeout: A case that takes more seconds than this fails.
         overwrite: Replace files that are not an untouched earlier output.
         keep_paths: Let the inputs' paths into the table, the overview and the reasons.
         keep_columns: A manifest's columns to copy, although they hold dates, names or paths.
@@ -45,15 +63,8 @@ class CaseSettings(WorkflowSettings):
     900
     """
 
-    radiomics: RadiomicsChoice = False
-    model: FullPath | None = None
-    segmenter: FullPath | None = None
-    orientation: str | None = None
-    hu_offset: float | None = None
-    window: tuple[float, float] | None = None
     pdf: bool = False
     dicom: bool = False
-    timeout: PositiveFloat = 900
     overwrite: bool = False
     keep_paths: bool = False
     keep_columns: Sequence[str] = ()
@@ -100,6 +111,7 @@ class CaseSettings(WorkflowSettings):
             shipped_digests(),
             vars(self.read_options),
             (self.extraction and self.extraction.to_dict(), self.pdf, self.dicom),
+            (self.bands, self.save_bands),
             self.model and file_sha256(self.model / CARD),
             self.segmenter and digest_of_run(ModelFolder.open(self.segmenter, *MASK_CARDS)),
         ]

@@ -98,6 +98,8 @@ def analyze(
             help="The case's name, for the report. By default it shows a code made from the voxels."
         ),
     ] = None,
+    bands: options.Bands = None,
+    save_bands: options.SaveBands = False,
     radiomics: options.Radiomics = False,
     params: options.Params = None,
     regions: options.Regions = None,
@@ -133,6 +135,8 @@ def analyze(
         pleura=pleura,
         lesion_kinds=lesion_kinds.value if lesion_kinds else None,
         removed=removed or (),
+        bands=bands or (),
+        save_bands=save_bands,
         radiomics=settings,
         region_mask=region_mask,
         model=model,
@@ -170,6 +174,10 @@ def _show_analysis(result: Analysis, output: Path) -> None:
         say(sentence)
     _show_figures(lobe_table(result))
     _show_figures(side_table(result))
+    both = result.lungs.density
+    for name, band in result.document.provenance.settings.bands.items():
+        percent, ml, grams = (both and both[f"{name}_{unit}"] for unit in ("percent", "ml", "g"))
+        say(f"{name}, {band}: {figure(percent)}%, {figure(ml, 0)} ml, {figure(grams, 0)} g")
     if answer := result.classification:
         if answer.abstained:
             say(f"The classifier abstains: {answer.abstained}.", style="bold")

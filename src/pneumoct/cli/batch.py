@@ -22,6 +22,8 @@ def batch(
         ),
     ],
     output: options.Output,
+    bands: options.Bands = None,
+    save_bands: options.SaveBands = False,
     radiomics: options.Radiomics = False,
     params: options.Params = None,
     regions: options.Regions = None,

@@ -44,6 +44,8 @@ def listen(
     disk_gb: Annotated[
         float, Option(min=0, help="Refuse images while the received ones fill this much.")
     ] = 50,
+    bands: options.Bands = None,
+    save_bands: options.SaveBands = False,
     radiomics: options.Radiomics = False,
     params: options.Params = None,
     regions: options.Regions = None,

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 _reading_option = partial(Option, rich_help_panel="Reading the scan")
+_figures_option = partial(Option, rich_help_panel="Further figures")
 radiomics_option = partial(Option, rich_help_panel="Radiomics")
 
 Scan = Annotated[
@@ -43,6 +44,18 @@ Age = Annotated[
     _reading_option(min=0, max=130, help="The patient's age in years, in place of the header's."),
 ]
 Sex = Annotated[str | None, _reading_option(help="F, M or other, in place of the header's.")]
+Bands = Annotated[
+    list[str] | None,
+    _figures_option(
+        "--band",
+        metavar="NAME=LOW:HIGH",
+        help="Also measure the lung with LOW <= HU < HIGH, such as ggo=-700:-300. An end may be "
+        "left out. May be repeated.",
+    ),
+]
+SaveBands = Annotated[
+    bool, _figures_option("--save-bands", help="Also write each band of density as a mask.")
+]
 Radiomics = Annotated[bool, Option("--radiomics", help="Also extract radiomics features.")]
 Params = Annotated[
     Path | None,

@@ -1,7 +1,7 @@
 """Writing a result folder: by a run, which never replaces a reader's work, or by the reader."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -28,8 +28,19 @@ from pneumoct.io.masks import MaskSource
 from pneumoct.io.nifti import write_labels
 from pneumoct.io.output import OutputFolder
 from pneumoct.io.reading import ScanSource, read_ct
-from pneumoct.io.result_files import DICOM_OBJECTS, FEATURES, PDF, REPORT, RESULT
+from pneumoct.io.result_files import (
+    AERATION_MASK,
+    DICOM_OBJECTS,
+    FEATURES,
+    FOCI,
+    PDF,
+    REPORT,
+    RESULT,
+    band_mask_file,
+)
 from pneumoct.io.table_writer import csv_text
+from pneumoct.measure.bands import AERATION_BANDS, ATTENUATION_BANDS, BandSource, user_bands
+from pneumoct.measure.foci import FOCUS_COLUMNS
 from pneumoct.notes import Note
 from pneumoct.progress import Progress, silent
 from pneumoct.radiomics.settings import Settings
@@ -41,14 +52,20 @@ from pneumoct.results.reader_work import (
     protected,
     rating_carried_over,
 )
-from pneumoct.results.remeasure import recorded_edits, remeasure, remeasure_as_before, stored_masks
+from pneumoct.results.remeasure import (
+    recorded_edits,
+    remeasure,
+    remeasure_as_before,
+    stored_masks,
+    with_rating,
+)
 from pneumoct.results.scans import ScanLocation, is_same_scan, remember, remember_scan, with_history
-from pneumoct.results.stored import MASK_FILES, REVIEW, StoredResult, locked, read_result
+from pneumoct.results.stored import REVIEW, StoredResult, locked, read_result
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.threads import thread_count
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume
-from pneumoct.volume.structures import STRUCTURES
+from pneumoct.volume.structures import REQUIRED, STRUCTURES
 
 
 class ReaderWorkError(InputError, OutputError):
@@ -65,13 +82,19 @@ class ResultFolder:
     dicom: bool = False
     label: str | None = None
     index: str | None = None
+    save_bands: bool = False
 
-    def check(self, *, radiomics: bool = False) -> None:
-        """Refuse to replace a user's file. An edited mask is none: it becomes a correction."""
+    def check(
+        self, *, radiomics: bool = False, masks: Iterable[str] = (), bands: Iterable[str] = ()
+    ) -> None:
+        """Refuse to replace a user's file. An edited mask is none: it becomes a correction.
+
+        The arguments tell what the result will hold: features, optional masks, and user's bands.
+        """
         edited = set()
         with suppress(InputError):
             edited = {STRUCTURES[name].file_name for name in read_result(self.path).edited}
-        names = [name for name in self._names(radiomics) if name not in edited]
+        names = [name for name in self._names(radiomics, masks, bands) if name not in edited]
         OutputFolder(self.path, RESULT, names, self.overwrite).check()
 
     def analyze(
@@ -79,6 +102,7 @@ class ResultFolder:
         ct: CTVolume,
         *,
         segmenter: SegmenterSource | None = None,
+        bands: BandSource = (),
         radiomics: Settings | bool = False,
         region_mask: MaskSource | None = None,
         model: ClassifierSource | None = None,
@@ -93,7 +117,7 @@ class ResultFolder:
         """
         if (kept := self._result_to_keep(ct)) is None:
             given |= {"segmenter": segmenter, "model": model, "covariates": covariates}
-            return analyze(ct, radiomics=radiomics, region_mask=region_mask, **given)
+            return analyze(ct, bands=bands, radiomics=radiomics, region_mask=region_mask, **given)
         ct = with_history(kept, ct)
         stated = {name: value for name, value in given.items() if name not in unchanged}
         # The first command may be repeated, but what says anything new would be passed over.
@@ -117,7 +141,8 @@ class ResultFolder:
                     raise self._holds_masks()
                 return kept
 
-            if (kept := admit()) is None:
+            kept, analysis = admit(), with_rating(analysis, self.path)
+            if kept is None:
                 # A reader may begin on the result while the new files are written.
                 return self._publish(analysis, last_check=admit)
             held.enter_context(locked(self.path))
@@ -125,17 +150,32 @@ class ResultFolder:
             return self._replace(kept, analysis.with_provenance(edits=edits), same_masks=True)
 
     def save(
-        self, ct: CTVolume, masks: Mapping[str, Array] | None, *, model: Path | None = None
+        self,
+        ct: CTVolume,
+        masks: Mapping[str, Array] | None,
+        *,
+        model: Path | None = None,
+        settled: Collection[str] | None = None,
+        unusable: bool | None = None,
     ) -> Analysis:
         """Measure a reader's masks, or else the folder's, and renew all that the result holds.
 
-        `model` is its classifier, if that has moved.
+        `model` is its classifier, if that has moved. `settled` has the codes of the warnings that
+        the reader has settled, and `unusable` tells whether they rate these masks so. By default
+        both stay as they were.
         """
         with locked(self.path):
             stored = read_result(self.path)
             files, label = stored.document.files, stored.document.label or self.label
-            result = remeasure_as_before(ct, stored, masks, model)
-            alike = replace(self, pdf=PDF in files, dicom=DICOM_OBJECTS[0] in files, label=label)
+            result = remeasure_as_before(ct, stored, masks, model, settled=settled)
+            alike = replace(
+                self,
+                pdf=PDF in files,
+                dicom=DICOM_OBJECTS[0] in files,
+                save_bands=AERATION_MASK in files,
+                label=label,
+            )
+            result = with_rating(result, self.path, unusable=unusable)
             return alike._replace(stored, result, same_masks=masks is None)
 
     def _result_to_keep(self, ct: CTVolume) -> StoredResult | None:
@@ -172,7 +212,9 @@ class ResultFolder:
     def _publish(
         self, analysis: Analysis, last_check: Callable[[], object] = lambda: None
     ) -> Analysis:
-        self.check(radiomics=bool(analysis.radiomics))
+        radiomics, masks = bool(analysis.radiomics), analysis.masks
+        bands = analysis.document.provenance.settings.bands
+        self.check(radiomics=radiomics, masks=masks, bands=bands)
         analysis = self._with_classifier_path(analysis)
         analysis = analysis.revised(label=self.label or analysis.document.label)
         source = None
@@ -185,6 +227,8 @@ class ResultFolder:
         def write_reports(staging: Path) -> None:
             volume = DisplayVolume.of(analysis.ct, analysis.segmentation)
             (staging / REPORT).write_text(scan_page(analysis, volume, index=self.index), "utf-8")
+            foci = csv_text(analysis.foci.rows() if analysis.foci else [], list(FOCUS_COLUMNS))
+            (staging / FOCI).write_text(foci, "utf-8")
             if analysis.radiomics:
                 (staging / FEATURES).write_text(csv_text([analysis.radiomics.to_row()]), "utf-8")
             if self.pdf or source:
@@ -198,24 +242,37 @@ class ResultFolder:
 
                     write_objects(analysis, source, pages, [staging / n for n in DICOM_OBJECTS])
 
+        def write_band_mask(path: Path, names: Iterable[str]) -> None:
+            write_labels(path, analysis.band_mask(*names))
+
         def write(staging: Path) -> None:
             with ThreadPoolExecutor(max(1, thread_count() - 1)) as pool:
                 jobs = [
                     pool.submit(write_labels, staging / STRUCTURES[name].file_name, mask)
-                    for name, mask in analysis.masks.items()
+                    for name, mask in masks.items()
+                ]
+                jobs += [
+                    pool.submit(write_band_mask, staging / file, names)
+                    for file, names in self._band_masks(bands).items()
                 ]
                 write_reports(staging)
                 for job in jobs:
                     job.result()
             last_check()
 
-        names = self._names(bool(analysis.radiomics))
+        names = self._names(radiomics, masks, bands)
         OutputFolder(self.path, RESULT, names, overwrite=True).publish(analysis.to_dict(), write)
         return analysis
 
-    def _names(self, radiomics: bool) -> list[str]:
+    def _names(self, radiomics: bool, masks: Iterable[str], bands: Iterable[str]) -> list[str]:
         optional = (*[FEATURES] * radiomics, *[PDF] * self.pdf, *DICOM_OBJECTS * self.dicom)
-        return [REPORT, *MASK_FILES, *optional]
+        mask_files = (STRUCTURES[name].file_name for name in dict.fromkeys((*REQUIRED, *masks)))
+        return [REPORT, FOCI, *mask_files, *self._band_masks(bands), *optional]
+
+    def _band_masks(self, bands: Iterable[str]) -> dict[str, Iterable[str]]:
+        """The bands in each file. All but those of aeration may overlap, and so have one each."""
+        apart = {band_mask_file(name): [name] for name in (*ATTENUATION_BANDS, *bands)}
+        return {AERATION_MASK: AERATION_BANDS, **apart} if self.save_bands else {}
 
     def _with_classifier_path(self, analysis: Analysis) -> Analysis:
         """A relative path holds on any machine. The full one is remembered, should either move."""
@@ -246,8 +303,9 @@ def write_result(
     dicom: bool = False,
     label: str | None = None,
     index: str | None = None,
+    save_bands: bool = False,
 ) -> tuple[Note, ...]:
-    """Write the masks, result.json and report.html, all together or not at all.
+    """Write the masks, result.json, foci.csv and report.html, all together or not at all.
 
     Args:
         analysis: What `analyze` returned.
@@ -259,6 +317,8 @@ def write_result(
         label: The case's name, for the report's heading. Without it, the heading has a code that
             is made from the voxels.
         index: A relative link from the report back to a list of cases.
+        save_bands: Add aeration.nii.gz, numbered 1 to 4 from over-inflated to non-aerated, and
+            band-NAME.nii.gz for each other band of density.
 
     Returns the notes as written, which tell what the DICOM objects could not be linked to.
 
@@ -268,13 +328,15 @@ def write_result(
     >>> Path("out/report.html").exists()
     True
     """
-    return ResultFolder(Path(folder), overwrite, pdf, dicom, label, index).write(analysis).notes
+    output = ResultFolder(Path(folder), overwrite, pdf, dicom, label, index, save_bands)
+    return output.write(analysis).notes
 
 
 def analyze_scan(
     scan: CTVolume | ScanSource,
     output: str | os.PathLike[str],
     *,
+    bands: BandSource = (),
     radiomics: Settings | bool = False,
     region_mask: MaskSource | None = None,
     model: ClassifierSource | None = None,
@@ -285,6 +347,7 @@ def analyze_scan(
     pdf: bool = False,
     dicom: bool = False,
     label: str | None = None,
+    save_bands: bool = False,
     overwrite: bool = False,
     progress: Progress = silent,
     **options: Any,
@@ -296,9 +359,9 @@ def analyze_scan(
     Args:
         scan: A `CTVolume`, or anything that `read_ct` takes.
         output: The folder to write. It is checked before any work is done.
-        radiomics, region_mask, model, covariates, segmenter, lesion_kinds, removed: As for
-            `analyze`.
-        pdf, dicom, label, overwrite: As for `write_result`.
+        bands, radiomics, region_mask, model, covariates: As for `analyze`.
+        segmenter, lesion_kinds, removed: As for `analyze`.
+        pdf, dicom, label, save_bands, overwrite: As for `write_result`.
         progress: Called before each of the three steps, and after the last.
         options: Your own masks, as for `analyze`, and the options of `read_ct`.
 
@@ -320,8 +383,9 @@ def analyze_scan(
         raise InputError("`covariates` has no effect without `model`.")
     if given and isinstance(scan, CTVolume):
         raise InputError(f"`{min(given)}` has no effect on a scan that is already read.")
-    folder = ResultFolder(Path(output), overwrite, pdf, dicom, label)
-    folder.check(radiomics=has_features)
+    folder = ResultFolder(Path(output), overwrite, pdf, dicom, label, save_bands=save_bands)
+    bands = user_bands(bands)
+    folder.check(radiomics=has_features, masks=masks, bands=bands)
     progress(0, 3, "Reading the scan")
     drawn = [*masks.values(), region_mask]
     ct = scan if isinstance(scan, CTVolume) else read_ct(scan, masks=drawn, **given)
@@ -335,6 +399,7 @@ def analyze_scan(
         progress(1, 3, "Segmenting and measuring")
     result = folder.analyze(
         ct,
+        bands=bands,
         radiomics=radiomics,
         region_mask=region_mask,
         model=model,
