@@ -68,6 +68,9 @@ def cohort_figures(result: ResultDocument) -> dict[str, Any]:
     row |= result.aeration.ratios | {
         "score_maximum": result.severity.maximum,
         "findings": " ".join(result.findings or ()),
+        "bands": " ".join(
+            f"{name}={band.option_text}" for name, band in result.provenance.settings.bands.items()
+        ),
         "emphysema_filter_passes": result.provenance.settings.emphysema_filter_passes,
     }
     for fissure, percent in (result.fissures_seen_percent or {}).items():

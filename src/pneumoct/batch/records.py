@@ -23,7 +23,7 @@ from pneumoct.analysis.rows import cohort_figures
 from pneumoct.classify.covariates import Value
 from pneumoct.classify.signatures import signature_text
 from pneumoct.errors import InputError, OutputError
-from pneumoct.io.cohort_columns import ANSWER, COLUMNS, carried_name
+from pneumoct.io.cohort_columns import ANSWER, COLUMNS, FIGURES, carried_name, is_band
 from pneumoct.io.output import OutputFolder, file_sha256, json_text, publish_file, text_sha256
 from pneumoct.io.result_files import RESULT
 from pneumoct.io.stored_json import refuse_later_format
@@ -34,6 +34,7 @@ from pneumoct.version import __version__
 
 Row = dict[str, bool | int | float | str | None]
 _VERSION = "pneumoct_version"
+_FIGURES = frozenset(FIGURES)
 
 
 def row_of(result: Analysis) -> Row:
@@ -49,7 +50,7 @@ def updated_row(row: Row, result: StoredResult) -> Row:
     patient = {name: row[name] for name in ("age", "sex") if name in row}
     version = {_VERSION: result.document.provenance.version} if _VERSION in row else {}
     return (
-        row
+        {name: value for name, value in row.items() if not is_band(name)}
         | _without_nan(result.radiomics or {})
         | version
         | patient
@@ -88,6 +89,7 @@ def _without_nan(features: Mapping[str, Value]) -> Row:
 
 FORMAT_VERSION = 2
 RECORD, TABLE, INDEX = "batch.json", "cohort.csv", "index.html"
+REGIONS_TABLE, DICTIONARY = "regions.csv", "columns.csv"
 CHANGES_TABLE, CHANGES_PAGE = "changes.csv", "changes.html"
 INCOMING = "incoming"
 MISSING, GONE = "Its input is missing.", "Its result has gone."
@@ -306,7 +308,8 @@ class CohortFolder:
         except OSError:
             gone = CaseRecord(reason=GONE, identity=record.identity)
             return gone if record.row else record
-        if digest == record.result_sha256:
+        # An earlier release's row lacks some of the figures that its result holds.
+        if digest == record.result_sha256 and record.row.keys() >= _FIGURES:
             return record
         try:
             row = updated_row(record.row, read_result(result))

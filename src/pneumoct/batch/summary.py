@@ -12,12 +12,15 @@ from markupsafe import Markup
 
 from pneumoct.analysis.findings import PNEUMOTHORAX, SUSPECTED_PNEUMOTHORAX
 from pneumoct.batch.follow_up import CHANGE_COLUMNS, pair_row
+from pneumoct.batch.protocols import protocol_remarks
 from pneumoct.batch.records import (
     CHANGES_PAGE,
     CHANGES_TABLE,
+    DICTIONARY,
     FORMAT_VERSION,
     INDEX,
     RECORD,
+    REGIONS_TABLE,
     TABLE,
     BatchDocument,
     CaseRecord,
@@ -26,8 +29,9 @@ from pneumoct.batch.records import (
     Row,
     Status,
 )
+from pneumoct.batch.tables import band_figures, dictionary_text, region_header, region_lines
 from pneumoct.errors import InputError
-from pneumoct.io.cohort_columns import COLUMNS
+from pneumoct.io.cohort_columns import COLUMNS, REGIONAL_FIGURES, is_band
 from pneumoct.io.output import OutputFolder
 from pneumoct.io.table_writer import csv_line, csv_text
 from pneumoct.notes import Code
@@ -35,8 +39,6 @@ from pneumoct.report.pages import render
 from pneumoct.results.reader_work import RATINGS, Verdict, read_verdict
 
 _FIXED = frozenset(COLUMNS)
-# These hold for a whole protocol, and cast no doubt on one case.
-_PROTOCOL_NOTES = {Code.CONTRAST, Code.THICK_SLICES, Code.LOSSY_COMPRESSION, Code.DICOM_UNLINKED}
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,10 +48,11 @@ class BatchResult:
     Attributes:
         table: The path of cohort.csv.
         overview: The path of index.html.
-        rows: The table's fixed columns for each case, which `pandas.DataFrame` takes.
+        rows: Each case's fixed columns and bands, which `pandas.DataFrame` takes.
         changes: The rows of changes.csv, for each study that follows another of its patient.
         left_out: The cases with a reader's work that the manifest no longer lists.
         private_columns: The manifest's columns of dates, names and paths, which were not copied.
+        protocol: Sentences on how the scans were made, and whether their densities can be compared.
 
     >>> BatchResult(Path("cohort.csv"), Path("index.html"), [{"status": "ok"}]).counts
     {'ok': 1}
@@ -61,6 +64,7 @@ class BatchResult:
     changes: list[Row] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     private_columns: list[str] = field(default_factory=list)
+    protocol: list[str] = field(default_factory=list)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -72,7 +76,7 @@ class BatchResult:
 
 
 def summary_folder(folder: CohortFolder, *, overwrite: bool, changes: bool = False) -> OutputFolder:
-    names = (TABLE, INDEX, *(CHANGES_TABLE, CHANGES_PAGE) * changes)
+    names = (TABLE, REGIONS_TABLE, DICTIONARY, INDEX, *(CHANGES_TABLE, CHANGES_PAGE) * changes)
     return OutputFolder(folder.path, RECORD, names, overwrite)
 
 
@@ -82,14 +86,25 @@ class _Entry:
     text, for the first `width` of the further columns."""
 
     fixed: Row
+    bands: Row
     further: str
     width: int
     revision: str
     html: dict[bool, str] = field(default_factory=dict, compare=False)
+    region_lines: dict[tuple[str, ...], bytes] = field(default_factory=dict, compare=False)
 
     @cached_property
     def line(self) -> bytes:
         return (csv_line(self.fixed.values()) + self.further).encode()
+
+    @cached_property
+    def row(self) -> Row:
+        return self.fixed | self.bands if self.bands else self.fixed
+
+    def by_region(self, figures: tuple[str, ...]) -> bytes:
+        if figures not in self.region_lines:
+            self.region_lines[figures] = region_lines(self.row, figures).encode()
+        return self.region_lines[figures]
 
 
 class Summary:
@@ -109,7 +124,7 @@ class Summary:
 
     @property
     def rows(self) -> list[Row]:
-        return [entry.fixed for entry in self._entries.values()]
+        return [entry.row for entry in self._entries.values()]
 
     def refresh(self, case: str) -> bool:
         """Read one case again. Returns whether anything has changed."""
@@ -133,7 +148,9 @@ class Summary:
     def write(self, *, overwrite: bool) -> BatchResult:
         """The caller holds `CohortFolder.writing`."""
         path, rows, changes = self.folder.path, self.rows, list(self._changes.values())
-        result = BatchResult(path / TABLE, path / INDEX, rows, changes)
+        result = BatchResult(
+            path / TABLE, path / INDEX, rows, changes, protocol=protocol_remarks(rows)
+        )
         pages = {INDEX: self._overview(result)}
         pages |= {CHANGES_PAGE: changes_page(rows, changes)} if changes else {}
         document = BatchDocument(pairs=self.contents.pairs).model_dump(mode="json")
@@ -147,7 +164,9 @@ class Summary:
         row = table_row(self.folder, case, record, self.contents.listed[case])
         self._further |= dict.fromkeys(name for name in row if name not in _FIXED)
         further = csv_line(("", *map(row.get, self._further))) if self._further else ""
-        entry = _Entry(fixed_columns(row), further, len(self._further), record.result_sha256[:8])
+        bands = {name: row[name] for name in row if row.get("bands") and is_band(name)}
+        revision = record.result_sha256[:8]
+        entry = _Entry(fixed_columns(row), bands, further, len(self._further), revision)
         # The earlier one has its text already.
         return earlier if (earlier := self._entries.get(case)) and earlier == entry else entry
 
@@ -157,7 +176,15 @@ class Summary:
     def _tables(self) -> dict[str, bytes]:
         width, header = len(self._further), csv_line((*COLUMNS, *self._further)).encode()
         lines = (entry.line + b"," * (width - entry.width) for entry in self._entries.values())
-        tables = {TABLE: b"\n".join((header, *lines, b""))}
+        bands = band_figures(self.rows)
+        figures = tuple(figure.name for figure in (*REGIONAL_FIGURES, *bands))
+        by_region = (entry.by_region(figures) for entry in self._entries.values())
+        carried = next(iter(self.contents.listed.values()))
+        tables = {
+            TABLE: b"\n".join((header, *lines, b"")),
+            REGIONS_TABLE: b"".join((region_header(figures).encode(), *by_region)),
+            DICTIONARY: dictionary_text((*COLUMNS, *self._further), bands, carried).encode(),
+        }
         if changes := list(self._changes.values()):
             tables[CHANGES_TABLE] = csv_text(changes, CHANGE_COLUMNS).encode()
         return tables
@@ -177,6 +204,7 @@ class Summary:
             answered=answered,
             followed=len({row["patient"] for row in result.changes}),
             counts=result.counts,
+            protocol=result.protocol,
             scores=Counter(row["score"] for row in rows if row["score"] is not None),
             rated=sum(bool(row["review_rating"]) for row in rows),
             corrected=sum(bool(row["corrected"]) for row in rows),
@@ -192,13 +220,12 @@ def table_row(folder: CohortFolder, case: str, record: CaseRecord, listed: Row) 
     except (InputError, OSError):
         verdict, reason = Verdict(), f"{reason} Its rating and remark cannot be read.".strip()
     measured = record.row
-    if verdict.approved and measured:
-        warnings = str(measured.get("warnings") or "").split()
-        findings = str(measured.get("findings") or "")
-        measured = measured | {
-            "warnings": " ".join(code for code in warnings if not verdict.settles(code)),
-            "findings": findings.replace(SUSPECTED_PNEUMOTHORAX, PNEUMOTHORAX),
-        }
+    if measured:
+        warnings = verdict.warnings(str(measured.get("warnings") or "").split())
+        measured = measured | {"warnings": " ".join(warnings)}
+        if verdict.approved:
+            findings = str(measured.get("findings") or "")
+            measured["findings"] = findings.replace(SUSPECTED_PNEUMOTHORAX, PNEUMOTHORAX)
     return {
         **measured,
         **given,
@@ -220,14 +247,10 @@ def doubtful_first(rows: list[Row]) -> list[Row]:
     return sorted(rows, key=_doubt, reverse=True)
 
 
-def _doubt(row: Row) -> tuple[bool, bool, int, int]:
-    warnings = set(str(row["warnings"] or "").split())
-    return (
-        row["status"] != Status.OK,
-        row["score"] is None,
-        len(warnings - _PROTOCOL_NOTES),
-        len(warnings),
-    )
+def _doubt(row: Row) -> tuple[bool, bool, bool, int]:
+    warnings = str(row["warnings"] or "").split()
+    unusable = Code.RATED_UNUSABLE in warnings
+    return row["status"] != Status.OK, unusable, row["score"] is None, len(warnings)
 
 
 _HIGHEST_SCORE = 25

@@ -105,6 +105,8 @@ def batch(
     uncompared = [row for row in result.changes if row["status"] != "ok"]
     for row in uncompared[:_LISTED_FAILURES]:
         say(f"{row['after']} was not compared: {with_flags(str(row['reason']))}", style="yellow")
+    for remark in result.protocol:
+        say(remark)
     if result.private_columns:
         columns = ", ".join(result.private_columns)
         say(

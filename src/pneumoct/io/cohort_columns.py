@@ -40,7 +40,7 @@ def column_name(region: str, figure: str) -> str:
     return figure if region == BOTH_LUNGS else f"{region.removesuffix('_lung')}_{figure}"
 
 
-def band_figures(name: str, title: str) -> tuple[Column, ...]:
+def _band_figures(name: str, title: str) -> tuple[Column, ...]:
     return _columns(
         (f"{name}_percent", "%", f"{title}: its share of the volume"),
         (f"{name}_ml", "ml", f"{title}: its volume"),
@@ -73,7 +73,7 @@ _COUNTED = _columns(
     ("haa_percent", "%", "Share from -600 to -250 HU (high-attenuation areas, HAA)"),
     ("perc15_unfiltered_hu", "HU", "15th percentile of density, unfiltered (Perc15)"),
     ("perc15_adjusted_hu", "HU", "Unfiltered Perc15, adjusted to lungs of 5 litres"),
-    *(column for band in _AERATION_BANDS.items() for column in band_figures(*band)),
+    *(column for band in _AERATION_BANDS.items() for column in _band_figures(*band)),
 )
 _SCORE = _columns(("score", "points", "Severity score; empty if it was withheld"))
 _SCORE_RANGE = _columns(
@@ -188,6 +188,7 @@ _DESCRIPTION = _columns(
     ("laterality", "", "Which lungs are involved: right, left, both or none"),
     ("predominant", "", "The zones in which the opacity stands out"),
     ("findings", "", "The report's sentences"),
+    ("bands", "HU", "The bands of --band, each as NAME=LOW:HIGH"),
     ("emphysema_filter_passes", "count", "Median filters applied for the filtered figures"),
     *(
         (f"{name}_fissure_seen_percent", "%", "Share of that fissure which showed in the image")
@@ -249,6 +250,13 @@ _BAND_COLUMN = re.compile(
 _MEASURED, _FIXED = frozenset(MEASUREMENTS), frozenset(COLUMNS)
 
 
+def user_band_figures(name: str, ends: str) -> tuple[Column, ...]:
+    """`ends` is LOW:HIGH."""
+    low, high = ends.split(":")
+    within = " ".join((f"{low} <=" if low else "", "HU", f"< {high}" if high else "")).strip()
+    return _band_figures(f"{BAND_PREFIX}{name}", f"Your band {name}, {within}")
+
+
 def is_band(column: str) -> bool:
     return bool(_BAND_COLUMN.fullmatch(column))
 
@@ -259,6 +267,6 @@ def is_measurement(column: str) -> bool:
 
 
 def carried_name(column: str) -> str:
-    """What a manifest's own column is called in the table. Its scanner and kernel are used."""
-    is_free = column in ("scanner", "kernel") or not (column in _FIXED or is_band(column))
+    """What a manifest's own column is called in the table. Its scanner, kernel and kVp are used."""
+    is_free = column in ("scanner", "kernel", "kvp") or not (column in _FIXED or is_band(column))
     return column if is_free else f"manifest_{column}"

@@ -25,6 +25,11 @@ class Band(NamedTuple):
         low, high = self
         return -np.inf if low is None else low, np.inf if high is None else high
 
+    @property
+    def option_text(self) -> str:
+        """LOW:HIGH"""
+        return ":".join("" if end is None else str(end) for end in self)
+
     def __str__(self) -> str:
         if self.low_hu is None:
             return f"below {self.high_hu} HU"
