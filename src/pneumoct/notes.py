@@ -147,6 +147,8 @@ class Code(StrEnum):
     """The lung volumes differ by over 10%."""
     PROTOCOL_DIFFERS = "protocol_differs"
     """The scans differ in slice thickness, kernel or contrast."""
+    READINGS_DIFFER = "readings_differ"
+    """A reader corrected only one scan, or its masks are yours and the other's a network's."""
     PATIENT_UNCONFIRMED = "patient_unconfirmed"
     """The vessels do not confirm that this is one patient, or `--same-patient` overruled the
     headers."""
