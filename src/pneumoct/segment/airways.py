@@ -1,11 +1,11 @@
 """The trachea and main bronchi, which are no lung however thin the wall between them is."""
 
 import numpy as np
-from scipy import ndimage
 
 from pneumoct.segment.cavities import Cavities
 from pneumoct.segment.slices import CERTAIN_LOGIT, Predictor, main_pieces
 from pneumoct.segment.working_grid import PIXEL_MM, WorkingGrid
+from pneumoct.volume.filters import blurred, box_opened, grown
 from pneumoct.volume.geometry import Array, Box
 from pneumoct.volume.resample import interpolated, resize_planes, resized
 
@@ -13,12 +13,11 @@ from pneumoct.volume.resample import interpolated, resize_planes, resized
 _VOXEL_MM = 2.0
 # The box that is searched, from just above the lungs' apex to below the carina.
 _BOX_MM, _ABOVE_APEX_MM = np.array((160, 96, 128)), 6
-_SIZE_MULTIPLE = 16
+SIZE_MULTIPLE = 16
 # Bronchi narrower than this cube run within the lung, and stay part of it.
-_NARROWEST = np.ones((3, 3, 3), bool)
+_NARROWEST_VOXELS = 3
 # The network may miss the edge of a very wide lumen, which is then followed as far as its wall.
 _LUMEN_BELOW_HU, _MOST_MISSED_PIXELS = -900, 5
-_IN_PLANE = ndimage.generate_binary_structure(2, 1)[None]
 
 
 def network_input(hu: Array) -> Array:
@@ -37,14 +36,14 @@ def central_airways(
     box = _around_trachea(cavities, grid.shape, spacing_mm)
     hu = working_hu[box]
     shape = tuple(np.ceil(spacing_mm * hu.shape / _VOXEL_MM - 0.5).clip(1).astype(int))
-    padding = [(0, -size % _SIZE_MULTIPLE) for size in shape]
+    padding = [(0, -size % SIZE_MULTIPLE) for size in shape]
     cubic = np.pad(interpolated(resize_planes(hu, shape[1:]), shape), padding, "edge")
     found = network(network_input(cubic))[0, 0][tuple(map(slice, shape))] > 0
-    wide = main_pieces(ndimage.binary_opening(found, _NARROWEST))
-    lumen = resized(found & ndimage.binary_dilation(wide, iterations=2), hu.shape) > 0.5
-    lumen = ndimage.binary_dilation(lumen, _IN_PLANE, _MOST_MISSED_PIXELS, hu < _LUMEN_BELOW_HU)
-    walled = ndimage.binary_dilation(lumen, _IN_PLANE).astype(np.float32)
-    logits[box] = CERTAIN_LOGIT * (2 * ndimage.gaussian_filter(walled, (0, 0.7, 0.7)) - 1)
+    wide = main_pieces(box_opened(found, _NARROWEST_VOXELS))
+    lumen = resized(found & grown(wide, 2), hu.shape) > 0.5
+    lumen = grown(lumen, _MOST_MISSED_PIXELS, in_plane=True, within=hu < _LUMEN_BELOW_HU)
+    walled = grown(lumen, in_plane=True)
+    logits[box] = CERTAIN_LOGIT * (2 * blurred(walled, (0, 0.7)) - 1)
     return logits
 
 

@@ -2,7 +2,6 @@
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from pneumoct.errors import InputError
 from pneumoct.segment.user_masks.numbering import UNNUMBERED, relabelled
@@ -53,6 +52,9 @@ def with_unnumbered(labels: Array, region: Array) -> Array:
 
 def numbered_by_nearest(labels: Array, spacing_mm: tuple[float, ...]) -> Array | None:
     """Each unnumbered voxel with the nearest number, or None if there is none."""
+    # Only a user's masks get here, and the import takes a tenth of a second.
+    from scipy import ndimage
+
     numbered = labels.copy()
     boxed = numbered[bounding_box(labels)]
     stride = int(np.ceil((boxed.size / _NEAREST_VOXELS) ** (1 / 3)))
@@ -84,7 +86,6 @@ def complete_lobes(lobes: Array, lungs: Array, spacing_mm: tuple[float, ...]) ->
 
 def share_outside_chest(lesions: Array, lungs: Array, spacing_mm: tuple[float, ...]) -> float:
     """The share of a mask that lies neither in the lungs nor where they could have been."""
-    # Few runs get here, and the import takes a tenth of a second.
     from scipy.spatial import ConvexHull
 
     cells, strides = thinning(_HULL_CELL_MM, spacing_mm)

@@ -2,10 +2,10 @@
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from pneumoct.segment.working_grid import WorkingGrid
 from pneumoct.volume.anatomy import Side
+from pneumoct.volume.components import labelled
 from pneumoct.volume.geometry import Array, bounding_box, filled_slices
 from pneumoct.volume.resample import source_positions
 
@@ -88,7 +88,7 @@ def _return_sliced_pieces(
         return
     box, other_voxels = bounding_box(side, margin=1), other.sum()
     side, other, left = side[box], other[box], left[box]
-    pieces, count = ndimage.label(side)
+    pieces, count = labelled(side)
     voxel_mm3 = np.prod(spacing_mm)
     contact_mm2 = np.zeros(count + 1)
     for axis in range(3):
