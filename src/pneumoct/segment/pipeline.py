@@ -1,6 +1,6 @@
 """The masks of a scan, from the networks and from whatever masks the user brings."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 
@@ -8,6 +8,9 @@ import numpy as np
 
 from pneumoct.errors import InputError, NoLungsError
 from pneumoct.measure.kinds import classify_lesions
+from pneumoct.models.cards import LobesCard
+from pneumoct.models.folder import ModelFolder
+from pneumoct.models.runtime import Network
 from pneumoct.notes import Code, Note
 from pneumoct.segment.inference import Inference
 from pneumoct.segment.lobes.placement import find_lobes
@@ -22,7 +25,7 @@ from pneumoct.segment.user_masks.sides import label_sides
 from pneumoct.volume.anatomy import Lobe, Side
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume, LabelMap, Maker
-from pneumoct.volume.structures import STRUCTURES
+from pneumoct.volume.structures import REQUIRED, STRUCTURES
 
 # With more than this outside the lungs, or on solid tissue, a mask is of some other scan or organ.
 _MAXIMUM_STRAY_SHARE = 0.5
@@ -35,18 +38,24 @@ def segment(
     segmenter: Segmenter | None = None,
     earlier: Segmentation | None = None,
     removed: tuple[Lobe, ...] = (),
+    wanted: Collection[str] = (),
+    lobe_model: ModelFolder[LobesCard] | None = None,
 ) -> Segmentation:
-    """What is not `given` comes from an `earlier` segmentation if it has it, or else a network."""
+    """What is not `given` comes from an `earlier` segmentation if it has it, or else a network.
+
+    An optional structure is in the result if it is `wanted`, given, or in the earlier one.
+    """
     steps = _Steps(ct, given, segmenter, earlier, removed)
+    present = {*REQUIRED, *wanted, *given, *steps.earlier}
     lungs = steps.lungs()
-    labels = {
-        "lungs": lungs,
-        "lobes": without_lobes(steps.lobes(lungs), steps.removed),
-        "lesions": steps.lesions(lungs),
-        "pleura": steps.pleura(lungs),
-    }
+    labels = {"lungs": lungs, "lesions": steps.lesions(lungs), "pleura": steps.pleura(lungs)}
+    if "airways" in present:
+        labels["airways"] = steps.airways(lungs)
+    labels["lobes"] = without_lobes(steps.lobes(lungs, lobe_model), steps.removed)
     masks = {
-        name: LabelMap(labels[name], ct.geometry, made_by=steps.maker(name)) for name in labels
+        name: LabelMap(labels[name], ct.geometry, made_by=steps.maker(name))
+        for name in STRUCTURES
+        if name in present
     }
     return Segmentation(
         masks,
@@ -167,7 +176,7 @@ class _Steps:
         # Turning by an odd angle and back loses a few voxels at the edge.
         return _filled_in(sides, lungs, self.spacing_mm) if upright.degrees else sides
 
-    def lobes(self, lungs: Array) -> Array:
+    def lobes(self, lungs: Array, model: ModelFolder[LobesCard] | None) -> Array:
         if "lobes" in self.given:
             self.seen_percent = self.estimated = None
             self.models.pop("lobes", None)
@@ -182,11 +191,10 @@ class _Steps:
         if "lobes" in self.earlier and (kept := self._earlier_lobes(lungs)) is not None:
             return kept
         self.earlier = {name: mask for name, mask in self.earlier.items() if name != "lobes"}
-        self.models["lobes"] = shipped_model("lobes").sha256
+        self.models["lobes"] = (model or shipped_model("lobes")).sha256
+        network = Network(model.network_bytes(), threads=1) if model else shipped_network("lobes")
         upright, hu = self.inference.upright, self.inference.upright_hu
-        found = find_lobes(
-            shipped_network("lobes"), upright.voxels(lungs), upright.geometry.spacing_mm, hu
-        )
+        found = find_lobes(network, upright.voxels(lungs), upright.geometry.spacing_mm, hu)
         self.seen_percent = found.seen_percent
         # The boundaries that would be shifted for the score's range are not all there.
         self.estimated = None if self.removed else found
@@ -262,6 +270,23 @@ class _Steps:
             # The lungs hold the user's lesions by now.
             return reconcile.without(self._proposed("pleura"), lungs)
         return self.given["pleura"].labels
+
+    def airways(self, lungs: Array) -> Array:
+        # The trees need SciPy, which an analysis without them does not import.
+        from pneumoct.segment import airway_tree
+
+        if "airways" in self.given:
+            return airway_tree.numbered(self.given["airways"].labels, lungs, self.ct.geometry)
+        if "airways" in self.earlier:
+            return self.earlier["airways"].labels
+        model = shipped_model("airways")
+        self.models["airways"] = model.sha256
+        # Not the shared one, which would keep the memory that it takes here.
+        network = Network(model.network_bytes(), threads=1)
+        upright, hu = self.inference.upright, self.inference.upright_hu
+        return upright.back(
+            airway_tree.find_airways(network, hu, upright.voxels(lungs), upright.geometry).labels
+        )
 
     @staticmethod
     def _stray_share(lesions: Array, lungs: Array) -> float:

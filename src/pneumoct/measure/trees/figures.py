@@ -3,6 +3,18 @@
 from dataclasses import dataclass
 
 from pneumoct.measure.severity import Percent
+from pneumoct.volume.images import CTVolume, LabelMap
+
+# Here about three quarters of the bronchi of a thin scan are still found, and at 5 mm half.
+THICKEST_SLICES_MM = 2.5
+
+
+def too_thick(ct: CTVolume, tree: LabelMap, lost: str) -> str | None:
+    """Why the finer figures of a tree that we found are withheld, if they are."""
+    slices_mm = round(max(ct.slice_thickness_mm, *ct.geometry.spacing_mm), 2)
+    if slices_mm <= THICKEST_SLICES_MM or tree.made_by == "user":
+        return None
+    return f"Slices of {slices_mm:g} mm do not show {lost}. The limit is {THICKEST_SLICES_MM:g} mm."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -10,7 +22,7 @@ class LobeAirways:
     """The lumen's volume, and the length of its centre lines. A branch runs from one fork to the
     next, or to an end."""
 
-    volume_ml: float
+    volume_ml: float | None
     length_mm: float | None
     branches: int | None
 
