@@ -1,24 +1,17 @@
-"""NIfTI files and nibabel images."""
+"""The names of NIfTI files, and writing them. `nifti_reader` reads them, with nibabel.
+
+nibabel and what it imports take a tenth of a second, which a DICOM scan need not wait for.
+"""
 
 import html
 import re
-from collections.abc import Callable, Iterator, Mapping
+import struct
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, cast
 
-import nibabel
 import numpy as np
-from isal import igzip, isal_zlib
-from nibabel.affines import voxel_sizes
-from nibabel.analyze import AnalyzeHeader
-from nibabel.arrayproxy import ArrayProxy
-from nibabel.spatialimages import HeaderDataError, SpatialImage
-from nibabel.wrapstruct import WrapStructError
+from isal import igzip
 
-from pneumoct.errors import InputError
-from pneumoct.io.naming import fault_of, shown
-from pneumoct.io.stored import StoredVolume
-from pneumoct.notes import Code, Note
 from pneumoct.volume.geometry import Array, Geometry
 from pneumoct.volume.images import LabelMap
 
@@ -26,106 +19,16 @@ from pneumoct.volume.images import LabelMap
 HEADER_SUFFIXES = (".hdr", ".hdr.gz")
 VOXEL_SUFFIXES = (".img", ".img.gz")
 SUFFIXES = (".nii", ".nii.gz", *HEADER_SUFFIXES, *VOXEL_SUFFIXES)
+RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+# The value of sform_code and qform_code for the scanner's own coordinates.
+SCANNER = 1
 
-_RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
-# By the low three bits of xyzt_units. Unknown units are taken as millimetres.
-_MM_PER_UNIT = {1: 1000.0, 3: 0.001}
-# Values of sform_code and qform_code. The higher ones are templates: Talairach, MNI and others.
-_SCANNER, _ALIGNED = 1, 2
-# Enough for a voxel size that was rounded to two decimals.
-_SAME_SIZE_TOLERANCE = 0.006
-_MAXIMUM_TRAILING_ZEROS = 2**24
-_DAMAGE: tuple[type[Exception], ...] = (
-    HeaderDataError,
-    WrapStructError,
-    OSError,
-    EOFError,
-    ValueError,
-    OverflowError,
-    cast(type[Exception], isal_zlib.error),  # its stub declares an instance
-)
-_TILT_REPAIRED = Note(
-    Code.HEADER_REPAIRED,
-    "The header is that of dcm2niix's uncorrected file of a tilted scan, whose slices it puts too "
-    "close together. Their true distance was used. The file that ends in _Tilt_1 needs no repair.",
-)
-# An entry of Caret's label table, the header extension in which TotalSegmentator names its labels.
-_LABEL = re.compile(r'<Label Key="(\d{1,5})"[^<>]*>(?:<!\[CDATA\[(.{0,200}?)\]\]>|([^<]*))</Label>')
-
-
-def open_nifti(path: Path) -> StoredVolume:
-    name = shown(path.name)
-    header_path, voxel_path = (
-        file_of_pair(path, ends) for ends in (HEADER_SUFFIXES, VOXEL_SUFFIXES)
-    )
-    if not (header_path and voxel_path):
-        missing = ".img" if header_path else ".hdr"
-        raise InputError(f"{name} is half of a pair: its {missing} file is missing.")
-    try:
-        with _open(header_path) as file:
-            kind = _header_class(file.read(1024), paired=header_path != voxel_path)
-            file.seek(0)
-            header = kind.from_fileobj(file, check=False)
-        # The check would turn a voxel size of 0 into 1.
-        pixdim = np.abs(header.get_zooms()[:3])
-        if header_path == voxel_path:
-            # By the standard, an offset that points into the header means its end.
-            header["vox_offset"] = max(header["vox_offset"], header.single_vox_offset)
-        header.check_fix()
-        proxy = ArrayProxy(str(voxel_path), header)
-        affine = header.get_best_affine()
-        return _stored(name, header, proxy, affine, pixdim, lambda: _streamed(proxy))
-    except _DAMAGE as error:
-        raise InputError(f"{name} is not a readable NIfTI file: {fault_of(error)}.") from error
-
-
-def from_nibabel(image: SpatialImage) -> StoredVolume:
-    def planes() -> Iterator[Array]:
-        yield from np.asarray(image.dataobj).reshape(image.shape[:3]).T
-
-    pixdim = np.abs(image.header.get_zooms()[:3])
-    return _stored("The nibabel image", image.header, image.dataobj, image.affine, pixdim, planes)
-
-
-def write_labels(path: Path, mask: LabelMap) -> None:
-    """The mask's names, if it has any, go into a header extension, as TotalSegmentator's do."""
-    write_volume(path, mask.labels.astype(np.uint8, copy=False), mask.geometry, mask.names)
-
-
-def write_volume(
-    path: Path, voxels: Array, geometry: Geometry, names: Mapping[int, str] | None = None
-) -> None:
-    """The sform is exact; the qform, which cannot shear, is the nearest rectangular grid."""
-    affine = _RAS_TO_LPS @ geometry.affine[:, [2, 1, 0, 3]]
-    header = nibabel.Nifti1Header()
-    header.set_data_shape(voxels.shape[::-1])
-    header.set_data_dtype(voxels.dtype)
-    header.set_qform(affine, "scanner")
-    header.set_sform(affine, "scanner")
-    header.set_xyzt_units("mm")
-    header.set_slope_inter(1, 0)
-    if names:
-        header.extensions.append(nibabel.nifti1.Nifti1Extension("caret", _label_table(names)))
-    with path.open("wb") as raw, igzip.IGzipFile("", "wb", 1, raw, mtime=0) as file:
-        header.write_to(file)
-        for plane in voxels:
-            file.write(np.ascontiguousarray(plane).data)
-
-
-def _label_table(names: Mapping[int, str]) -> bytes:
-    labels = "".join(
-        f'<Label Key="{int(label)}">{html.escape(name)}</Label>' for label, name in names.items()
-    )
-    return (
-        '<?xml version="1.0" encoding="UTF-8"?><CaretExtension><VolumeInformation Index="0">'
-        f"<LabelTable>{labels}</LabelTable></VolumeInformation></CaretExtension>"
-    ).encode()
-
-
-def _label_names(header: AnalyzeHeader) -> dict[int, str]:
-    contents = (extension.content for extension in getattr(header, "extensions", ()))
-    entries = _LABEL.findall(b"".join(contents).decode(errors="replace"))
-    return {int(key): raw or html.unescape(escaped) for key, raw, escaped in entries if int(key)}
+# The codes of nifti1.h.
+_DATA_TYPES = {
+    **{"uint8": 2, "int16": 4, "int32": 8, "float32": 16, "float64": 64},
+    **{"int8": 256, "uint16": 512, "uint32": 768, "int64": 1024, "uint64": 1280},
+}
+_MILLIMETRES, _CARET_EXTENSION, _HEADER_BYTES = 2, 30, 348
 
 
 def file_of_pair(path: Path, suffixes: tuple[str, ...]) -> Path | None:
@@ -138,144 +41,58 @@ def file_of_pair(path: Path, suffixes: tuple[str, ...]) -> Path | None:
     return next(filter(Path.is_file, others), None)
 
 
-def _open(path: Path) -> BinaryIO:
-    """By content, since browsers unpack a download and leave it its name."""
-    with path.open("rb") as file:
-        compressed = file.read(3) == b"\x1f\x8b\x08"
-    return igzip.open(path) if compressed else path.open("rb")
+def write_labels(path: Path, mask: LabelMap) -> None:
+    """The mask's names, if it has any, go into a header extension, as TotalSegmentator's do."""
+    write_volume(path, mask.labels.astype(np.uint8, copy=False), mask.geometry, mask.names)
 
 
-def _header_class(start: bytes, *, paired: bool) -> Any:
-    kinds = (
-        (nibabel.nifti1.Nifti1PairHeader, nibabel.nifti2.Nifti2PairHeader)
-        if paired
-        else (nibabel.Nifti1Header, nibabel.Nifti2Header)
+def write_volume(
+    path: Path, voxels: Array, geometry: Geometry, names: Mapping[int, str] | None = None
+) -> None:
+    """The sform is exact; the qform, which cannot shear, is the nearest rectangular grid."""
+    with path.open("wb") as raw, igzip.IGzipFile("", "wb", 1, raw, mtime=0) as file:
+        file.write(_header(voxels, geometry, _label_table(names) if names else b""))
+        for plane in voxels:
+            file.write(np.ascontiguousarray(plane, voxels.dtype.newbyteorder("<")).data)
+
+
+def _header(voxels: Array, geometry: Geometry, extension: bytes) -> bytes:
+    affine = (RAS_TO_LPS @ geometry.affine[:, [2, 1, 0, 3]])[:3]
+    steps = affine[:, :3]
+    sizes_mm, handedness = np.linalg.norm(steps, axis=0), np.sign(np.linalg.det(steps))
+    rotation = _quaternion(steps / sizes_mm * (1, 1, handedness))
+    if extension:
+        extension += bytes(-(len(extension) + 8) % 16)
+        extension = struct.pack("<2i", len(extension) + 8, _CARET_EXTENSION) + extension
+    header = bytearray(_HEADER_BYTES + 4)
+    for offset, layout, *values in (
+        (0, "i", _HEADER_BYTES),
+        (40, "8h", 3, *voxels.shape[::-1], 1, 1, 1, 1),  # dim
+        (70, "2h", _DATA_TYPES[voxels.dtype.name], 8 * voxels.itemsize),
+        (76, "8f", handedness, *sizes_mm, 1, 1, 1, 1),  # pixdim
+        (108, "3f", len(header) + len(extension), 1, 0),  # vox_offset, scl_slope, scl_inter
+        (123, "B", _MILLIMETRES),
+        (252, "2h18f", SCANNER, SCANNER, *rotation, *affine[:, 3], *affine.ravel()),
+        (344, "4s?", b"n+1", bool(extension)),
+    ):
+        struct.pack_into(f"<{layout}", header, offset, *values)
+    return bytes(header) + extension
+
+
+def _quaternion(axes: Array) -> Array:
+    """Its parts b, c and d, for the rotation that is nearest to these unit columns."""
+    # The unit quaternion q that makes q' K q largest makes the trace of R' axes so too.
+    twist, trace = (axes - axes.T)[(2, 0, 1), (1, 2, 0)], np.trace(axes)
+    k = np.block([[trace, twist], [twist[:, None], axes + axes.T - trace * np.eye(3)]])
+    best = np.linalg.eigh(k).eigenvectors[:, -1]
+    return best[1:] * (-1 if best[0] < 0 else 1)
+
+
+def _label_table(names: Mapping[int, str]) -> bytes:
+    labels = "".join(
+        f'<Label Key="{int(label)}">{html.escape(name)}</Label>' for label, name in names.items()
     )
-    for kind in (*kinds, *[nibabel.Spm2AnalyzeHeader] * paired):
-        if kind.may_contain_header(start):
-            return kind
-    raise ValueError("it does not begin with a NIfTI header")
-
-
-def _stored(
-    name: str,
-    header: AnalyzeHeader,
-    voxels: ArrayProxy | Array,
-    affine: Array,
-    pixdim: Array,
-    read: Callable[[], Iterator[Array]],
-) -> StoredVolume:
-    shape = tuple(int(size) for size in voxels.shape)
-    if len(shape) < 3 or any(size != 1 for size in shape[3:]):
-        raise InputError(f"{name} has shape {shape}. Give one three-dimensional volume.")
-    if voxels.dtype.kind not in "biuf":
-        raise InputError(f"{name} holds colour or complex voxels, not CT numbers.")
-    affine, unoriented = _placement(name, header, affine, pixdim)
-    notes = []
-    if (lengthened := _with_true_tilt_step(header, affine)) is not None:
-        affine, notes = lengthened, [_TILT_REPAIRED]
-    geometry = Geometry(shape[2::-1], (_RAS_TO_LPS @ affine)[:, [2, 1, 0, 3]])
-
-    def planes() -> Iterator[Array]:
-        try:
-            yield from read()
-        except _DAMAGE as error:
-            raise InputError(
-                f"{name} is truncated or damaged ({fault_of(error)}). Copy it again."
-            ) from error
-
-    is_scaled = (getattr(voxels, "slope", 1), getattr(voxels, "inter", 0)) != (1, 0)
-    return StoredVolume(
-        name,
-        geometry,
-        planes,
-        unoriented,
-        notes=tuple(notes),
-        layers=(_label_names(header),),
-        voxel_type=np.float32 if is_scaled and voxels.dtype.name != "float64" else None,
-    )
-
-
-def _placement(
-    name: str, header: AnalyzeHeader, affine: Array, pixdim: Array
-) -> tuple[Array, str | None]:
-    """The true affine, and why its orientation cannot be used, if it cannot.
-
-    `affine` is nibabel's choice: the sform if there is one, and otherwise the qform.
-    """
-    is_nifti = isinstance(header, nibabel.Nifti1Header)
-    sform_code, qform_code = (header["sform_code"], header["qform_code"]) if is_nifti else (0, 0)
-    if not sform_code and not pixdim.all():
-        raise InputError(f"{name} gives a voxel size of 0. Convert the scan again.")
-    if not (sform_code or qform_code):
-        return np.diag([*pixdim, 1.0]), "its header gives no orientation"
-    scale = _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1.0)
-    to_mm = np.diag([scale, scale, scale, 1.0])
-    never_set = not pixdim.all() or (
-        (pixdim == 1).all() and (sform_code, qform_code) == (_SCANNER, 0)
-    )
-    if sform_code and not never_set and not _has_voxel_size(affine, pixdim):
-        # A template's millimetres are not the patient's, and a scale of exactly 1 is a filler.
-        discredited = sform_code > _ALIGNED or (voxel_sizes(affine) == 1).all()
-        if qform_code == _SCANNER and discredited and not (pixdim == 1).all():
-            return to_mm @ header.get_qform(), None
-        by_sform, by_pixdim = (
-            " x ".join(f"{size * scale:.4g}" for size in sizes)
-            for sizes in (voxel_sizes(affine), pixdim)
-        )
-        raise InputError(
-            f"{name} gives two voxel sizes: {by_sform} mm in its sform, and {by_pixdim} mm in its "
-            f"{'qform and ' * bool(qform_code)}pixdim. Volumes depend on which is true. Convert "
-            "the scan again, or correct the header."
-        )
-    if sform_code and qform_code and np.linalg.det(affine) * np.linalg.det(header.get_qform()) < 0:
-        return (
-            to_mm @ affine,
-            "the two orientations in its header (sform and qform) mirror each other",
-        )
-    return to_mm @ affine, None
-
-
-def _with_true_tilt_step(header: AnalyzeHeader, affine: Array) -> Array | None:
-    """dcm2niix shears a tilted scan's sform, but makes its step as short as the planes are apart.
-
-    Its qform has the same slices at their true distance. Other writers fit a qform to the sform,
-    which turns the slices. None unless the header is of the first kind.
-    """
-    is_nifti = isinstance(header, nibabel.Nifti1Header)
-    if not (is_nifti and header["sform_code"] and header["qform_code"] == _SCANNER):
-        return None
-    sform, qform = header.get_sform(), header.get_qform()
-    same_slices = np.allclose(sform[:, :2], qform[:, :2], atol=1e-3)
-    same_steps = np.allclose(voxel_sizes(sform), voxel_sizes(qform), rtol=1e-3)
-    if not (same_slices and same_steps and np.linalg.det(sform)):
-        return None
-    stretch = np.linalg.det(qform) / np.linalg.det(sform)
-    return affine * (1, 1, stretch, 1) if stretch > 1 + _SAME_SIZE_TOLERANCE else None
-
-
-def _has_voxel_size(affine: Array, pixdim: Array) -> bool:
-    """For tilted slices, pixdim is either the length of a step or the distance between planes."""
-    steps = affine[:3, :3].T
-    face_areas = np.linalg.norm(np.cross(steps[[1, 2, 0]], steps[[2, 0, 1]]), axis=1)
-    with np.errstate(all="ignore"):
-        sizes = np.array([voxel_sizes(affine), abs(np.linalg.det(steps)) / face_areas])
-    return bool(np.isclose(sizes, pixdim, rtol=_SAME_SIZE_TOLERANCE, atol=0).any(axis=0).all())
-
-
-def _streamed(proxy: ArrayProxy) -> Iterator[Array]:
-    """Slice by slice, since scaling a whole scan in double precision takes gigabytes."""
-    columns, rows, count = (int(size) for size in proxy.shape[:3])
-    with _open(Path(proxy.file_like)) as file:
-        file.seek(proxy.offset)
-        for _ in range(count):
-            data = file.read(rows * columns * proxy.dtype.itemsize)
-            if len(data) < rows * columns * proxy.dtype.itemsize:
-                raise EOFError("it ends before its last slice")
-            plane = np.frombuffer(data, proxy.dtype).reshape(rows, columns)
-            unscaled = (proxy.slope, proxy.inter) == (1, 0)
-            yield plane if unscaled else plane * np.float64(proxy.slope) + np.float64(proxy.inter)
-        # gzip verifies its checksum only on reaching the end. Some writers pad with zeros.
-        rest = file.read(_MAXIMUM_TRAILING_ZEROS)
-        if len(rest.rstrip(b"\0")) >= min(columns, rows) or file.read(1):
-            raise ValueError("it holds more voxels than its header states")
+    return (
+        '<?xml version="1.0" encoding="UTF-8"?><CaretExtension><VolumeInformation Index="0">'
+        f"<LabelTable>{labels}</LabelTable></VolumeInformation></CaretExtension>"
+    ).encode()

@@ -3,9 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol, TypeAlias
-
-from nibabel.spatialimages import SpatialImage
+from typing import Any, Protocol, TypeAlias
 
 from pneumoct.errors import InputError
 from pneumoct.io import itk, nifti
@@ -19,7 +17,14 @@ class ItkImage(Protocol):
     def GetDirection(self) -> tuple[float, ...]: ...  # noqa: N802
 
 
-VolumeSource: TypeAlias = str | os.PathLike[str] | ItkImage | SpatialImage
+class NibabelImage(Protocol):
+    """Likewise, a nibabel image."""
+
+    @property
+    def affine(self) -> Any: ...
+
+
+VolumeSource: TypeAlias = str | os.PathLike[str] | ItkImage | NibabelImage
 
 
 def existing(source: str | os.PathLike[str]) -> Path:
@@ -38,13 +43,18 @@ def is_volume_file(path: Path) -> bool:
 
 
 def open_volume(source: VolumeSource) -> StoredVolume:
-    if isinstance(source, Path):
-        is_nifti = source.name.lower().endswith(nifti.SUFFIXES)
-        return nifti.open_nifti(source) if is_nifti else itk.open_itk(source)
+    if isinstance(source, Path) and not source.name.lower().endswith(nifti.SUFFIXES):
+        return itk.open_itk(source)
     if hasattr(source, "GetDirection"):
         return itk.from_simpleitk(source)
+    from nibabel.spatialimages import SpatialImage
+
+    from pneumoct.io import nifti_reader
+
+    if isinstance(source, Path):
+        return nifti_reader.open_nifti(source)
     if isinstance(source, SpatialImage) and source.affine is not None:
-        return nifti.from_nibabel(source)
+        return nifti_reader.from_nibabel(source)
     raise InputError(
         f"This {type(source).__name__} has no geometry. "
         "Give a path, or a SimpleITK or nibabel image with its affine."
