@@ -6,8 +6,9 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from pneumoct.io.hounsfield import read_hounsfield, refuse_other_scales
 from pneumoct.io.masks import MaskSource, merged, read_mask_layers, source_uids
 from pneumoct.io.naming import split_selection
 from pneumoct.io.nifti import HEADER_SUFFIXES, VOXEL_SUFFIXES
+from pneumoct.io.read_ahead import ScanBeingRead, can_fork, forked
 from pneumoct.io.stored import StoredVolume
 from pneumoct.io.volume_files import VolumeSource, existing, is_volume_file, open_volume
 from pneumoct.notes import Code, Note
@@ -62,26 +64,54 @@ def read_ct(
     >>> read_ct(SAMPLE_CT).geometry.axis_codes
     'LPS'
     """
-    return _read(source, True, series, orientation, hu_offset, window, age_years, sex, masks)
+    stated = ReadOptions(orientation, hu_offset, window, age_years, sex)
+    return _read(source, _Request.of(True, series, masks, **vars(stated)))
 
 
 def read_image(source: ScanSource, **options: Any) -> CTVolume:
     """As `read_ct`, with its options, for an image in any units, such as MR or PET."""
-    return _read(source, False, **options)
+    return _read(source, _Request.of(False, **options))
 
 
-def _read(
-    source: ScanSource,
-    only_ct: bool,
-    series: str | int | None = None,
-    orientation: str | None = None,
-    hu_offset: float | None = None,
-    window: tuple[float, float] | None = None,
-    age_years: float | None = None,
-    sex: str | None = None,
-    masks: Iterable[MaskSource] = (),
-) -> CTVolume:
-    slope, offset, stated = _stated_intensity(hu_offset, window)
+@contextmanager
+def read_ahead(path: Path, *, only_ct: bool = True, **options: Any) -> Iterator[os.PathLike[str]]:
+    """For a command that has yet to import most of the package: begin to read its scan now.
+
+    Give what is yielded to `read_ct`, or without `only_ct` to `read_image`, with the same
+    options.
+    """
+    if not can_fork():
+        yield path
+        return
+    request = _Request.of(only_ct, **options)
+    with forked(lambda: _read(path, request)) as wait:
+        yield ScanBeingRead(path, request, cache(wait))
+
+
+class _Request(NamedTuple):
+    only_ct: bool
+    series: str | int | None
+    masks: set[MaskSource]
+    stated: ReadOptions
+
+    @classmethod
+    def of(
+        cls,
+        only_ct: bool,
+        series: str | int | None = None,
+        masks: Iterable[MaskSource | None] = (),
+        **stated: Any,
+    ) -> "_Request":
+        paths = {mask for mask in masks if isinstance(mask, str | os.PathLike)}
+        return cls(only_ct, series, paths, ReadOptions(**stated))
+
+
+def _read(source: ScanSource, request: _Request) -> CTVolume:
+    if isinstance(source, ScanBeingRead) and source.options == request:
+        return source.wait()
+    only_ct, series, masks, options = request
+    orientation, sex = options.orientation, options.sex
+    slope, offset, stated = _stated_intensity(options.hu_offset, options.window)
     if sex is not None and not parse_sex(sex):
         raise InputError(f"The sex must be F, M or other, not {sex!r}.")
     with opened(source, series, only_ct=only_ct, masks=masks) as stored:
@@ -99,7 +129,7 @@ def _read(
         message = f"The slices are tilted by {tilt:.1f} degrees. Volumes allow for the tilt."
         notes.append(Note(Code.GANTRY_TILT, message))
     geometry = grid.true.to_canonical()
-    patient: dict[str, Any] = {"age_years": age_years, "sex": sex and parse_sex(sex)}
+    patient: dict[str, Any] = {"age_years": options.age_years, "sex": sex and parse_sex(sex)}
     return CTVolume(
         reorient(hu, grid.true, geometry),
         geometry,
@@ -113,7 +143,7 @@ def _read(
         if isinstance(source, str | os.PathLike) and not stored.dicom
         else None,
         file_values,
-        ReadOptions(orientation, hu_offset, window, age_years, sex),
+        options,
     )
 
 

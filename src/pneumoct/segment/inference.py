@@ -20,6 +20,13 @@ from pneumoct.volume.geometry import Array, filled_slices
 from pneumoct.volume.images import CTVolume
 
 
+def load_networks() -> None:
+    """Ahead of their use, for a caller that has time to spare."""
+    shipped_segmenter()
+    for kind in ("pose", "chest", "airways"):
+        shipped_network(kind)
+
+
 class Inference:
     """`models` and `notes` record what has run so far.
 
@@ -92,13 +99,11 @@ class Inference:
     @cached_property
     def _upright_contents(self) -> CavityContents:
         require_unmasked(self.masking_fill_hu)
-        cavities = in_background(find_cavities, self._network("chest"), *self.working)
         segmenter = self._segmenter or shipped_segmenter()
         self.models["segmentation"] = segmenter.sha256
         if self._segmenter:
             message = "The segmentation network is the user's own, not the shipped one."
             self.notes.append(Note(Code.USER_SEGMENTER, message))
-        airways = in_background(
-            central_airways, self._network("airways"), cavities(), *self.working
-        )
-        return find_contents(segmenter, cavities(), airways, *self.working)
+        cavities = find_cavities(self._network("chest"), *self.working)
+        airways = in_background(central_airways, self._network("airways"), cavities, *self.working)
+        return find_contents(segmenter, cavities, airways, *self.working)
