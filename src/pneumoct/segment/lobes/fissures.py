@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from pneumoct.segment.lobes.sheets import CELL, STEP_MM, find_gap, find_sheet
+from pneumoct.volume.filters import box_minimum, grown
 from pneumoct.volume.geometry import Array
-from pneumoct.volume.resample import resized
+from pneumoct.volume.resample import resized, values_at
 
 # How far a boundary may lie from the fissure. recipes/fissures.py checks the first.
 SHAPE_ERROR_MM = 8.0
@@ -42,7 +42,7 @@ class Fissure:
 
     def fields_at(self, cells: Array) -> list[Array]:
         fields = (self.field, self.raised, self.lowered)
-        return [ndimage.map_coordinates(field, cells, order=1, mode="nearest") for field in fields]
+        return [values_at(field, cells) for field in fields]
 
 
 class SagittalLung:
@@ -58,7 +58,7 @@ class SagittalLung:
             nearest = (np.arange(wanted) + 0.5) * lung.shape[axis] / wanted
             lung = lung.take(nearest.astype(int), axis)
         rim = 2 * np.rint(_PLEURA_MM * np.array(planes.shape) / extent_mm).astype(int) + 1
-        core = ndimage.minimum_filter(lung.view(np.uint8), rim, mode="constant")
+        core = box_minimum(lung.view(np.uint8), rim, zero_outside=True)
         self.core = np.ascontiguousarray(core.transpose(2, 0, 1))
 
     def sample(self, volume: Array, heads: Array, backs: Array) -> Array:
@@ -143,7 +143,7 @@ class _Frame:
         self, image: SagittalLung, above: Fissure | None, shift: Array, reach: int
     ) -> tuple[Array, Array]:
         cells = np.indices((len(self.acrosses), len(self.alongs))) / CELL
-        heights = ndimage.map_coordinates(self.heights + shift, cells, order=1, mode="nearest")
+        heights = values_at(self.heights + shift, cells)
         depths = heights.astype(np.float32)[..., None] + np.arange(-reach, reach + 1, dtype="f4")
         heads, backs = (
             (origin + self.alongs[:, None] * along).astype("f4") + depths * np.float32(normal)
@@ -160,9 +160,9 @@ class _Frame:
         points = (np.indices(field.shape) + 0.5) * cell_mm
         along = np.tensordot(self.along, points[:2], 1) - self.along @ self.origin
         cells = np.array([points[2] - self.acrosses[0], along - self.alongs[0]]) / (CELL * STEP_MM)
-        shifts = ndimage.map_coordinates(shift, cells, order=1, mode="nearest")
+        shifts = values_at(shift, cells)
         points[:2] -= self.normal[:, None, None, None] * shifts
-        return ndimage.map_coordinates(field, points / cell_mm - 0.5, order=1, mode="nearest")
+        return values_at(field, points / cell_mm - 0.5)
 
 
 def _zero_crossings(field: Array, region: Array) -> Array:
@@ -180,7 +180,7 @@ def _smooth_shift(
     places: Array, sheet: Array, seen: Array, gap: Array, in_gap: Array
 ) -> tuple[Array, Array]:
     """Through the sheet, loosely along the gap, and back to the shape's course far from both."""
-    usable = seen | (in_gap & ~ndimage.binary_dilation(seen, iterations=3))
+    usable = seen | (in_gap & ~grown(seen, 3))
     if not usable.any():
         return np.zeros(seen.shape), np.full(seen.shape, SHAPE_ERROR_MM)
     chosen = np.random.RandomState(0).permutation(np.count_nonzero(usable))[:_MOST_POINTS]
@@ -191,7 +191,7 @@ def _smooth_shift(
     first = regressed_mean(known, values, noise + 2, SHAPE_ERROR_MM, known)
     noise += (values - first) ** 2 / (2 * noise)
     shift, error = regress(known, values, noise, SHAPE_ERROR_MM, places)
-    near_sheet = ndimage.binary_dilation(seen, iterations=2)
+    near_sheet = grown(seen, 2)
     return shift, np.where(near_sheet, error, np.maximum(error, GAP_ERROR_MM))
 
 

@@ -10,8 +10,9 @@ from itertools import pairwise
 import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage
 
+from pneumoct.volume.components import large_pieces
+from pneumoct.volume.filters import blurred, box_maximum, box_minimum, box_opened
 from pneumoct.volume.geometry import Array
 
 STEP_MM = 2.0
@@ -45,9 +46,9 @@ def find_sheet(hu: Array, inside: Array) -> tuple[Array, Array]:
         -evidence.clip(0, 2.5 * _SEEN_FROM), evidence, _COST_AT_FULL_DEPTH
     )
     # One sheet: strong, unbroken, and wider than any vessel.
-    even = ndimage.maximum_filter(best, 2) - ndimage.minimum_filter(best, 2) <= 2 * _LARGEST_STEP_MM
+    even = box_maximum(best, 2) - box_minimum(best, 2) <= 2 * _LARGEST_STEP_MM
     strong = (strength > _SEEN_FROM) & even
-    return best, _wide(ndimage.binary_opening(strong, np.ones((2, 2))), _SEEN_CELLS)
+    return best, large_pieces(box_opened(strong, 2), voxels=_SEEN_CELLS)
 
 
 def find_gap(hu: Array, inside: Array) -> tuple[Array, Array]:
@@ -61,7 +62,7 @@ def find_gap(hu: Array, inside: Array) -> tuple[Array, Array]:
     share = (vessels + _FEWEST_VESSELS * lung) / (usual + _FEWEST_VESSELS) + (1 - lung)
     # Any tangle of vessels has gaps, so one far from the expected course must be much the emptier.
     best, least = _best_surface(_GAP_WEIGHT * share.clip(0, 1.2), share, _GAP_COST_AT_FULL_DEPTH)
-    return best, _wide(least < _GAP_BELOW_SHARE, _GAP_CELLS)
+    return best, large_pieces(least < _GAP_BELOW_SHARE, voxels=_GAP_CELLS)
 
 
 def _blurred_cells(values: Array) -> Array:
@@ -69,7 +70,7 @@ def _blurred_cells(values: Array) -> Array:
     rows, columns = values.shape[:2]
     strips = np.sum([padded[n : n + rows : CELL] for n in range(CELL)], axis=0)
     cells = np.sum([strips[:, n : n + columns : CELL] for n in range(CELL)], axis=0)
-    return ndimage.gaussian_filter(cells / CELL**2, _GAP_BLUR, truncate=2.5)
+    return blurred(cells / CELL**2, _GAP_BLUR)
 
 
 def _best_surface(cost: Array, measure: Array, at_full_depth: float) -> tuple[Array, Array]:
@@ -78,11 +79,6 @@ def _best_surface(cost: Array, measure: Array, at_full_depth: float) -> tuple[Ar
     cost = cost + at_full_depth * (depths / depths[-1]) ** 2
     best = (_path_costs(cost, 0) + _path_costs(cost, 1)).argmin(axis=2)
     return depths[best].astype(float), np.take_along_axis(measure, best[..., None], axis=2)[..., 0]
-
-
-def _wide(cells: Array, least: int) -> Array:
-    pieces, _ = ndimage.label(cells)
-    return (np.bincount(pieces.ravel()) >= least)[pieces] & cells
 
 
 def _evidence(hu: Array, inside: Array) -> Array:
