@@ -4,6 +4,7 @@ Usage: python recipes/survey.py DATA OUT
 """
 
 import sys
+from collections import Counter
 from pathlib import Path
 
 import cv2
@@ -17,9 +18,10 @@ from pneumoct.measure.histogram import CENTRES_HU
 from pneumoct.measure.overlap import dice
 from pneumoct.segment.qc.mass import LungWeight
 from pneumoct.segment.qc.orientation import heart_notes
-from pneumoct.segment.qc.segmentation import INCOMPLETE_EDGE
+from pneumoct.segment.qc.segmentation import CLIPPED_EDGE, INCOMPLETE_EDGE
 from pneumoct.segment.qc.signs import Signs
 from pneumoct.volume.anatomy import Side
+from pneumoct.volume.geometry import reorient
 
 SIGNS = (
     "taper",
@@ -38,7 +40,7 @@ scans |= {
 }
 scans |= {"covid_md002": data / "dicom/covid_md002", "sample": SAMPLE_CT}
 fits = Figure((14, 1.2 * len(scans)), layout="constrained")
-found, beyond, mirrors_noted = [], [], 0
+found, warned, mirrors_noted = [], [], 0
 for (name, path), row in zip(scans.items(), fits.subplots(len(scans), 5), strict=True):
     result = analyze(path)
     ct, lungs = result.ct, result.segmentation.lungs
@@ -46,10 +48,8 @@ for (name, path), row in zip(scans.items(), fits.subplots(len(scans), 5), strict
     found.append([getattr(signs, sign) for sign in SIGNS])
     swapped = np.uint8([0, Side.LEFT, Side.RIGHT])[signs.sides[..., ::-1]]
     mirrors_noted += len(heart_notes(Signs(signs.hu[..., ::-1], swapped, signs.spacing_mm)))
-    areas = np.count_nonzero(lungs, axis=(1, 2))
-    first, last = np.flatnonzero(areas > INCOMPLETE_EDGE * areas.max())[[0, -1]]
-    beyond += [areas[:first].sum() / areas.sum(), areas[last + 1 :].sum() / areas.sum()]
     warnings = [note.code.value for note in result.notes if note.level == "warning"]
+    warned.append(set(warnings))
     lung_weight = LungWeight.of(ct.hu, lungs, result.segmentation.lesions, ct.geometry.voxel_ml)
     fluid_ml, air_ml = (
         sum(getattr(side, key) for side in result.sides.values())
@@ -85,7 +85,20 @@ for (name, path), row in zip(scans.items(), fits.subplots(len(scans), 5), strict
 fits.savefig(output / "aeration.png")
 for sign, values in zip(SIGNS, np.sort(found, axis=0).T, strict=True):
     print(f"{sign}: {values[0]:.2f} to {values[-1]:.2f}")
-print(
-    f"beyond the margin: {min(beyond):.0%} to {max(beyond):.0%}; mirrors noted: {mirrors_noted} "
-    f"of {len(scans)}"
-)
+print(f"mirrors noted: {mirrors_noted} of {len(scans)}")
+codes = Counter(code for codes in warned for code in codes)
+print(f"with a warning: {sum(map(bool, warned))} of {len(scans)}", dict(codes.most_common()))
+
+beyond = {CLIPPED_EDGE: [], INCOMPLETE_EDGE: []}
+for path in sorted(data.glob("lobes-3mm/*.nii.gz")):
+    mask = read_mask(path)
+    upright = reorient(mask.labels, mask.geometry, mask.geometry.to_canonical())
+    areas = np.count_nonzero(upright, axis=(1, 2))
+    for edge, shares in beyond.items():
+        first, last = np.flatnonzero(areas > edge * areas.max())[[0, -1]]
+        shares += [areas[:first].sum() / areas.sum(), areas[last + 1 :].sum() / areas.sum()]
+for edge, shares in beyond.items():
+    print(
+        f"the volume beyond {edge:.0%} of the largest area, at each end of {len(shares) // 2} "
+        f"masks: median {np.median(shares):.1%}, at most {max(shares):.1%}"
+    )

@@ -17,7 +17,7 @@ WITHHOLDING = (
 )
 
 # The lungs' area in the scan's first or last slice, as a share of their largest. In the median
-# chest, under 2% of the volume lies beyond a quarter, and 6% beyond a half (recipes/survey.py).
+# chest, under 2% of the volume lies beyond a quarter, and 5% beyond a half (recipes/survey.py).
 CLIPPED_EDGE, INCOMPLETE_EDGE = 0.25, 0.5
 # The share of a lung's outline that runs along the edge of the field of view.
 CLIPPED_OUTLINE, INCOMPLETE_OUTLINE = 0.05, 0.15
