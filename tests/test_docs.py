@@ -1,14 +1,27 @@
+import pkgutil
 import re
 from pathlib import Path
 
 import make_reference
 import pytest
+import reference_tables
 from phantom import save_nifti
 
 import pneumoct
+from pneumoct.notes import Code
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("recipes/*.md")])
+MANUAL = "\n".join(
+    page.read_text(encoding="utf-8")
+    for page in PAGES
+    if page.stem not in ("reference", "CHANGELOG", "CONTRIBUTING")
+)
+OPTION = re.compile(r"--[\w-]+")
+
+
+def flags_of(command):
+    return {flag for one in command.params for flag in (*one.opts, *one.secondary_opts)}
 
 
 def anchors_of(page):
@@ -32,18 +45,38 @@ def test_the_layout_names_files_that_exist():
     assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
 
 
-def test_documented_commands_take_their_options(run, monkeypatch):
-    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 200)
-    lines = [
-        line
-        for page in PAGES
-        for line in re.findall(r"^pneumoct ([a-z].*)", page.read_text(), re.M)
+def test_documented_commands_take_their_options():
+    commands = reference_tables.commands()
+    lines = re.findall(r"(?:^|`)pneumoct ([a-z][^`#\n]*)", MANUAL, re.M)
+    called = [
+        (line, name) for line in lines for name in commands if f"{line} ".startswith(f"{name} ")
     ]
-    assert len(lines) > 10
-    for line in lines:
-        words = line.split()
-        shown = re.sub(r"\x1b\[[\d;]*m", "", run(*words[: 1 + (words[0] == "train")], "--help").out)
-        assert [option for option in re.findall(r"--[\w-]+", line) if option not in shown] == []
+    assert {name for _, name in called} == set(commands)
+    for line, name in called:
+        assert set(OPTION.findall(line)) <= flags_of(commands[name]), line
+
+
+def test_every_option_that_is_mentioned_exists():
+    known = set().union(*map(flags_of, reference_tables.commands().values()))
+    mentioned = set(re.findall(r"`(--[a-z-]+)", MANUAL))
+    # That one is of recipes/networks.py.
+    assert mentioned - known == {"--trial"}
+
+
+def test_every_python_name_and_script_that_is_mentioned_exists():
+    for name in set(re.findall(r"(?<![/\w])pneumoct(?:\.\w+)+", MANUAL)):
+        pkgutil.resolve_name(name)
+    scripts = set(re.findall(r"\b(?:recipes|benchmarks)/\w+\.(?:py|sh)", MANUAL))
+    assert [script for script in scripts if not (ROOT / script).exists()] == []
+
+
+def test_every_note_code_is_documented():
+    listed = re.findall(r"^\| `(\w+)` \| (?:info|warning) \| \w", make_reference.page(), re.M)
+    assert sorted(listed) == sorted(Code)
+
+
+def test_the_manual_stays_short():
+    assert len(MANUAL.split()) < 20_000
 
 
 def test_python_example_runs(chest, tmp_path, monkeypatch):
