@@ -26,6 +26,7 @@ from .results.change_folder import write_change as write_change
 from .results.feature_file import write_features as write_features
 from .results.folder import analyze_scan as analyze_scan
 from .results.folder import write_result as write_result
+from .results.plotting import plot as plot
 from .results.slice_folder import PictureFigures as PictureFigures
 from .results.slice_folder import measure_slices as measure_slices
 from .results.stored import StoredResult as StoredResult

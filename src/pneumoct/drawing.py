@@ -15,11 +15,21 @@ from typing import Any
 import cv2
 import numpy as np
 
+from pneumoct.measure.bands import AERATION_BANDS, Band, band_title
 from pneumoct.measure.projection import peeled_mips
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.volume.geometry import Array, Box, bounds_of, widened
 from pneumoct.volume.images import CTVolume
-from pneumoct.volume.structures import LESIONS, LOBES, PLEURA, STRUCTURES, WINDOWS, Structure
+from pneumoct.volume.structures import (
+    LESIONS,
+    LOBES,
+    PLEURA,
+    STRUCTURES,
+    VESSELS,
+    WINDOWS,
+    Part,
+    Structure,
+)
 
 # The two ends of each array axis.
 SUPINE_LETTERS = ("IS", "AP", "RL")
@@ -35,7 +45,10 @@ Parts = Mapping[int, tuple[str, Colour]]
 
 LUNG_WINDOW = "Lung"
 MIP_WINDOW = (-300, 1400)
-FILL_OPACITY = 0.38
+FILL_OPACITY = 0.36
+# A band is speckled, and would not show through a faint fill.
+_BAND_OPACITY, _BAND_COLOUR = 0.62, (255, 60, 210)
+_AERATION_COLOURS = ((50, 90, 255), (70, 190, 170), (255, 205, 40), (255, 75, 50))
 
 _JPEG_QUALITY = 82
 _WIDTH_PIXELS = 560
@@ -54,11 +67,13 @@ class Layer:
     parts: Parts
     outline: bool = False
     shown: bool = True
+    opacity: float = FILL_OPACITY
 
     @classmethod
     def of(cls, structure: Structure, labels: Array) -> Layer:
         parts = {int(part.label): (part.title, part.colour) for part in structure.parts}
-        return cls(structure.name, structure.title, labels, parts, structure.drawn == "outline")
+        outline = structure.drawn == "outline"
+        return cls(structure.name, structure.title, labels, parts, outline)
 
     @cached_property
     def bounds(self) -> Box | None:
@@ -76,12 +91,51 @@ class Layer:
         """All but the voxels, as the scripts take it."""
         parts = {int(n): {"title": title, "colour": rgb} for n, (title, rgb) in self.parts.items()}
         about = {"name": self.name, "title": self.title, "outline": self.outline}
-        return about | {"shown": self.shown, "parts": parts}
+        return about | {"shown": self.shown, "opacity": self.opacity, "parts": parts}
+
+
+@dataclass(frozen=True)
+class BandOverlay:
+    """Bands of density that are shown together, each in its colour, by their titles."""
+
+    name: str
+    title: str
+    bands: Mapping[str, tuple[Band, Colour]]
+
+    @property
+    def ends_hu(self) -> set[float]:
+        ends = (end for band, _ in self.bands.values() for end in (band.low_hu, band.high_hu))
+        return {end for end in ends if end is not None}
+
+    def layer(self, hu: Array, lungs: Array | bool = True) -> Layer:
+        labels, parts = np.zeros(hu.shape, np.uint8), {}
+        for label, (title, (band, colour)) in enumerate(self.bands.items(), 1):
+            labels[np.logical_and(band.holds(hu), lungs)] = label
+            parts[label] = (title, colour)
+        return Layer(self.name, self.title, labels, parts, opacity=_BAND_OPACITY)
+
+
+def band_caption(name: str, band: Band) -> str:
+    return f"{band_title(name)} " + f"({band})".replace("-", "\u2212")
+
+
+def band_overlays(bands: Mapping[str, Band]) -> list[BandOverlay]:
+    """The four bands of aeration as one map, and each of `bands` alone."""
+    titles = {name: band_caption(name, band) for name, band in {**AERATION_BANDS, **bands}.items()}
+    colours = dict(zip(AERATION_BANDS, _AERATION_COLOURS, strict=True))
+    aeration = {titles[name]: (band, colours[name]) for name, band in AERATION_BANDS.items()}
+    alone = (
+        BandOverlay(name, titles[name], {titles[name]: (band, _BAND_COLOUR)})
+        for name, band in bands.items()
+    )
+    return [BandOverlay("aeration", "Aeration, in four bands", aeration), *alone]
 
 
 def scan_layers(found: Segmentation) -> list[Layer]:
     """Each drawn structure that is not empty."""
     layers = (Layer.of(structure, found.masks[structure.name].labels) for structure in found.drawn)
+    # Vessels are everywhere, and would hide the rest.
+    layers = (replace(one, shown=False) if one.name == VESSELS.name else one for one in layers)
     return [layer for layer in layers if layer.bounds]
 
 
@@ -157,14 +211,29 @@ class DisplayVolume:
     @classmethod
     def of(cls, scan: CTVolume, masks: Segmentation, pixels: int = _WIDTH_PIXELS) -> DisplayVolume:
         ct, found = masks.supine(scan)
-        layers, spacing_mm = scan_layers(found), ct.geometry.spacing_mm
-        box = viewer_box(layers, spacing_mm)
+        volume = cls.around(ct.hu, ct.geometry.spacing_mm, scan_layers(found))
+        return replace(volume, pixels=pixels)
+
+    @classmethod
+    def around(
+        cls,
+        hu: Array,
+        spacing_mm: Sequence[float],
+        layers: Sequence[Layer],
+        *,
+        box: Box | None = None,
+    ) -> DisplayVolume:
+        """A box of a supine scan, by default the one around its layers."""
+        box = box or viewer_box(layers, spacing_mm)
         cropped = {layer.name: replace(layer, labels=layer.labels[box]) for layer in layers}
-        return cls(ct.hu[box], cropped, spacing_mm, box, ct.hu.shape, pixels)
+        return cls(hu[box], cropped, tuple(spacing_mm), box, hu.shape)
+
+    def in_scan(self, voxel: Sequence[int]) -> tuple[int, ...]:
+        return tuple(index + side.start for index, side in zip(voxel, self.box, strict=True))
 
     @property
     def lungs(self) -> Array:
-        """Not 0 in the lungs."""
+        """As their lobes."""
         return self.layers[LOBES.name].labels
 
     @cached_property
@@ -211,14 +280,22 @@ class DisplayVolume:
     @cached_property
     def pleura_images(self) -> dict[str, Array]:
         """By caption: the largest section of each part that has a key image of its own."""
-        images = {}
+        return {
+            f"{part.title}, axial {self.slice_number(0, index)}": self.axial(index, window)
+            for part, index in self._largest_sections.items()
+            if (window := part.key_window)
+        }
+
+    @cached_property
+    def _largest_sections(self) -> dict[Part, int]:
+        """Of each part that the scan has, among those with a key image of their own."""
+        indices = {}
         for name, layer in self.layers.items():
             for part in (part for part in STRUCTURES[name].parts if part.key_window):
                 areas = _areas(plane[::_SAMPLE] == int(part.label) for plane in layer.labels)
-                if areas[index := int(areas.argmax())]:
-                    caption = f"{part.title}, axial {self.slice_number(0, index)}"
-                    images[caption] = self.axial(index, part.key_window or LUNG_WINDOW)
-        return images
+                if areas.any():
+                    indices[part] = int(areas.argmax())
+        return indices
 
     @cached_property
     def projections(self) -> dict[str, Array]:
@@ -232,8 +309,12 @@ class DisplayVolume:
     @property
     def legend(self) -> dict[str, Colour]:
         """The colour of each part of the filled layers in the key images."""
-        filled = (layer for layer in self._pictured if not layer.outline)
-        return dict(part for layer in filled for part in layer.parts.values())
+        return {
+            part.title: part.colour
+            for layer in self._pictured
+            for part in STRUCTURES[layer.name].parts
+            if not layer.outline and (not part.key_window or part in self._largest_sections)
+        }
 
     def slice_number(self, axis: int, index: int) -> int:
         """Within the whole scan, from 1: counted from the head, the front or the right."""
@@ -320,7 +401,7 @@ def _painted(grey: Array, planes: Sequence[Layer]) -> Array:
     pixels, line_pixels = picture.reshape(-1, 3), max(1, round(max(grey.shape) / 300))
     cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (2 * line_pixels + 1,) * 2)
     for layer in sorted(planes, key=lambda layer: layer.outline):
-        mask, opacity = layer.labels, FILL_OPACITY
+        mask, opacity = layer.labels, layer.opacity
         if layer.outline:
             mask, opacity = mask * (cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, cross) > 0), 1
         inside = np.flatnonzero(mask > 0)

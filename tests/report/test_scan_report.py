@@ -57,7 +57,7 @@ def test_score_diagram_and_table_show_the_result(page, result):
     assert f"{result.lungs.gas_ml:,.0f}" in page.inner_text("#make-up tfoot")
     assert page.inner_text("#sentences") == " ".join(result.findings)
     assert "research use only" in page.inner_text("header").lower()
-    assert "own Gaussian fit" in page.inner_text("[data-region=both_lungs]")
+    assert "own Gaussian fit" in page.text_content("[data-region=both_lungs]")
     assert page.locator(".histograms polyline").count() == 15
 
 
@@ -69,8 +69,8 @@ def test_page_says_which_case_it_is_and_what_was_edited(page):
 
 
 def test_each_focus_is_a_link_to_its_slice(page, result):
-    for link, focus in zip(page.locator("#foci a").all(), result.foci.largest, strict=True):
-        link.click()
+    for rank, focus in enumerate(result.foci.largest, 1):
+        page.click(f"#foci a:text-matches('^{rank}[.] ')")
         page.wait_for_selector(f"#slices :text('Axial {focus.slice} of')")
 
 

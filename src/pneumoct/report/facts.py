@@ -2,8 +2,9 @@
 
 import re
 
-from pneumoct.analysis.document import Provenance
+from pneumoct.analysis.document import Provenance, ResultDocument
 from pneumoct.analysis.tables import number
+from pneumoct.notes import PROTOCOL
 from pneumoct.volume.structures import STRUCTURES
 
 # Messages put commands in backticks too.
@@ -33,6 +34,11 @@ def scan_facts(source: Provenance) -> dict[str, str]:
         f"by {settings.consolidation_smoothing_mm} mm",
     }
     return {title: str(fact) for title, fact in facts.items() if fact is not None}
+
+
+def protocol_facts(result: ResultDocument) -> str:
+    """What biases every scan of this protocol, to be known before the figures are read."""
+    return " ".join(note.message for note in result.notes if note.code in PROTOCOL)
 
 
 def corrected_masks(source: Provenance) -> str:

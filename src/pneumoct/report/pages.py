@@ -1,10 +1,13 @@
 """Rendering the HTML templates. Everything that is put into them is escaped."""
 
+import base64
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FileSystemBytecodeCache, PackageLoader, StrictUndefined
+from jinja2.bccache import Bucket
 from markupsafe import Markup, escape
 
 from pneumoct.analysis.document import NOTICE
@@ -30,10 +33,12 @@ def render(template: str, **values: object) -> str:
     return environment().get_template(template).render(notice=NOTICE, version=__version__, **values)
 
 
-def compile_templates(*names: str) -> None:
-    """Ahead of `render`, so that it can be done while other threads draw."""
-    for name in names:
-        environment().get_template(name)
+class _CompiledTemplates(FileSystemBytecodeCache):
+    """Kept in a private temporary folder, since compiling takes a quarter of a report's time."""
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError):
+            super().dump_bytecode(bucket)
 
 
 @cache
@@ -48,10 +53,20 @@ def environment() -> Environment:
     )
     jinja.filters |= {"number": number, "data_url": data_url}
     jinja.filters |= {"css_text": _css_text, "message": _message}
-    jinja.globals["script_text"] = _script_text
+    jinja.globals |= {"file_text": _file_text, "import_map": _import_map}
+    # A temporary folder that is not private is refused.
+    with suppress(OSError, RuntimeError):
+        jinja.bytecode_cache = _CompiledTemplates(pattern=f"pneumoct-{__version__}-%s")
     return jinja
 
 
-def _script_text(name: str) -> Markup:
-    """A script as it is written, which Jinja must not read as a template."""
+def _file_text(name: str) -> Markup:
+    """A script or a style sheet as it is written, which Jinja need not compile."""
     return Markup((TEMPLATES / name).read_text("utf-8"))
+
+
+def _import_map(*modules: str) -> dict[str, dict[str, str]]:
+    """A page that is opened as a file cannot import other files, so it carries them as URLs."""
+    texts = {name: base64.b64encode((TEMPLATES / f"{name}.js").read_bytes()) for name in modules}
+    start = "data:text/javascript;charset=utf-8;base64,"
+    return {"imports": {name: start + text.decode() for name, text in texts.items()}}

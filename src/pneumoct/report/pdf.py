@@ -1,10 +1,12 @@
-"""The report as a PDF, made without a browser. It has two pages, unless it has much to say."""
+"""The report as a PDF, made without a browser. The first page has what a reader needs first."""
 
 import io
 import math
 import re
+import textwrap
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import distribution
 from itertools import groupby
@@ -25,21 +27,25 @@ from reportlab.pdfgen.canvas import Canvas
 from reportlab.platypus import Flowable
 
 from pneumoct.analysis import NOTICE, Analysis, tables
-from pneumoct.analysis.document import Provenance, ResultDocument
+from pneumoct.analysis.document import Provenance, ResultDocument, StoredNote
 from pneumoct.analysis.tables import FigureTable, number
 from pneumoct.classify.answer import Classification
 from pneumoct.drawing import DisplayVolume, encoded
-from pneumoct.report import diagram
-from pneumoct.report.facts import corrected_masks, scan_facts, with_options
+from pneumoct.notes import PROTOCOL, Code
+from pneumoct.report import diagram, sections
+from pneumoct.report.facts import corrected_masks, protocol_facts, scan_facts, with_options
+from pneumoct.report.sections import Section
 from pneumoct.version import __version__
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.structures import LOBES
 
 _TITLE = "Chest CT opacity report"
 _FOOTER_POINTS = 7
+_MOST_COLUMNS, _TITLE_LETTERS = 8, 16
 
 MARGIN = 1.4 * cm
 WIDTH = A4[0] - 2 * MARGIN
+_HALF = 0.48 * WIDTH
 # PDF's built-in fonts know Western letters only. Matplotlib carries one that knows more.
 FONT, BOLD = "DejaVuSans", "DejaVuSans-Bold"
 # It has no Chinese, Japanese or Korean. These are PDF's standard fonts for them, which viewers
@@ -97,20 +103,16 @@ def _shortened(words: str, width: float) -> str:
 def _first_page(analysis: Analysis, volume: DisplayVolume) -> list[Flowable]:
     document = analysis.document
     warnings = (note for note in document.notes if note.level == "warning")
-    warning_style = {"backColor": colors.HexColor("#fff4e0"), "borderPadding": (1, 3, 2)}
+    protocol = protocol_facts(document)
     return [
         text(f"{document.heading} \u00b7 {_TITLE}", 13, fontName=BOLD),
         text(NOTICE, fontName=BOLD, textColor=WARNING, spaceAfter=5),
-        *(text(with_options(note.message), 8, spaceAfter=4, **warning_style) for note in warnings),
+        *map(_warning, warnings),
+        *([aside(protocol)] if protocol else []),
         side_by_side(
             [_summary(document), "", _diagram(document)], (0.64 * WIDTH, 0.03 * WIDTH, 0.33 * WIDTH)
         ),
-        figure_table(tables.lobe_table(analysis, wide=True), total=True),
-        aside(
-            "Opacity is any abnormally dense lung: tumour, fibrosis and collapse count too. "
-            "WAVE is the well-aerated share."
-        ),
-        figure_table(tables.side_table(analysis, wide=True)),
+        *_section(sections.opacity_section(analysis)),
         _legend(
             volume.legend | {part.title.removesuffix(" lobe"): part.colour for part in LOBES.parts}
         ),
@@ -118,22 +120,33 @@ def _first_page(analysis: Analysis, volume: DisplayVolume) -> list[Flowable]:
     ]
 
 
+def _warning(note: StoredNote) -> Flowable:
+    grave = note.code == Code.RATED_UNUSABLE
+    style = {"backColor": colors.HexColor("#fde7e5" if grave else "#fff4e0")}
+    style |= {"fontName": BOLD if grave else FONT, "borderPadding": (1, 3, 2), "spaceAfter": 4}
+    return text(with_options(note.message), 8, **style)
+
+
+def _section(section: Section, width: float = WIDTH) -> list[Flowable]:
+    figures = figure_table(section.table, width, total=section.total)
+    return [heading(section.heading), *figures, aside(section.explanation)]
+
+
 def _details(analysis: Analysis, volume: DisplayVolume) -> list[Flowable]:
     document = analysis.document
     projections = [(f"{plane} MIP", picture) for plane, picture in volume.projections.items()]
-    remarks = " ".join(note.message for note in document.notes if note.level != "warning")
+    remarks = " ".join(
+        note.message
+        for note in document.notes
+        if note.level != "warning" and note.code not in PROTOCOL
+    )
     return [
         *_places(analysis),
-        heading("Mass, gas and low attenuation"),
-        figure_table(tables.make_up_table(analysis), total=True),
-        aside(
-            "Emphysema is the share below \u2212950 HU, and Perc15 the density below which 15% of "
-            "the lung lies; both without noise and airways."
-        ),
+        *(part for section in sections.density_sections(analysis) for part in _section(section)),
+        *_in_halves(sections.tree_sections(analysis)),
         heading("Pleura and lung MIP" if volume.pleura_images else "Lung MIP"),
         PictureGrid([*volume.pleura_images.items(), *projections], 6.4 * cm),
-        heading("Aeration"),
-        _aeration_table(document),
+        *_section(sections.wave_section(analysis)),
         *(_classification(document.classification) if document.classification else []),
         *([heading("Notes"), text(with_options(remarks), 7.5)] if remarks else []),
         heading("Provenance"),
@@ -197,30 +210,23 @@ def _legend(colours: dict[str, tuple[int, int, int]]) -> Flowable:
 
 
 def _places(analysis: Analysis) -> list[Flowable]:
-    if not (analysis.foci and analysis.foci.count):
+    if not (foci := sections.foci_section(analysis)):
         return []
-    foci = [
-        heading(f"Foci of 0.1 ml or more: {analysis.foci.count:,}"),
-        figure_table(tables.focus_table(analysis), 0.6 * WIDTH),
+    brief = {title: row for title, row in foci.table.rows.items() if row["brief"]}
+    zones = "; ".join(
+        ", ".join(f"{title.lower()} {number(share, 0)}%" for title, share in shares.items())
+        for shares in tables.zone_shares(analysis)
+    )
+    return [
+        *_section(replace(foci, table=replace(foci.table, rows=brief))),
+        text(f"Where the opacity lies: {zones}.", 8),
+        aside(sections.ZONES_EXPLAINED),
     ]
-    zones = [
-        heading("Where the opacity lies"),
-        *(
-            text(", ".join(f"{title} {number(share, 0)}%" for title, share in shares.items()), 8)
-            for shares in tables.zone_shares(analysis)
-        ),
-        aside("Peripheral is within 20 mm of the chest wall."),
-    ]
-    return [side_by_side([foci, "", zones], (0.6 * WIDTH, 0.04 * WIDTH, 0.36 * WIDTH))]
 
 
-def _aeration_table(document: ResultDocument) -> Flowable:
-    columns = {"volume_ml": 0, "wave_th_percent": 1, "wave_f_percent": 1, "fit_centre_hu": 0}
-    rows = [["Region", "Volume ml", "WAVE.th %", "WAVE.f %", "Peak HU", "Method"]]
-    for name, region in document.aeration.regions.items():
-        figures = (number(getattr(region, key), digits) for key, digits in columns.items())
-        rows.append([name.replace("_", " ").capitalize(), *figures, region.method or ""])
-    return table(rows)
+def _in_halves(narrow: list[Section]) -> list[Flowable]:
+    left, right = [*(_section(section, _HALF) for section in narrow), [], []][:2]
+    return [side_by_side([left, "", right], (_HALF, WIDTH - 2 * _HALF, _HALF))] if left else []
 
 
 def _classification(answer: Classification) -> list[Flowable]:
@@ -290,7 +296,7 @@ def text(words: str, size: float = 8.5, **style: object) -> Flowable:
 
 
 def aside(words: str) -> Flowable:
-    return text(words, 7, textColor=SOFT)
+    return text(with_options(words), 7, textColor=SOFT)
 
 
 def heading(words: str) -> Flowable:
@@ -309,6 +315,7 @@ def table(rows: list[list[str]], width: float = WIDTH, *, total: bool = False) -
         ("FONT", (0, 0), (-1, -1), FONT, size, 1.2 * size),
         ("FONT", (0, -1), (-1, -1), BOLD if total else FONT, size, 1.2 * size),
         ("TEXTCOLOR", (0, 0), (-1, 0), SOFT),
+        ("VALIGN", (0, 0), (-1, 0), "BOTTOM"),
         ("ALIGN", (1, 0), (-1, -1), "RIGHT"),
         ("LINEBELOW", (0, 0), (-1, -1), 0.5, LINE),
         *((f"{side}PADDING", (0, 0), (-1, -1), padding) for side in ("TOP", "BOTTOM")),
@@ -317,13 +324,23 @@ def table(rows: list[list[str]], width: float = WIDTH, *, total: bool = False) -
     return platypus.Table(rows, [least + spare for least in needed], style=style, splitByRow=False)
 
 
-def figure_table(figures: FigureTable, width: float = WIDTH, *, total: bool = False) -> Flowable:
-    rows = [[figures.corner, *(f"{column.title}\n{column.unit}" for column in figures.columns)]]
+def figure_table(
+    figures: FigureTable, width: float = WIDTH, *, total: bool = False
+) -> list[Flowable]:
+    # A user may ask for more bands than a page is wide.
+    if len(columns := figures.columns) > _MOST_COLUMNS:
+        halves = columns[: len(columns) // 2], columns[len(columns) // 2 :]
+        parts = (
+            figure_table(replace(figures, columns=half), width, total=total) for half in halves
+        )
+        return [flowable for part in parts for flowable in part]
+    titles = ("\n".join([*textwrap.wrap(one.title, _TITLE_LETTERS), one.unit]) for one in columns)
+    rows = [[figures.corner, *titles]]
     for title, row in figures.rows.items():
         rows.append(
             [title, *(number(row[column.key], column.digits) for column in figures.columns)]
         )
-    return table(rows, width, total=total)
+    return [table(rows, width, total=total)]
 
 
 def side_by_side(

@@ -1,9 +1,10 @@
-// The table of a batch: sorting it, and handing over the ratings that a browser still holds.
+// The table of a batch: sorting it, keeping the reader's place, and handing over the ratings that a browser still holds.
 const table = /** @type {HTMLTableElement} */ (document.getElementById("cases"));
 const headings = [...table.tHead.rows[0].cells];
 const rows = [...table.tBodies[0].rows];
 const collator = new Intl.Collator(undefined, { numeric: true });
-const sortKey = `pneumoct-sort ${location.pathname}`;
+// By the folder, since a server shows this page both as / and as /index.html.
+const placeKey = `pneumoct-place ${new URL(".", location.href).pathname}`;
 const NEXT_ORDER = { none: "ascending", ascending: "descending", descending: "none" };
 
 function sortBy(heading, order) {
@@ -23,9 +24,28 @@ function sortBy(heading, order) {
 
 for (const heading of headings) {
   heading.querySelector("button")?.addEventListener("click", () => {
-    const order = NEXT_ORDER[heading.getAttribute("aria-sort") ?? "none"];
-    sortBy(heading, order);
-    sessionStorage.setItem(sortKey, JSON.stringify([heading.textContent, order]));
+    sortBy(heading, NEXT_ORDER[heading.getAttribute("aria-sort") ?? "none"]);
+  });
+}
+
+// The order, how far the page is scrolled and the case that was opened outlast a visit to a case.
+function keepPlace() {
+  const place = JSON.parse(sessionStorage.getItem(placeKey)) ?? {};
+  const mark = (name) => {
+    place.opened = name;
+    for (const row of rows) row.classList.toggle("opened", row.dataset.case === name);
+  };
+  const sorted = headings.find((heading) => heading.textContent === place.title);
+  if (sorted) sortBy(sorted, place.order);
+  mark(place.opened);
+  history.scrollRestoration = "manual";
+  scrollTo(0, place.down ?? 0);
+  table.parentElement.scrollLeft = place.across ?? 0;
+  for (const row of rows) row.addEventListener("click", () => mark(row.dataset.case));
+  addEventListener("pagehide", () => {
+    const heading = table.querySelector("[aria-sort]");
+    const sort = { title: heading?.textContent, order: heading?.getAttribute("aria-sort") };
+    sessionStorage.setItem(placeKey, JSON.stringify({ ...place, ...sort, down: scrollY, across: table.parentElement.scrollLeft }));
   });
 }
 
@@ -54,7 +74,5 @@ function offerBrowserRatings() {
 }
 
 // Last, because a browser may forbid storage, and sorting must still work.
-const [title, order] = JSON.parse(sessionStorage.getItem(sortKey)) ?? [];
-const sorted = headings.find((heading) => heading.textContent === title);
-if (sorted) sortBy(sorted, order);
 offerBrowserRatings();
+keepPlace();

@@ -1,26 +1,19 @@
 // The viewers of a report, which carries its volumes in itself, as report/viewer.py packs them.
 // Those of one group share their controls, and move together.
-import { PLANES, PlaneView, SLICE_KEYS, clamp, followDrag, followWheel, planeCaption, stepCursor } from "viewer-view";
+import { PLANES, PlaneView, SLICE_KEYS, clamp, cssColour, followClickOrDrag, followWheel, planeCaption, stepCursor } from "viewer-view";
 
 // The embedded greys are windowed already.
 const AS_STORED = { level: 128, width: 255 };
-const CLICK_PIXELS = 4;
+const NO_BAND = { name: "", title: "No density band", parts: {}, shown: false, ofInterval: [] };
 
 const bytesOf = (base64) => Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
 
-async function unpackLabels(text, size) {
-  const inflated = new Blob([bytesOf(text)]).stream().pipeThrough(new DecompressionStream("deflate"));
-  const labels = new Uint8Array(size);
-  let next = 0;
-  for (const run of new Uint32Array(await new Response(inflated).arrayBuffer())) {
-    const length = run >>> 8;
-    labels.fill(run & 255, next, next + length);
-    next += length;
-  }
-  return labels;
+export async function inflated(text) {
+  const stream = new Blob([bytesOf(text)]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return new Uint8Array(await new Response(stream).arrayBuffer());
 }
 
-async function unpackGreys({ sheets, width, height }, slices) {
+async function unpackGreys({ sheets, width, height, pitch }, slices) {
   const greys = new Uint8Array(slices * height * width);
   const context = document.createElement("canvas").getContext("2d", { willReadFrequently: true });
   let next = 0;
@@ -29,10 +22,29 @@ async function unpackGreys({ sheets, width, height }, slices) {
     await new Promise((onload) => Object.assign(sheet, { onload, src: `data:image/jpeg;base64,${text}` }));
     Object.assign(context.canvas, { width, height: sheet.height });
     context.drawImage(sheet, 0, 0);
-    const pixels = context.getImageData(0, 0, width, sheet.height).data;
-    for (let i = 0; i < pixels.length; i += 4) greys[next++] = pixels[i];
+    for (let top = 0; top < sheet.height; top += pitch) {
+      const pixels = context.getImageData(0, top, width, height).data;
+      for (let i = 0; i < pixels.length; i += 4) greys[next++] = pixels[i];
+    }
   }
   return greys;
+}
+
+// Each voxel's interval of density, from 1, or 0 outside the lungs. They are stored for the lung
+// voxels of every `step`-th row and column, and spread from there.
+async function unpackIntervals({ intervals, step }, lungs, [slices, rows, columns]) {
+  const [stored, volume] = [await inflated(intervals), new Uint8Array(lungs.length)];
+  for (let z = 0, next = 0; z < slices; z++) {
+    for (let y = 0; y < rows; y++) {
+      const [row, sampledRow] = [(z * rows + y) * columns, (z * rows + y - (y % step)) * columns];
+      for (let x = 0; x < columns; x++) {
+        if (!lungs[row + x]) continue;
+        const sample = sampledRow + x - (x % step);
+        volume[row + x] = sample === row + x ? stored[next++] + 1 : volume[sample];
+      }
+    }
+  }
+  return volume;
 }
 
 function cut(volume, shape, axis, index) {
@@ -49,25 +61,32 @@ function cut(volume, shape, axis, index) {
 
 class EmbeddedVolume {
   #data;
-  #labels;
+  #intervals;
   #greys = [];
 
   constructor(data) {
-    const size = data.shape.reduce((product, side) => product * side);
     this.#data = data;
-    this.#labels = Promise.all(data.layers.map(({ runs }) => unpackLabels(runs, size)));
+    this.labels = Promise.all(data.layers.map(({ labels }) => inflated(labels)));
   }
 
-  // A window is unpacked when it is first asked for.
-  async picture(axis, index, windowNumber) {
+  // A window is unpacked when it is first asked for, and so are the bands.
+  async picture(axis, index, windowNumber, band) {
     const { shape, windows } = this.#data;
     const packed = windows[windowNumber];
     this.#greys[windowNumber] ??= unpackGreys(packed, shape[0]);
     const greys = await this.#greys[windowNumber];
     const greyShape = [shape[0], packed.height, packed.width];
     const greyIndex = Math.floor(((index + 0.5) * greyShape[axis]) / shape[axis]);
-    const labels = (await this.#labels).map((volume) => cut(volume, shape, axis, index).values);
+    const labels = (await this.labels).map((volume) => cut(volume, shape, axis, index).values);
+    if (band.shown) labels.push(await this.#bandLabels(axis, index, band));
     return { index, labels, ...cut(greys, greyShape, axis, greyIndex) };
+  }
+
+  async #bandLabels(axis, index, { ofInterval }) {
+    const { shape, layers, bands } = this.#data;
+    const lungs = (await this.labels)[layers.findIndex(({ name }) => name === "lobes")];
+    this.#intervals ??= unpackIntervals(bands, lungs, shape);
+    return cut(await this.#intervals, shape, axis, index).values.map((interval) => interval && ofInterval[interval - 1]);
   }
 }
 
@@ -75,6 +94,8 @@ class ViewerGroup {
   axis = 0;
   windowNumber = 0;
   crosshair = false;
+  band = NO_BAND;
+  onToggle = () => {};
 
   constructor(elements) {
     const volumes = elements.map((element) => JSON.parse(element.querySelector("script").textContent));
@@ -83,10 +104,13 @@ class ViewerGroup {
     this.cursor = this.fromScan(this.data.start);
     // Layers of one name are switched together.
     this.layers = volumes.flatMap(({ layers }) => layers);
+    this.bar = Object.assign(document.createElement("div"), { className: "viewer-controls screen-only" });
+    this.legend = document.getElementById(`${elements[0].id}-legend`);
     this.panes = elements.map((element, n) => this.mountPane(element, volumes[n]));
     for (const { view } of this.panes) view.camera = this.panes[0].view.camera;
     this.mountControls(elements);
-    this.update().then(() => {
+    this.writeLegend();
+    this.ready = this.update().then(() => {
       for (const element of elements) element.dataset.ready = "";
     });
   }
@@ -113,20 +137,18 @@ class ViewerGroup {
     const redraw = () => {
       for (const pane of this.panes) pane.view.redraw();
     };
-    // Until it is clicked, the wheel scrolls the page past the viewer.
-    const wanted = () => this.panes.some((pane) => pane.view.element === document.activeElement);
-    followWheel(view, { wanted, moved: () => this.update(), zoomed: redraw });
+    const wheel = { wanted: () => this.inUse, moved: () => this.update(), zoomed: redraw };
+    followWheel(view, wheel);
     stage.addEventListener("pointerdown", (press) => {
       if (press.button) return;
-      const placesCrosshair = wanted();
+      const placesCrosshair = this.inUse;
       const pan = (_, x, y) => {
         view.pan(x, y);
         redraw();
       };
-      followDrag(stage, press, pan, (release) => {
-        const still = Math.hypot(release.clientX - press.clientX, release.clientY - press.clientY) < CLICK_PIXELS;
+      followClickOrDrag(stage, press, pan, (release) => {
         const under = view.voxelAt(release);
-        if (placesCrosshair && still && under) this.goTo(under.voxel);
+        if (placesCrosshair && under) this.goTo(under.voxel);
       });
     });
     stage.addEventListener("dblclick", () => this.turn((this.axis + 1) % PLANES.length));
@@ -134,11 +156,21 @@ class ViewerGroup {
       const under = view.voxelAt(event);
       element.querySelector(".pointed").value = under ? view.titlesAt(under.offset).join(", ") : "";
     });
-    return { view, volume: new EmbeddedVolume(data) };
+    return { view, wheel, layers: data.layers, volume: new EmbeddedVolume(data) };
+  }
+
+  // Until the viewer or a control of it is clicked, the wheel scrolls the page past it.
+  get inUse() {
+    return [this.bar, ...this.panes.map(({ view }) => view.element)].some((part) => part.contains(document.activeElement));
   }
 
   mountControls(elements) {
-    const bar = Object.assign(document.createElement("div"), { className: "viewer-controls screen-only" });
+    const { bar, panes: [first] } = this;
+    followWheel(first.view, { ...first.wheel, over: bar });
+    // Safari gives a clicked button no focus. One that was pressed by a key keeps it.
+    bar.addEventListener("click", ({ target, detail }) => {
+      if (detail && !(target instanceof HTMLSelectElement || target instanceof HTMLOptionElement)) first.view.element.focus({ preventScroll: true });
+    });
     const keys = { 0: () => this.fit(), w: () => this.setWindow(this.windowNumber + 1) };
     this.buttons = new Map();
     const addButton = (title, key, action, isPressed) => {
@@ -161,21 +193,49 @@ class ViewerGroup {
     for (const layer of new Map(this.layers.map((each) => [each.name, each])).values()) {
       addButton(layer.title, layer.title[0].toLowerCase(), () => this.toggle(layer), () => layer.shown);
     }
+    if (this.data.bands) bar.append(this.bandMenu([NO_BAND, ...this.data.bands.choices]));
     for (const [key, slices] of Object.entries(SLICE_KEYS)) {
       keys[key] = () => {
         stepCursor(this, this.axis, slices);
         this.update();
       };
     }
-    (elements.length > 1 ? elements[0].parentElement : elements[0]).before(bar);
+    elements[0].parentElement.before(bar);
     for (const element of [bar, ...elements]) {
       element.addEventListener("keydown", (event) => {
         const action = keys[event.key] ?? keys[event.key.toLowerCase()];
-        if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+        if (!action || event.ctrlKey || event.metaKey || event.altKey || event.target instanceof HTMLSelectElement) return;
         event.preventDefault();
         action();
       });
     }
+  }
+
+  bandMenu(choices) {
+    const menu = Object.assign(document.createElement("select"), { ariaLabel: "Density band" });
+    menu.append(...choices.map(({ title }) => new Option(title)));
+    menu.addEventListener("change", () => {
+      this.band = choices[menu.selectedIndex];
+      this.update().then(() => this.writeLegend());
+    });
+    return menu;
+  }
+
+  // Of what is shown, and only the parts that the scan has.
+  async writeLegend() {
+    const volumes = await this.panes[0].volume.labels;
+    const entries = this.panes[0].view.scene.layers.flatMap(({ parts, shown }, n) =>
+      Object.entries(shown ? parts : {}).filter(([label]) => !volumes[n] || volumes[n].includes(Number(label))),
+    );
+    this.legend?.replaceChildren(
+      ...entries.map(([, { title, colour }]) => {
+        const [entry, swatch] = [document.createElement("span"), document.createElement("i")];
+        swatch.className = "swatch";
+        swatch.style.setProperty("--fill", cssColour(colour));
+        entry.append(swatch, title);
+        return entry;
+      }),
+    );
   }
 
   // The slider's place, which for axial slices counts from the head.
@@ -208,20 +268,23 @@ class ViewerGroup {
   toggle({ name, shown }) {
     for (const layer of this.layers) if (layer.name === name) layer.shown = !shown;
     this.update();
+    this.writeLegend();
+    this.onToggle();
   }
 
   async update() {
-    const { axis, windowNumber } = this;
+    const { axis, windowNumber, band } = this;
     const turn = Symbol();
     this.latest = turn;
     Object.assign(this.slider, { max: this.shape[axis] - 1, value: this.position });
     for (const [button, isPressed] of this.buttons) button.setAttribute("aria-pressed", isPressed());
     const pictures = await Promise.all(
-      this.panes.map(({ volume }) => volume.picture(axis, this.cursor[axis], windowNumber)),
+      this.panes.map(({ volume }) => volume.picture(axis, this.cursor[axis], windowNumber, band)),
     );
     if (turn !== this.latest) return;
-    this.panes.forEach(({ view }, n) => {
+    this.panes.forEach(({ view, layers }, n) => {
       view.axis = axis;
+      view.scene.layers = band.shown ? [...layers, band] : layers;
       view.scene.crosshair = this.crosshair;
       view.show(pictures[n]);
       view.element.querySelector(".pointed").value = "";
@@ -229,30 +292,23 @@ class ViewerGroup {
   }
 }
 
-const groups = new Map();
-const viewers = /** @type {HTMLElement[]} */ ([...document.querySelectorAll(".viewer")]);
-for (const element of viewers) element.hidden = false;
+// Each viewer's element and group, by the address that links to it.
+export const viewers = new Map();
+const figures = /** @type {HTMLElement[]} */ ([...document.querySelectorAll(".viewer")]);
+for (const element of figures) element.hidden = false;
 const groupName = ({ dataset, id }) => dataset.group || id;
-for (const name of new Set(viewers.map(groupName))) {
-  const elements = viewers.filter((element) => groupName(element) === name);
+for (const name of new Set(figures.map(groupName))) {
+  const elements = figures.filter((element) => groupName(element) === name);
   const group = new ViewerGroup(elements);
-  for (const element of elements) groups.set(`#${element.id}`, { group, element });
+  for (const element of elements) viewers.set(`#${element.id}`, { group, element });
 }
 document.addEventListener("click", (event) => {
   const link = /** @type {Element} */ (event.target).closest("a[data-voxel]");
-  const { group, element } = groups.get(link?.getAttribute("href")) ?? {};
+  const { group, element } = viewers.get(link?.getAttribute("href")) ?? {};
   if (!group) return;
   event.preventDefault();
   group.goTo(group.fromScan(link.getAttribute("data-voxel").split(",").map(Number)));
   group.turn(0);
   element.scrollIntoView({ block: "center" });
   element.querySelector(".viewer-stage").focus({ preventScroll: true });
-});
-
-// The report of a scan has a button that copies its findings.
-const copy = document.getElementById("copy");
-copy?.addEventListener("click", () => {
-  getSelection().selectAllChildren(document.getElementById("sentences"));
-  // The newer clipboard interface is missing on pages that an intranet serves without TLS.
-  if (document.execCommand("copy")) copy.textContent = "Copied";
 });

@@ -10,6 +10,7 @@
  * @property {string} title
  * @property {boolean} outline
  * @property {boolean} shown
+ * @property {number} opacity Of a layer that is filled.
  * @property {Record<number, { title: string, colour: number[] }>} parts By label.
  *
  * @typedef {object} Scene What views share.
@@ -37,7 +38,7 @@ export const PLANES = [
   { title: "Coronal", rows: 0, columns: 2 },
   { title: "Sagittal", rows: 0, columns: 1 },
 ];
-const FILL_OPACITY = 0.34;
+const CLICK_PIXELS = 4;
 const OUTLINE_PIXELS = 1.4;
 const ZOOM_RANGE = [0.5, 24];
 const WHEEL_PIXELS_PER_SLICE = 30;
@@ -76,7 +77,7 @@ function paintFills(canvas, { labels }, layers, width, height) {
     if (layer.outline || !layer.shown) continue;
     const palette = new Int32Array(256);
     for (const [label, { colour: [red, green, blue] }] of Object.entries(layer.parts)) {
-      palette[label] = ((255 * FILL_OPACITY) << 24) | (blue << 16) | (green << 8) | red;
+      palette[label] = ((255 * layer.opacity) << 24) | (blue << 16) | (green << 8) | red;
     }
     fillLabels(pixels, labels[number], palette);
   }
@@ -305,9 +306,9 @@ export function stepCursor(scene, axis, slices) {
 
 // The wheel steps the cursor through the slices, and zooms with Ctrl, which a pinch also sends.
 /** @param {PlaneView} view */
-export function followWheel(view, { moved, zoomed, wanted = () => true }) {
+export function followWheel(view, { moved, zoomed, wanted = () => true, over = view.element }) {
   let scrolled = 0;
-  view.element.addEventListener("wheel", (event) => {
+  over.addEventListener("wheel", (event) => {
     if (!wanted()) return;
     event.preventDefault();
     const pixels = event.deltaY * (event.deltaMode ? WHEEL_PIXELS_PER_LINE : 1);
@@ -342,4 +343,12 @@ export function followDrag(element, press, move, release = (_event) => {}) {
       release(event);
     });
   }
+}
+
+// A press that is released where it began is a click.
+export function followClickOrDrag(element, press, move, click) {
+  followDrag(element, press, move, (release) => {
+    const still = Math.hypot(release.clientX - press.clientX, release.clientY - press.clientY) < CLICK_PIXELS;
+    if (still && release.type === "pointerup") click(release);
+  });
 }
