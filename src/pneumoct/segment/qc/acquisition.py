@@ -41,7 +41,7 @@ def acquisition_notes(ct: CTVolume, lungs: Array, signs: Signs, clear_lung_hu: f
             if ct.acquisition.contrast
             else "The blood is enhanced"
         )
-        message = f"{evidence}. Contrast makes lung denser: it lowers WAVE and can add opacity."
+        message = f"{evidence}. Contrast makes lung denser, and can add opacity."
         notes.append(Note(Code.CONTRAST, message))
     thickness_mm = round(max(ct.slice_thickness_mm, *ct.geometry.spacing_mm), 2)
     if thickness_mm > protocol.THIN_SLICE_MM:
@@ -54,8 +54,8 @@ def acquisition_notes(ct: CTVolume, lungs: Array, signs: Signs, clear_lung_hu: f
     if dense or protocol.is_expiration(ct.acquisition.description):
         evidence = f"Clear lung is at {clear_lung_hu:.0f} HU" if dense else "The series is so named"
         message = (
-            f"{evidence}: the scan may be in expiration, which lowers volumes and WAVE and can "
-            "mimic ground glass."
+            f"{evidence}: the scan may be in expiration, which makes the lungs smaller and "
+            "denser, and can mimic ground glass."
         )
         notes.append(Note(Code.EXPIRATION, message))
     if _metal_ml(ct, lungs) > _LEAST_METAL_ML:
