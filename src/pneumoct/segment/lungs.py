@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from pneumoct.segment.cavities import Cavities
+from pneumoct.segment.diaphragm import floor_blur
 from pneumoct.segment.pleura import effusions, free_air
 from pneumoct.segment.qc.mass import LungWeight
 from pneumoct.segment.segmenter import Segmenter
@@ -24,7 +25,7 @@ from pneumoct.segment.slices import (
 from pneumoct.segment.working_grid import WorkingGrid
 from pneumoct.threads import together
 from pneumoct.volume.anatomy import Pleura, Side
-from pneumoct.volume.components import labelled, without_holes
+from pneumoct.volume.components import without_holes
 from pneumoct.volume.filters import blurred
 from pneumoct.volume.geometry import Array, blank_labels, bounding_box
 from pneumoct.volume.resample import interpolated
@@ -35,7 +36,6 @@ _HU_PER_LOGIT = 30
 # Solid tissue that holds a disc this wide, in pixels, is no vessel.
 _WIDER_THAN_A_VESSEL = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (11, 11))
 _SOLID_FROM_HU = -150
-_ON_SURFACE_SHARE = 0.6
 _LUNG_BENEATH_MM, _LEAST_OVERHANG = 60, 0.25
 
 
@@ -99,7 +99,7 @@ def find_contents(
         lungs = lung > 0
         _add_solid_tissue(lesion, lungs, hu)
         _add_diffuse_disease(lesion, lungs, hu, voxel_ml)
-        _drop_surface_blur(lesion, lungs)
+        lesion[floor_blur(lungs & (lesion > 0), lungs, hu, grid.spacing_mm)] = -CERTAIN_LOGIT
         paint(found.lesions.view(np.uint8), 1, np.minimum(lesion, lung, out=lesion))
         paint(found.pleura, Pleura.EFFUSION, np.minimum(fluid, filled, out=fluid))
         paint(found.pleura, Pleura.PNEUMOTHORAX, np.minimum(air, filled, out=air))
@@ -166,15 +166,3 @@ def _add_solid_tissue(lesion: Array, lungs: Array, hu: Array) -> None:
     for plane, solid in zip(lesion, lungs & (hu > _SOLID_FROM_HU), strict=True):
         wide = cv2.morphologyEx(solid.view(np.uint8), cv2.MORPH_OPEN, _WIDER_THAN_A_VESSEL)
         plane[wide > 0] = CERTAIN_LOGIT
-
-
-def _drop_surface_blur(lesion: Array, lungs: Array) -> None:
-    """Foci that lie flat on the lungs' floor: a slice that grazes the diaphragm looks opaque."""
-    opaque = lungs & (lesion > 0)
-    on_floor = np.zeros(lungs.shape, bool)
-    on_floor[1:] = ~lungs[:-1]
-    foci, count = labelled(opaque)
-    sizes, lying = (
-        np.bincount(foci[part], minlength=count + 1) for part in (opaque, opaque & on_floor)
-    )
-    lesion[opaque] -= 2 * CERTAIN_LOGIT * (lying > _ON_SURFACE_SHARE * sizes)[foci[opaque]]
