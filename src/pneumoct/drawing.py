@@ -128,7 +128,7 @@ def band_overlays(bands: Mapping[str, Band]) -> list[BandOverlay]:
         BandOverlay(name, titles[name], {titles[name]: (band, _BAND_COLOUR)})
         for name, band in bands.items()
     )
-    return [BandOverlay("aeration", "Aeration, in four bands", aeration), *alone]
+    return [BandOverlay("aeration", "Aeration bands", aeration), *alone]
 
 
 def scan_layers(found: Segmentation) -> list[Layer]:

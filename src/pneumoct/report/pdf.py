@@ -144,9 +144,9 @@ def _details(analysis: Analysis, volume: DisplayVolume) -> list[Flowable]:
         *_places(analysis),
         *(part for section in sections.density_sections(analysis) for part in _section(section)),
         *_in_halves(sections.tree_sections(analysis)),
-        heading("Pleura and lung MIP" if volume.pleura_images else "Lung MIP"),
-        PictureGrid([*volume.pleura_images.items(), *projections], 6.4 * cm),
-        *_section(sections.wave_section(analysis)),
+        *_transposed(sections.wave_section(analysis)),
+        platypus.Spacer(0, 6),
+        PictureGrid([*volume.pleura_images.items(), *projections], 4.4 * cm, across=4),
         *(_classification(document.classification) if document.classification else []),
         *([heading("Notes"), text(with_options(remarks), 7.5)] if remarks else []),
         heading("Provenance"),
@@ -219,9 +219,19 @@ def _places(analysis: Analysis) -> list[Flowable]:
     )
     return [
         *_section(replace(foci, table=replace(foci.table, rows=brief))),
-        text(f"Where the opacity lies: {zones}.", 8),
-        aside(sections.ZONES_EXPLAINED),
+        text(f"Where the opacity lies: {zones}. {sections.ZONES_EXPLAINED}", 7),
     ]
+
+
+def _transposed(section: Section) -> list[Flowable]:
+    """For a table of few columns, which then takes few lines."""
+    figures = section.table
+    rows = [["", *(title.replace(" ", "\n") for title in figures.rows)]]
+    for key, title, unit, digits in figures.columns:
+        rows.append(
+            [f"{title} {unit}", *(number(row[key], digits) for row in figures.rows.values())]
+        )
+    return [heading(section.heading), table(rows), aside(section.explanation)]
 
 
 def _in_halves(narrow: list[Section]) -> list[Flowable]:
@@ -252,10 +262,10 @@ def _provenance(source: Provenance) -> Flowable:
         f"{name.capitalize()} network: SHA-256 {digest}" for name, digest in source.models.items()
     ]
     columns = (
-        [text(line, 6.5, spaceBefore=0, spaceAfter=0.5) for line in lines]
+        [text(line, 6, spaceBefore=0, spaceAfter=0.5) for line in lines]
         for lines in (facts, networks)
     )
-    return side_by_side(list(columns), (WIDTH / 2, WIDTH / 2))
+    return side_by_side(list(columns), (0.34 * WIDTH, 0.66 * WIDTH))
 
 
 @cache
@@ -305,7 +315,7 @@ def heading(words: str) -> Flowable:
 
 def table(rows: list[list[str]], width: float = WIDTH, *, total: bool = False) -> Flowable:
     """The first row is the head. Columns share the spare width evenly."""
-    size, padding = 7, 1.5
+    size, padding = 7, 1
     needed = [
         max(pdfmetrics.stringWidth(line, FONT, size) for cell in cells for line in cell.split("\n"))
         for cells in zip(*rows, strict=True)
@@ -354,17 +364,19 @@ def side_by_side(
 
 
 class PictureGrid(Flowable):
-    """Captioned pictures on black: two across, or three if there are just three.
+    """Captioned pictures on black: at most `across` in a row, or three if there are just three.
 
     Rows shrink a little to fill the rest of a page, and otherwise run on to the next.
     """
 
-    _GAP, _CAPTION, _LOWEST_ROW = 4, 12, 5.2 * cm
+    _GAP, _CAPTION, _LOWEST_ROW = 4, 12, 4.2 * cm
 
-    def __init__(self, captioned: Sequence[tuple[str, Array]], highest_row: float) -> None:
+    def __init__(
+        self, captioned: Sequence[tuple[str, Array]], highest_row: float, *, across: int = 2
+    ) -> None:
         super().__init__()
         self._captioned, self._highest_row = captioned, highest_row
-        self._across = 3 if len(captioned) == 3 else 2
+        self._across = 3 if len(captioned) == 3 else min(across, len(captioned))
 
     def wrap(self, width: float, height: float) -> tuple[float, float]:
         rows = math.ceil(len(self._captioned) / self._across)
