@@ -99,6 +99,9 @@ class Code(StrEnum):
     LOBE_SHARE_UNUSUAL = "lobe_share_unusual"
     """A lobe's share of its lung is outside its usual range: right upper 18 to 65%, middle 4 to
     32%, right lower 20 to 68%, left upper 30 to 80%, left lower 20 to 70%."""
+    LOBAR_BRONCHUS_MISSING = "lobar_bronchus_missing"
+    """With `--airways`, the tree reaches far into the other lobes, but not into this one. It may
+    have been removed, or its bronchus may be blocked."""
     LOBES_ESTIMATED = "lobes_estimated"
     """Lobes follow the fissures where these were seen, and are estimated elsewhere."""
     PNEUMOTHORAX_SUSPECTED = "pneumothorax_suspected"
