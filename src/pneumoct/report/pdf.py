@@ -57,7 +57,7 @@ INK, SOFT, LINE, WARNING = map(colors.HexColor, ("#1b2530", "#566472", "#dbe1e7"
 def scan_pdf(analysis: Analysis, volume: DisplayVolume) -> bytes:
     prepare()
     document = analysis.document
-    story = [*_first_page(analysis, volume), *_details(analysis, volume)]
+    story = [*_first_page(analysis, volume), *_details(analysis)]
 
     def footer(canvas: Canvas, template: platypus.BaseDocTemplate) -> None:
         canvas.setFont(FONT, _FOOTER_POINTS)
@@ -104,6 +104,7 @@ def _first_page(analysis: Analysis, volume: DisplayVolume) -> list[Flowable]:
     document = analysis.document
     warnings = (note for note in document.notes if note.level == "warning")
     protocol = protocol_facts(document)
+    projections = [(f"{plane} MIP", picture) for plane, picture in volume.projections.items()]
     return [
         text(f"{document.heading} \u00b7 {_TITLE}", 13, fontName=BOLD),
         text(NOTICE, fontName=BOLD, textColor=WARNING, spaceAfter=5),
@@ -113,10 +114,11 @@ def _first_page(analysis: Analysis, volume: DisplayVolume) -> list[Flowable]:
             [_summary(document), "", _diagram(document)], (0.64 * WIDTH, 0.03 * WIDTH, 0.33 * WIDTH)
         ),
         *_section(sections.opacity_section(analysis)),
+        *_places(analysis),
         _legend(
             volume.legend | {part.title.removesuffix(" lobe"): part.colour for part in LOBES.parts}
         ),
-        PictureGrid(list(volume.lung_images.items()), 7.4 * cm),
+        PictureGrid([*volume.key_images.items(), *projections]),
     ]
 
 
@@ -132,21 +134,17 @@ def _section(section: Section, width: float = WIDTH) -> list[Flowable]:
     return [heading(section.heading), *figures, aside(section.explanation)]
 
 
-def _details(analysis: Analysis, volume: DisplayVolume) -> list[Flowable]:
+def _details(analysis: Analysis) -> list[Flowable]:
     document = analysis.document
-    projections = [(f"{plane} MIP", picture) for plane, picture in volume.projections.items()]
     remarks = " ".join(
         note.message
         for note in document.notes
         if note.level != "warning" and note.code not in PROTOCOL
     )
     return [
-        *_places(analysis),
         *(part for section in sections.density_sections(analysis) for part in _section(section)),
         *_in_halves(sections.tree_sections(analysis)),
         *_transposed(sections.wave_section(analysis)),
-        platypus.Spacer(0, 6),
-        PictureGrid([*volume.pleura_images.items(), *projections], 4.4 * cm, across=4),
         *(_classification(document.classification) if document.classification else []),
         *([heading("Notes"), text(with_options(remarks), 7.5)] if remarks else []),
         heading("Provenance"),
@@ -364,32 +362,30 @@ def side_by_side(
 
 
 class PictureGrid(Flowable):
-    """Captioned pictures on black: at most `across` in a row, or three if there are just three.
+    """Captioned pictures on black, in two rows.
 
     Rows shrink a little to fill the rest of a page, and otherwise run on to the next.
     """
 
-    _GAP, _CAPTION, _LOWEST_ROW = 4, 12, 4.2 * cm
+    _GAP, _CAPTION, _LOWEST_ROW, _HIGHEST_ROW = 4, 12, 3.8 * cm, 6 * cm
 
-    def __init__(
-        self, captioned: Sequence[tuple[str, Array]], highest_row: float, *, across: int = 2
-    ) -> None:
+    def __init__(self, captioned: Sequence[tuple[str, Array]], across: int | None = None) -> None:
         super().__init__()
-        self._captioned, self._highest_row = captioned, highest_row
-        self._across = 3 if len(captioned) == 3 else min(across, len(captioned))
+        self._captioned, self._across = captioned, across or math.ceil(len(captioned) / 2)
 
     def wrap(self, width: float, height: float) -> tuple[float, float]:
         rows = math.ceil(len(self._captioned) / self._across)
-        self._row = min(max(height / rows, self._LOWEST_ROW), self._highest_row)
+        self._row = min(
+            max(height / rows, self._LOWEST_ROW), self._HIGHEST_ROW, width / self._across
+        )
         self.width, self.height = width, rows * self._row
         return self.width, self.height
 
     def split(self, width: float, height: float) -> list[Flowable]:
         if not (fitting := self._across * int(height // self._LOWEST_ROW)):
             return []
-        # What runs on takes little room, since the next page has its own content.
-        rest = PictureGrid(self._captioned[fitting:], self._LOWEST_ROW)
-        return [PictureGrid(self._captioned[:fitting], self._highest_row), rest]
+        parts = self._captioned[:fitting], self._captioned[fitting:]
+        return [PictureGrid(part, self._across) for part in parts]
 
     def draw(self) -> None:
         canvas, step = self.canv, (self.width + self._GAP) / self._across

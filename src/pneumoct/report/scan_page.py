@@ -1,5 +1,7 @@
 """report.html for one scan."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 from pneumoct.analysis import Analysis, tables
@@ -20,6 +22,10 @@ def scan_page(analysis: Analysis, volume: DisplayVolume, *, index: str | None = 
     """`index` is a relative link to the page that lists this case among others."""
     document = analysis.document
     upright = Upright(analysis.ct.geometry, analysis.segmentation.turn_degrees)
+    start = volume.in_scan(volume.key_voxel)
+    with ThreadPoolExecutor(1) as beside:
+        slices = beside.submit(volume_data, volume, start, band_overlays(analysis.bands))
+        key_images, projections = volume.key_images, volume.projections
     return render(
         "scan.html",
         result=document,
@@ -27,7 +33,7 @@ def scan_page(analysis: Analysis, volume: DisplayVolume, *, index: str | None = 
         corrected=corrected_masks(document.provenance),
         protocol=protocol_facts(document),
         diagram=diagram,
-        slices=volume_data(volume, volume.in_scan(volume.key_voxel), band_overlays(analysis.bands)),
+        slices=slices.result(),
         styles={name: style._asdict() for name, style in STYLES.items()},
         opacity=sections.opacity_section(analysis),
         lobe_colours={Lobe(part.label).title_text: part.colour for part in LOBES.parts},
@@ -37,9 +43,9 @@ def scan_page(analysis: Analysis, volume: DisplayVolume, *, index: str | None = 
         voxel_of=lambda piece: upright.place(piece.index_in(analysis.ct)),
         zones=tables.zone_shares(analysis),
         zones_explained=sections.ZONES_EXPLAINED,
-        key_images=volume.key_images,
+        key_images=key_images,
         legend=volume.legend,
-        projections=volume.projections,
+        projections=projections,
         densities=sections.density_sections(analysis),
         band_amounts=[tables.aeration_band_table(analysis, unit) for unit in ("ml", "g")],
         trees=sections.tree_sections(analysis),

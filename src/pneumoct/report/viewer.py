@@ -27,7 +27,7 @@ _MOST_PIXELS = 512
 # In pixels finer than this, a narrow window and a band of density are mostly noise, and noise is
 # what costs bytes. They take half as many each way.
 _FINE_PIXEL_MM, _NARROW_WINDOW_HU = 0.8, 600
-_JPEG_QUALITY, _JPEG_BLOCK = 70, 8
+_JPEG_QUALITY, _JPEG_BLOCK = 65, 8
 _SLICES_PER_SHEET = 16
 
 
