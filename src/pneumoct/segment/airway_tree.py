@@ -7,7 +7,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from pneumoct.measure.trees.airways import CentralAirways, labels_around
-from pneumoct.measure.trees.centre_lines import CentreLines, voxels_of
+from pneumoct.measure.trees.centre_lines import CentreLines
+from pneumoct.measure.trees.grid import millimetre_shape, regridded, voxels_of
 from pneumoct.segment.airways import SIZE_MULTIPLE, network_input
 from pneumoct.segment.slices import Predictor
 from pneumoct.segment.user_masks.numbering import UNNUMBERED
@@ -24,7 +25,6 @@ from pneumoct.volume.geometry import (
     bounds_of,
     thinning,
 )
-from pneumoct.volume.resample import interpolated, resized
 
 # The network learnt at 1 mm, on adults. A lung of less than this is enlarged to it, up to twice.
 VOXEL_MM, _SMALLEST_LUNG_ML = 1.0, 1000
@@ -57,8 +57,9 @@ class AirwayTree:
 def find_airways(network: Predictor, hu: Array, lungs: Array, geometry: Geometry) -> AirwayTree:
     """The patient is supine, and `lungs` is numbered by side."""
     box, voxel_mm = _searched(lungs, geometry)
-    extent_mm = np.multiply(hu[box].shape, geometry.spacing_mm)
-    grid = geometry.cropped(box).resized(tuple(np.rint(extent_mm / voxel_mm).clip(1).astype(int)))
+    grid = geometry.cropped(box).resized(
+        millimetre_shape(hu[box].shape, geometry.spacing_mm, voxel_mm)
+    )
     cubic = regridded(hu[box], grid.shape)
     tree = joined_tree(_lumen(network, cubic), cubic)
     lines, labels = CentreLines.of(tree, grid), blank_labels(hu.shape, mostly_blank=True)
@@ -85,12 +86,6 @@ def _parts(voxels: Array, lines: CentreLines, lungs: Array, geometry: Geometry) 
     central = CentralAirways.of(lines, labels_around(lines, lungs, geometry)).points
     is_central = np.isin(lines.nearest(geometry.to_patient(voxels)), central)
     return np.where(is_central, Airway.CENTRAL, Airway.PERIPHERAL)
-
-
-def regridded(volume: Array, shape: tuple[int, ...]) -> Array:
-    """As float32. Slices are averaged where they become fewer, and else interpolated."""
-    slabs = resized(volume, (min(len(volume), shape[0]), *shape[1:]))
-    return slabs if len(slabs) == shape[0] else interpolated(slabs, shape)
 
 
 def _searched(lungs: Array, geometry: Geometry) -> tuple[Box, float]:

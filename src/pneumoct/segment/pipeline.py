@@ -22,6 +22,7 @@ from pneumoct.segment.user_masks.given import GivenMask
 from pneumoct.segment.user_masks.numbering import UNNUMBERED, has_lesion_kinds, renumbered
 from pneumoct.segment.user_masks.removed import removed_side, without_lobes, without_side
 from pneumoct.segment.user_masks.sides import label_sides
+from pneumoct.segment.vessels import find_vessels
 from pneumoct.volume.anatomy import Lobe, Side
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume, LabelMap, Maker
@@ -51,6 +52,8 @@ def segment(
     labels = {"lungs": lungs, "lesions": steps.lesions(lungs), "pleura": steps.pleura(lungs)}
     if "airways" in present:
         labels["airways"] = steps.airways(lungs)
+    if "vessels" in present:
+        labels["vessels"] = steps.vessels(lungs, labels["lesions"], labels.get("airways"))
     labels["lobes"] = without_lobes(steps.lobes(lungs, lobe_model), steps.removed)
     masks = {
         name: LabelMap(labels[name], ct.geometry, made_by=steps.maker(name))
@@ -272,7 +275,7 @@ class _Steps:
         return self.given["pleura"].labels
 
     def airways(self, lungs: Array) -> Array:
-        # The trees need SciPy, which an analysis without them does not import.
+        # The centre lines need SciPy, which an analysis without them does not import.
         from pneumoct.segment import airway_tree
 
         if "airways" in self.given:
@@ -287,6 +290,14 @@ class _Steps:
         return upright.back(
             airway_tree.find_airways(network, hu, upright.voxels(lungs), upright.geometry).labels
         )
+
+    def vessels(self, lungs: Array, lesions: Array, airways: Array | None) -> Array:
+        if "vessels" in self.given:
+            return self.given["vessels"].labels
+        if "vessels" in self.earlier:
+            return self.earlier["vessels"].labels
+        vessels = find_vessels(self.ct, lungs, lesions)
+        return vessels if airways is None else reconcile.without(vessels, airways)
 
     @staticmethod
     def _stray_share(lesions: Array, lungs: Array) -> float:

@@ -166,11 +166,11 @@ AIRWAYS = Structure(
         Part(
             Airway.CENTRAL,
             "Trachea and main bronchi",
-            (0, 225, 235),
+            (0, 185, 200),
             Term("110726009", "SCT", "Trachea and bronchus"),
         ),
         Part(
-            Airway.PERIPHERAL, "Other bronchi", (190, 250, 255), Term("955009", "SCT", "Bronchus")
+            Airway.PERIPHERAL, "Other bronchi", (110, 225, 240), Term("955009", "SCT", "Bronchus")
         ),
     ),
     drawn="fill",
@@ -182,7 +182,7 @@ VESSELS = Structure(
     name="vessels",
     noun="vessel",
     title="Vessels",
-    parts=(Part(VESSEL, "Lung vessels", (140, 230, 70), Term("59820001", "SCT", "Blood Vessel")),),
+    parts=(Part(VESSEL, "Lung vessels", (215, 70, 130), Term("59820001", "SCT", "Blood Vessel")),),
     drawn="fill",
     category=ANATOMY,
     optional=True,

@@ -1,1 +1,1 @@
-"""The airways and the vessels. Only `figures` can be imported without SciPy."""
+"""The airways and the vessels."""

@@ -8,8 +8,9 @@ from itertools import product
 import numpy as np
 from scipy import ndimage
 
-from pneumoct.measure.trees.centre_lines import CentreLines, voxels_of
+from pneumoct.measure.trees.centre_lines import CentreLines
 from pneumoct.measure.trees.figures import AirwayFigures, LobeAirways, too_thick
+from pneumoct.measure.trees.grid import voxels_of
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe, Side
 from pneumoct.volume.geometry import Array, Geometry
 from pneumoct.volume.images import CTVolume, LabelMap

@@ -16,6 +16,7 @@ from scipy import ndimage, sparse
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
+from pneumoct.measure.trees.grid import voxels_of
 from pneumoct.volume.geometry import Array, Geometry, bounds_of, thinning
 
 # Finer voxels are pooled to about this size, which bounds the time.
@@ -118,11 +119,6 @@ class CentreLines:
         while not np.array_equal(earlier := first[first], first):
             first = earlier
         return first
-
-
-def voxels_of(mask: Array) -> Array:
-    """As `np.argwhere`, which takes many times as long for a sparse volume."""
-    return np.column_stack(np.unravel_index(np.flatnonzero(mask != 0), mask.shape))
 
 
 def _sums_from_root(parents: Array, values: Array) -> Array:
