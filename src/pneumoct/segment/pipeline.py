@@ -1,7 +1,6 @@
 """The masks of a scan, from the networks and from whatever masks the user brings."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from types import MappingProxyType
 
 import numpy as np
@@ -65,7 +64,6 @@ def segment(
         steps.models | steps.inference.models,
         steps.notes(),
         steps.seen_percent,
-        steps.estimated,
         steps.inference.turn_degrees,
         steps.removed,
     )
@@ -93,7 +91,6 @@ class _Steps:
         self.earlier = earlier.masks if earlier else {}
         self.models = dict(earlier.models) if earlier else {}
         self.seen_percent = earlier.fissures_seen_percent if earlier else None
-        self.estimated = earlier.estimated_lobes if earlier and not removed else None
         self._notes = [note for mask in given.values() for note in mask.notes]
         kept = {Code.USER_SEGMENTER}
         if "lungs" in self.earlier and self.maker("lungs") == "network":
@@ -181,7 +178,7 @@ class _Steps:
 
     def lobes(self, lungs: Array, model: ModelFolder[LobesCard] | None) -> Array:
         if "lobes" in self.given:
-            self.seen_percent = self.estimated = None
+            self.seen_percent = None
             self.models.pop("lobes", None)
             lobes, filled = reconcile.complete_lobes(
                 self.given["lobes"].labels, lungs, self.spacing_mm
@@ -199,8 +196,6 @@ class _Steps:
         upright, hu = self.inference.upright, self.inference.upright_hu
         found = find_lobes(network, upright.voxels(lungs), upright.geometry.spacing_mm, hu)
         self.seen_percent = found.seen_percent
-        # The boundaries that would be shifted for the score's range are not all there.
-        self.estimated = None if self.removed else found
         if not upright.degrees:
             return found.labels
         return reconcile.complete_lobes(upright.back(found.labels), lungs, self.spacing_mm)[0]
@@ -215,8 +210,6 @@ class _Steps:
             )
         except InputError:
             return None
-        if self.estimated:
-            self.estimated = replace(self.estimated, labels=self.inference.upright.voxels(lobes))
         return lobes
 
     def lesions(self, lungs: Array) -> Array:

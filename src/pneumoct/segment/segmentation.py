@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from pneumoct.notes import Note
-from pneumoct.segment.lobes.placement import FoundLobes
 from pneumoct.segment.upright import Upright
 from pneumoct.volume.anatomy import Lobe
 from pneumoct.volume.geometry import Array, read_only
@@ -20,7 +19,7 @@ class Segmentation:
 
     Of the optional structures, `masks` has only those that were asked for or given.
     `models` has the digest of each network that was used. `fissures_seen_percent` is None where
-    the lobes are the user's; `estimated_lobes` also where they were read from a stored result.
+    the lobes are the user's.
     `turn_degrees` is how far the patient lay from supine, and `removed` is as the user stated.
     """
 
@@ -28,7 +27,6 @@ class Segmentation:
     models: Mapping[str, str]
     notes: tuple[Note, ...] = ()
     fissures_seen_percent: Mapping[str, float] | None = None
-    estimated_lobes: FoundLobes | None = field(default=None, repr=False)
     turn_degrees: float = 0.0
     removed: tuple[Lobe, ...] = ()
     _supine: dict[CTVolume, tuple[CTVolume, Segmentation]] = field(
