@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from pneumoct import Geometry
+from pneumoct.measure import noise
 from pneumoct.measure.density import DensityCounts, MakeUp
 from pneumoct.measure.distribution import Periphery
-from pneumoct.measure.emphysema import FilteredCounts, NoiseFilter
+from pneumoct.measure.emphysema import FilteredCounts
 from pneumoct.measure.regions import BOTH, Region
 from pneumoct.measure.severity import OpacityCounts
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe
@@ -71,10 +72,10 @@ def test_a_solid_lobe_holds_no_gas_and_an_absent_one_nothing():
 
 @pytest.mark.parametrize(("noise_hu", "grain_pixels"), [(30, 0), (60, 0), (100, 0), (60, 0.7)])
 def test_noise_neither_makes_emphysema_nor_hides_it(noise_hu, grain_pixels):
-    noise = np.random.default_rng(0).standard_normal(GEOMETRY.shape)
+    grain = np.random.default_rng(0).standard_normal(GEOMETRY.shape)
     if grain_pixels:
-        noise = np.stack([cv2.GaussianBlur(plane, (0, 0), grain_pixels) for plane in noise])
-    hu = np.rint(chest() + noise * noise_hu / noise.std()).clip(-1024).astype("i2")
+        grain = np.stack([cv2.GaussianBlur(plane, (0, 0), grain_pixels) for plane in grain])
+    hu = np.rint(chest() + grain * noise_hu / grain.std()).clip(-1024).astype("i2")
     healthy, ill = measured(hu, Lobe.RIGHT_UPPER), measured(hu, Lobe.LEFT_UPPER)
     assert healthy.emphysema_percent < 0.1
     # Unfiltered, it would fall by the whole of the noise.
@@ -82,8 +83,7 @@ def test_noise_neither_makes_emphysema_nor_hides_it(noise_hu, grain_pixels):
     # The filter takes a rim off each hole, and a wider one the more noise there is.
     kept = ill.emphysema_percent / (100 * np.mean(chest()[LOBES == 1] < -950))
     assert (0.9 if noise_hu == 30 else 0.65) < kept < 1.02
-    found = NoiseFilter.of(hu, LOBES, GEOMETRY.spacing_mm)
-    assert found.noise_hu == pytest.approx(noise_hu, rel=0.15)
+    assert noise.noise_hu(hu, LOBES, GEOMETRY.spacing_mm[2]) == pytest.approx(noise_hu, rel=0.15)
 
 
 def test_a_trachea_in_the_lung_mask_is_no_emphysema():

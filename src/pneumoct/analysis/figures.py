@@ -13,8 +13,9 @@ from pneumoct.measure.aeration import Aeration, measure_aeration
 from pneumoct.measure.bands import Band
 from pneumoct.measure.density import DensityCounts, LungFigures
 from pneumoct.measure.distribution import Distribution, Periphery, measure_distribution
-from pneumoct.measure.emphysema import FilteredCounts, NoiseFilter
+from pneumoct.measure.emphysema import FilteredCounts
 from pneumoct.measure.foci import Foci, measure_foci
+from pneumoct.measure.noise import NoiseFilter
 from pneumoct.measure.regions import BOTH, OF_LOBE, OF_SIDE, OF_THIRD, Region
 from pneumoct.measure.severity import LobeOpacity, OpacityCounts, Severity
 from pneumoct.measure.sides import SideFigures, pleural_volumes_ml

@@ -30,7 +30,7 @@ from pneumoct.io.reading import ScanSource, as_ct, read_mask
 from pneumoct.io.result_files import RESULT
 from pneumoct.measure import kinds, severity
 from pneumoct.measure.bands import Band, BandSource, user_bands
-from pneumoct.measure.emphysema import NoiseFilter
+from pneumoct.measure.noise import NoiseFilter
 from pneumoct.radiomics.row import Features
 from pneumoct.radiomics.scans.regions import region_features
 from pneumoct.radiomics.settings import Settings

@@ -1,17 +1,22 @@
 """Well-aerated volume (WAVE) and the histogram metrics of the radiomics paper.
 
-A Gaussian stands for well-aerated lung in a histogram (Berta et al. 2021).
+A Gaussian stands for well-aerated lung in a histogram (Berta et al. 2021). One is fitted in each of
+the four subdivisions. The lobes and both lungs are sums of parts of those, so the whole always lies
+among its parts.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from pneumoct.measure.bands import AERATION_BANDS
 from pneumoct.measure.histogram import BIN_HU, CENTRES_HU, SUBDIVISIONS, lung_histograms
 from pneumoct.volume.anatomy import Lobe
 from pneumoct.volume.geometry import Array, Geometry, read_only
@@ -21,13 +26,7 @@ Method = Literal["fit", "borrowed", "threshold"]
 BOTH_LUNGS = "both_lungs"
 REGIONS = (BOTH_LUNGS, *SUBDIVISIONS)
 WAVE_RANGE_HU = (-950, -700)
-# The bands of quantitative CT in acute lung injury.
-BANDS_HU = {
-    "over_inflated": (-1000, -900),
-    "normally_aerated": (-900, -500),
-    "poorly_aerated": (-500, -100),
-    "non_aerated": (-100, 100),
-}
+BANDS_HU = AERATION_BANDS
 PERCENTILES = (25, 50, 75, 90)
 _STATISTICS = ("mean_hu", "sd_hu", "skewness", "kurtosis", *(f"p{p}_hu" for p in PERCENTILES))
 # The 20 quantitative metrics of each region.
@@ -63,16 +62,21 @@ _MINIMUM_VOXELS = 200
 
 @dataclass(frozen=True, eq=False)
 class RegionAeration:
-    """A histogram, its well-aerated part, and how that was found: fit, borrowed or threshold."""
+    """A histogram, its well-aerated part, and how that was found: fit, borrowed or threshold.
+
+    `counts` is the histogram that was fitted, which for a noisy scan is filtered. WAVE.th and the
+    statistics of the whole histogram are of `unfiltered`.
+    """
 
     volume_ml: float
+    unfiltered: Array = field(repr=False)
     counts: Array = field(repr=False)
     aerated: Array = field(repr=False)
     method: Method | None
     peak: Gaussian | None
 
     def __post_init__(self) -> None:
-        for name in ("counts", "aerated"):
+        for name in ("unfiltered", "counts", "aerated"):
             object.__setattr__(self, name, read_only(getattr(self, name)))
 
     @property
@@ -81,11 +85,11 @@ class RegionAeration:
 
     @property
     def wave_th_percent(self) -> float | None:
-        return self._percent(self.counts[_within(*WAVE_RANGE_HU)])
+        return _percent(self.unfiltered[_within(*WAVE_RANGE_HU)], self.unfiltered)
 
     @property
     def wave_f_percent(self) -> float | None:
-        return self._percent(self.aerated)
+        return _percent(self.aerated, self.counts)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -95,17 +99,19 @@ class RegionAeration:
             "wave_f_percent": self.wave_f_percent,
             "fit_centre_hu": self.peak and self.peak.centre_hu,
             "fit_width_hu": self.peak and self.peak.width_hu,
-            **_statistics(self.counts),
+            **_statistics(self.unfiltered),
             **{f"ill_{name}": value for name, value in _statistics(self.ill).items()},
             **{
-                f"{b}_percent": self._percent(self.counts[_within(*hu)])
-                for b, hu in BANDS_HU.items()
+                f"{name}_percent": _percent(
+                    self.unfiltered[band.holds(CENTRES_HU)], self.unfiltered
+                )
+                for name, band in AERATION_BANDS.items()
             },
         }
 
-    def _percent(self, part: Array) -> float | None:
-        total = self.counts.sum()
-        return min(100.0, float(100 * part.sum() / total)) if total else None
+
+def _percent(part: Array, whole: Array) -> float | None:
+    return min(100.0, float(100 * part.sum() / whole.sum())) if whole.any() else None
 
 
 @dataclass(frozen=True)
@@ -139,41 +145,58 @@ class Aeration:
 
 
 def measure_aeration(hu: Array, lungs: Array, lobes: Array, geometry: Geometry) -> Aeration:
-    histograms = lung_histograms(hu, lungs, lobes, geometry.spacing_mm[0])
-    counts, floor_bins = histograms.counts, histograms.floor_bins
+    histograms = lung_histograms(hu, lungs, lobes, geometry.spacing_mm)
+    counts, voxels = histograms.denoised, histograms.voxels
     # Shares come from the 3 mm grid, and the total from the scan's own, so that volumes agree.
-    voxels = histograms.voxels
     volumes_ml = voxels * np.count_nonzero(lungs) * geometry.voxel_ml / max(voxels.sum(), 1)
-    regions = {BOTH_LUNGS: (volumes_ml.sum(), counts.sum(axis=(0, 1)))}
-    regions |= dict(
-        zip(SUBDIVISIONS, zip(volumes_ml.sum(axis=1), counts.sum(axis=1), strict=True), strict=True)
-    )
-    by_lobe = {
-        lobe.key: (volumes_ml[:, lobe - 1].sum(), counts[:, lobe - 1].sum(axis=0)) for lobe in Lobe
-    }
-    fits = {
-        name: fit_healthy_peak(histogram, floor_bins)
-        for name, (_, histogram) in (regions | by_lobe).items()
-    }
-    lenders = [(fit, regions[name][0]) for name in SUBDIVISIONS if (fit := fits[name])]
-    lenders = lenders or [(fit, 1.0) for fit in (fits[BOTH_LUNGS],) if fit]
+    by_part = counts.sum(axis=1)
+    methods, peaks, curves = zip(*_healthy_curves(by_part, histograms.floor_bins), strict=True)
+    # Each voxel of a subdivision has the same part in its curve as the others of its density.
+    shares = np.divide(curves, by_part, out=np.zeros_like(by_part), where=by_part > 0)
+    aerated = counts * shares[:, None]
 
-    def measured(name: str, volume_ml: float, histogram: Array) -> RegionAeration:
-        if not histogram.any():
-            return RegionAeration(float(volume_ml), histogram, histogram, None, None)
-        if not fits[name] and not lenders:
-            return RegionAeration(
-                float(volume_ml), histogram, histogram * _within(*WAVE_RANGE_HU), "threshold", None
-            )
-        peak = fits[name] or borrow_peak(histogram, floor_bins, lenders)
-        method: Method = "fit" if fits[name] else "borrowed"
+    def measured(parts: slice, lobes: slice) -> RegionAeration:
+        weights = counts[parts, lobes].sum(axis=(1, 2))
+        by_method = Counter[Method]()
+        for method, weight in zip(methods[parts], weights, strict=True):
+            by_method[method] += weight
         return RegionAeration(
-            float(volume_ml), histogram, peak.curve(histogram, floor_bins), method, peak
+            float(volumes_ml[parts, lobes].sum()),
+            *(each[parts, lobes].sum(axis=(0, 1)) for each in (histograms.counts, counts, aerated)),
+            by_method.most_common(1)[0][0] if weights.any() else None,
+            _mean_peak(peaks[parts], weights),
         )
 
+    every = np.s_[:]
+    regions = {name: measured(np.s_[n : n + 1], every) for n, name in enumerate(SUBDIVISIONS)}
     return Aeration(
-        *({n: measured(n, *part) for n, part in group.items()} for group in (regions, by_lobe))
+        {BOTH_LUNGS: measured(every, every), **regions},
+        {lobe.key: measured(every, np.s_[lobe - 1 : lobe]) for lobe in Lobe},
     )
+
+
+def _healthy_curves(
+    by_part: Array, floor_bins: int
+) -> Iterator[tuple[Method, Gaussian | None, Array]]:
+    """For each subdivision's histogram: the method, the peak, and the well-aerated counts."""
+    fits = [fit_healthy_peak(counts, floor_bins) for counts in by_part]
+    lender = _mean_peak(fits, by_part.sum(axis=1))
+    lender = lender or fit_healthy_peak(by_part.sum(axis=0), floor_bins)
+    for counts, fit in zip(by_part, fits, strict=True):
+        if peak := fit or (lender and borrow_peak(counts, floor_bins, lender)):
+            yield "fit" if fit else "borrowed", peak, peak.curve(counts, floor_bins)
+        else:
+            yield "threshold", None, counts * _within(*WAVE_RANGE_HU)
+
+
+def _mean_peak(peaks: Sequence[Gaussian | None], weights: Array) -> Gaussian | None:
+    weighted = [
+        (peak, weight) for peak, weight in zip(peaks, weights, strict=True) if peak and weight
+    ]
+    if not weighted:
+        return None
+    shapes = [astuple(peak) for peak, _ in weighted]
+    return Gaussian(*np.average(shapes, axis=0, weights=[w for _, w in weighted]).tolist())
 
 
 def _within(low_hu: float, high_hu: float) -> Array:
@@ -235,18 +258,16 @@ def fit_healthy_peak(counts: Array, floor_bins: int) -> Gaussian | None:
     return fitted if overshoot.sum() <= _MAXIMUM_OVERSHOOT * counts.sum() else None
 
 
-def borrow_peak(counts: Array, floor_bins: int, lenders: list[tuple[Gaussian, float]]) -> Gaussian:
-    """The lenders' mean centre and width, as tall as fits under this histogram's left flank."""
-    shapes = [(lender.centre_hu, lender.width_hu) for lender, _ in lenders]
-    centre_hu, width_hu = np.average(shapes, axis=0, weights=[weight for _, weight in lenders])
-    unit = Gaussian(1.0, float(centre_hu), float(width_hu))
+def borrow_peak(counts: Array, floor_bins: int, lender: Gaussian) -> Gaussian:
+    """The lender's centre and width, as tall as fits under this histogram's left flank."""
+    unit = replace(lender, height=1.0)
     # Disease adds to the right of the peak, so the left flank is the cleanest part.
-    from_centre = (CENTRES_HU - centre_hu) / width_hu
+    from_centre = (CENTRES_HU - unit.centre_hu) / unit.width_hu
     flank = (from_centre > -2) & (from_centre < 0)
     flank[:floor_bins] = False
     flank[floor_bins : floor_bins + 3] |= flank.sum() < 3
     shape = unit.at(CENTRES_HU[flank])
-    return Gaussian(float(counts[flank].sum() / shape.sum()), unit.centre_hu, unit.width_hu)
+    return replace(unit, height=float(counts[flank].sum() / shape.sum()))
 
 
 def _smoothed(counts: Array) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from pneumoct.measure.bands import ATTENUATION_BANDS
 from pneumoct.measure.density import BINS_HU, by_lobe_and_bin, perc15_hu, share_percent, whole_hu
 from pneumoct.measure.distribution import Periphery
+from pneumoct.measure.noise import NoiseFilter, sampled_slices
 from pneumoct.measure.regions import CELLS, Region, third_of
 from pneumoct.measure.severity import LabelRuns
 from pneumoct.volume.geometry import Array
@@ -32,13 +34,9 @@ TARGET_NOISE_HU = 15.0
 # is moved neither by vessels nor by the clipping of the scan's lowest values.
 _MEDIAN_WIDTHS = (3, 5, 5, 5, 5)
 
-_SAMPLED_SLICES = 6
-# Nearer pixels share their noise.
-_PAIR_MM = 3.0
-_AERATED_BELOW_HU = -750
-_LEAST_PAIRS = 200
-# The mean of the smaller half of the differences between two draws of a Gaussian, in its SDs.
-_SMALLER_HALF_SDS = 0.459
+
+def _median(plane: Array, noise_hu: float, *, width: int) -> Array:
+    return cv2.medianBlur(plane, width)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +51,11 @@ class FilteredCounts:
         cls, hu: Array, lobes: Array, periphery: Periphery, spacing_mm: tuple[float, ...]
     ) -> FilteredCounts:
         """The arrays are cut to the lungs' box."""
-        noise_filter = NoiseFilter.of(hu, lobes, spacing_mm)
+        sampled = sampled_slices(len(hu))
+        medians = [partial(_median, width=width) for width in _MEDIAN_WIDTHS]
+        noise_filter = NoiseFilter.of(
+            list(whole_hu(hu[sampled])), lobes[sampled], spacing_mm[2], medians, TARGET_NOISE_HU
+        )
         histograms = np.zeros((*CELLS, len(BINS_HU)))
         stride = min(
             math.ceil(hu.size / _MOST_VOXELS), max(1, int(_WIDEST_STEP_MM / spacing_mm[0]))
@@ -92,53 +94,3 @@ def _airways(plane: Array, filtered: Array, inner: Array, spacing_mm: tuple[floa
     small = LabelRuns(pockets, count).counts() <= _LARGEST_AIRWAY_MM2 / np.prod(spacing_mm[1:])
     small[0] = False
     return air[small[pockets.ravel()[air]]]
-
-
-@dataclass(frozen=True)
-class NoiseFilter:
-    """Filters a scan just enough that its noise no longer passes for emphysema.
-
-    `noise_hu` is the scan's noise before filtering, or None if too little lung is aerated.
-    `passes` counts median filters. Its fraction blends the last one in, so that a little more
-    noise never makes a jump in the figures.
-    """
-
-    noise_hu: float | None
-    passes: float
-
-    @classmethod
-    def of(cls, hu: Array, lungs: Array, spacing_mm: tuple[float, ...]) -> NoiseFilter:
-        """`hu` and `lungs` are cut to the lungs' box."""
-        sampled = np.unique((np.arange(_SAMPLED_SLICES) + 1) * len(hu) // (_SAMPLED_SLICES + 1))
-        planes, inside = [whole_hu(hu[index]) for index in sampled], lungs[sampled] > 0
-        gap = max(1, round(_PAIR_MM / spacing_mm[2]))
-        first = before = _noise_hu(np.stack(planes), inside, gap)
-        if before is None or before <= TARGET_NOISE_HU:
-            return cls(first, 0.0)
-        for done, width in enumerate(_MEDIAN_WIDTHS):
-            planes = [cv2.medianBlur(plane, width) for plane in planes]
-            after = _noise_hu(np.stack(planes), inside, gap) or 0.0
-            if after <= TARGET_NOISE_HU:
-                return cls(first, done + (before - TARGET_NOISE_HU) / (before - after))
-            before = after
-        return cls(first, float(len(_MEDIAN_WIDTHS)))
-
-    def applied(self, plane: Array) -> Array:
-        """One slice of whole HU, filtered."""
-        for done, width in enumerate(_MEDIAN_WIDTHS[: int(np.ceil(self.passes))]):
-            filtered, share = cv2.medianBlur(plane, width), self.passes - done
-            plane = cv2.addWeighted(filtered, share, plane, 1 - share, 0) if share < 1 else filtered
-        return plane
-
-
-def _noise_hu(planes: Array, lungs: Array, gap: int) -> float | None:
-    """The SD in aerated lung. The larger differences are left out, since vessels cause them."""
-    paired = lungs[..., gap:] & lungs[..., :-gap]
-    one, other = (
-        shifted[paired].astype(np.float32) for shifted in (planes[..., gap:], planes[..., :-gap])
-    )
-    differences = np.abs(one - other)[one + other < 2 * _AERATED_BELOW_HU]
-    if len(differences) < _LEAST_PAIRS:
-        return None
-    smaller_half = np.sort(differences)[: len(differences) // 2]
-    return float(smaller_half.mean(dtype=np.float64)) / _SMALLER_HALF_SDS
