@@ -19,6 +19,7 @@ from pneumoct.measure.noise import NoiseFilter
 from pneumoct.measure.regions import BOTH, OF_LOBE, OF_SIDE, OF_THIRD, Region
 from pneumoct.measure.severity import LobeOpacity, OpacityCounts, Severity
 from pneumoct.measure.sides import SideFigures, pleural_volumes_ml
+from pneumoct.measure.trees.figures import AirwayFigures, VesselFigures
 from pneumoct.segment.lobes.uncertainty import shifted_counts
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.threads import thread_count
@@ -37,6 +38,8 @@ class ScanFigures:
     aeration: Aeration
     distribution: Distribution
     foci: Foci
+    airways: AirwayFigures | None
+    vessels: VesselFigures | None
     noise_filter: NoiseFilter
 
     @classmethod
@@ -59,6 +62,7 @@ class ScanFigures:
         hu, lobes, grid = supine_ct.hu, supine.lobes, supine_ct.geometry
         periphery = Periphery(supine.lungs[supine_box], grid.spacing_mm)
         with ThreadPoolExecutor(thread_count()) as pool:
+            airways, vessels = pool.submit(_airways, ct, found), pool.submit(_vessels, ct, found)
             filtered = pool.submit(
                 FilteredCounts.of, hu[supine_box], lobes[supine_box], periphery, grid.spacing_mm
             )
@@ -115,8 +119,27 @@ class ScanFigures:
             aeration,
             distribution.result(),
             foci.result(),
+            airways.result(),
+            vessels.result(),
             filtered.result().noise_filter,
         )
+
+
+def _airways(ct: CTVolume, found: Segmentation) -> AirwayFigures | None:
+    if found.airways is None:
+        return None
+    # The trees need SciPy, which an analysis without them does not import.
+    from pneumoct.measure.trees.airways import measure_airways
+
+    return measure_airways(ct, found.masks["airways"], found.lobes)
+
+
+def _vessels(ct: CTVolume, found: Segmentation) -> VesselFigures | None:
+    if found.vessels is None:
+        return None
+    from pneumoct.measure.trees.vessels import measure_vessels
+
+    return measure_vessels(ct, found.masks["vessels"], found.lobes, found.lesions)
 
 
 def _scored_opacity(

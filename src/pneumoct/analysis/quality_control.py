@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from pneumoct.measure.aeration import BOTH_LUNGS, FIT_FROM_HU, Aeration
+from pneumoct.measure.noise import NOISY_FROM_HU
 from pneumoct.measure.severity import LobeOpacity
 from pneumoct.notes import Code, Note
 from pneumoct.segment.qc import segmentation as plausibility
@@ -66,13 +67,16 @@ class QualityControl:
         self.whole = not found.removed and _LUNG_LACKING.isdisjoint(note.code for note in notes)
         self.withheld = next((note.message for note in notes if note.code in withholding), None)
 
-    def notes(self, lobes: Mapping[str, LobeOpacity], aeration: Aeration) -> list[Note]:
+    def notes(
+        self, lobes: Mapping[str, LobeOpacity], aeration: Aeration, noise_hu: float | None
+    ) -> list[Note]:
         """The warnings about the masks, and those that the measurements raise."""
         return [
             *self._on_masks,
             *plausibility.shape_notes(dict(lobes), child=self._child),
             *acquisition_notes(self._ct, self._lungs, self._signs, self._clear_lung_hu),
             *_aeration_notes(aeration),
+            *_noise_notes(noise_hu),
         ]
 
 
@@ -84,12 +88,24 @@ def _signs_with_pleura(ct: CTVolume, found: Segmentation) -> Signs:
     return Signs.of(ct.hu[::every], both, (every * slice_mm, *pixel_mm))
 
 
+def _noise_notes(noise_hu: float | None) -> list[Note]:
+    if noise_hu is None or noise_hu < NOISY_FROM_HU:
+        return []
+    message = (
+        f"The noise is {noise_hu:.0f} HU, as with a sharp kernel or a low dose. It raises LAA and "
+        "over-inflated lung, and lowers Perc15 and the well-aerated share by threshold (WAVE.th). "
+        "For those, use a smooth series."
+    )
+    return [Note(Code.NOISY_IMAGE, message)]
+
+
 def _aeration_notes(aeration: Aeration) -> list[Note]:
     peak = aeration.regions[BOTH_LUNGS].peak
     if peak is None or peak.centre_hu >= FIT_FROM_HU:
         return []
     message = (
         f"The lungs' density peaks at {peak.centre_hu:.0f} HU, as in emphysema or very deep "
-        "inspiration. WAVE.f counts that peak as aerated lung; WAVE.th leaves most of it out."
+        "inspiration. The fitted well-aerated share (WAVE.f) counts that peak, and the share from "
+        "-950 to -700 HU (WAVE.th) leaves most of it out."
     )
     return [Note(Code.LOW_AERATION_PEAK, message)]

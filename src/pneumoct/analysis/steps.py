@@ -31,6 +31,8 @@ from pneumoct.io.result_files import RESULT
 from pneumoct.measure import kinds, severity
 from pneumoct.measure.bands import Band, BandSource, user_bands
 from pneumoct.measure.noise import NoiseFilter
+from pneumoct.models.cards import LobesCard
+from pneumoct.models.folder import ModelFolder
 from pneumoct.radiomics.row import Features
 from pneumoct.radiomics.scans.regions import region_features
 from pneumoct.radiomics.settings import Settings
@@ -45,23 +47,27 @@ from pneumoct.segment.user_masks.removed import removed_lobes, removed_side
 from pneumoct.version import __version__
 from pneumoct.volume.anatomy import Lesion
 from pneumoct.volume.images import CTVolume
-from pneumoct.volume.structures import LESIONS, STRUCTURES
+from pneumoct.volume.structures import LESIONS, OPTIONAL, STRUCTURES
 
 # A model's folder, or the model once it is loaded.
 ClassifierSource = str | os.PathLike[str] | Classifier
 SegmenterSource = str | os.PathLike[str] | Segmenter
+LobeModelSource = str | os.PathLike[str] | ModelFolder[LobesCard]
 LesionKinds = Literal["drawn", "density"]
 
 
 def analyze(
     ct: CTVolume | ScanSource,
     *,
+    airways: MaskSource | bool | None = False,
+    vessels: MaskSource | bool | None = False,
     bands: BandSource | None = None,
     radiomics: Settings | bool = False,
     region_mask: MaskSource | None = None,
     model: ClassifierSource | None = None,
     covariates: Mapping[str, Value] | None = None,
     segmenter: SegmenterSource | None = None,
+    lobe_model: LobeModelSource | None = None,
     lesion_kinds: LesionKinds | None = None,
     earlier: Result | None = None,
     removed: str | Iterable[str] = (),
@@ -73,7 +79,7 @@ def analyze(
         ct: A `CTVolume`, or anything that `read_ct` takes.
         bands, radiomics, region_mask: As for `measure`.
         model, covariates: As for `classify`.
-        segmenter, lesion_kinds, earlier, removed: As for `segment`.
+        airways, vessels, segmenter, lobe_model, lesion_kinds, earlier, removed: As for `segment`.
         masks: Your own `lungs`, `lobes`, `lesions` or `pleura`, as for `segment`.
 
     >>> from pneumoct.demo.simulation import small_sample
@@ -88,10 +94,13 @@ def analyze(
         raise InputError("`covariates` has no effect without `model`.")
     classifier = None if model is None else _classifier(model, covariates)
     bands = None if bands is None else user_bands(bands)
-    ct = as_ct(ct, [*masks.values(), region_mask])
+    ct = as_ct(ct, [*masks.values(), *mask_sources(airways, vessels), region_mask])
     found = segment(
         ct,
+        airways=airways,
+        vessels=vessels,
         segmenter=segmenter,
+        lobe_model=lobe_model,
         lesion_kinds=lesion_kinds,
         earlier=earlier,
         removed=removed,
@@ -106,7 +115,10 @@ def analyze(
 def segment(
     ct: CTVolume | ScanSource,
     *,
+    airways: MaskSource | bool | None = False,
+    vessels: MaskSource | bool | None = False,
     segmenter: SegmenterSource | None = None,
+    lobe_model: LobeModelSource | None = None,
     lesion_kinds: LesionKinds | None = None,
     earlier: Result | None = None,
     removed: str | Iterable[str] = (),
@@ -116,7 +128,9 @@ def segment(
 
     Args:
         ct: A `CTVolume`, or anything that `read_ct` takes.
+        airways, vessels: True also finds that tree, to be measured. Or give your own mask of it.
         segmenter: The folder of a lung and lesion network to use in place of the shipped one.
+        lobe_model: Likewise, that of a network which places the lobes.
         lesion_kinds: "drawn" takes 1 in `lesions` as ground glass and 2 as consolidation;
             "density" splits them anew. By default the mask itself tells.
         earlier: A result of this scan, fresh or stored. Its masks stand in for the networks'.
@@ -135,7 +149,9 @@ def segment(
     sources: dict[str, MaskSource] = (
         {n: earlier.masks[n] for n in earlier.edited} if earlier else {}
     )
-    sources |= {name: mask for name, mask in masks.items() if mask is not None}
+    stated = {**masks, "airways": airways, "vessels": vessels}
+    sources |= {name: mask for name, value in stated.items() for mask in mask_sources(value)}
+    wanted = [name for name in OPTIONAL if stated[name] is True]
     if lesion_kinds and (lesion_kinds not in get_args(LesionKinds) or "lesions" not in sources):
         raise InputError("`lesion_kinds` is drawn or density, and needs `lesions`.")
     gone = removed_lobes(removed)
@@ -143,11 +159,28 @@ def segment(
         raise InputError("`removed` has no effect, since your own mask says what is there.")
     if segmenter is not None and not isinstance(segmenter, Segmenter):
         segmenter = Segmenter.open(segmenter)
+    if lobe_model is not None and "lobes" in sources:
+        raise InputError("`lobe_model` has no effect, since the lobes are given.")
+    if isinstance(lobe_model, str | os.PathLike):
+        lobe_model = ModelFolder.open(Path(lobe_model), LobesCard)
     ct = as_ct(ct, sources.values())
     given = _given_masks(ct, sources, lesion_kinds)
     require_air_and_tissue(ct)
     before = _earlier_segmentation(ct, earlier) if earlier else None
-    return pipeline.segment(ct, given, segmenter=segmenter, earlier=before, removed=gone)
+    return pipeline.segment(
+        ct,
+        given,
+        segmenter=segmenter,
+        earlier=before,
+        removed=gone,
+        wanted=wanted,
+        lobe_model=lobe_model,
+    )
+
+
+def mask_sources(*stated: MaskSource | bool | None) -> list[MaskSource]:
+    """Those that are masks. True only asks for a structure."""
+    return [value for value in stated if not (value is None or isinstance(value, bool))]
 
 
 def needs_segmenter(given: set[str]) -> bool:
@@ -198,7 +231,8 @@ def measure(
     checks = QualityControl(*found.supine(ct), settled)
     figures = ScanFigures.of(ct, found, bands, withheld=checks.withheld, whole=checks.whole)
     aeration, seen = figures.aeration, found.fissures_seen_percent
-    notes = [*checks.notes(figures.lobes, aeration), *ct.notes, *found.notes]
+    noise_hu = figures.noise_filter.noise_hu
+    notes = [*checks.notes(figures.lobes, aeration, noise_hu), *ct.notes, *found.notes]
     notes.sort(key=lambda note: note.level == "info")
     features = None
     if radiomics or region_mask is not None:
@@ -221,6 +255,8 @@ def measure(
         thirds=figures.thirds,
         distribution=figures.distribution,
         foci=figures.foci,
+        airways=figures.airways,
+        vessels=figures.vessels,
         fissures_seen_percent=None if seen is None else dict(seen),
         aeration=AerationFigures.model_validate(aeration.to_dict()),
         classification=None,

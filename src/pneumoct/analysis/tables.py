@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from pneumoct.analysis.findings import focus_place
 from pneumoct.analysis.rows import measurements as measurements
 from pneumoct.io.cohort_columns import BAND_PREFIX
 from pneumoct.measure.bands import ATTENUATION_BANDS, STANDARD_BANDS, band_title
@@ -71,10 +70,15 @@ _PERC15_COLUMNS = (
     Column("perc15_unfiltered_hu", "Perc15", "HU", 0),
     Column("perc15_adjusted_hu", "Perc15 at 5 l", "HU", 0),
 )
-_FOCUS_COLUMNS = (
-    Column("volume_ml", "Volume", "ml", 1),
-    Column("consolidation_percent", "Consolidation", "%", 0),
-    Column("slice", "Axial", "slice", 0),
+_AIRWAY_COLUMNS = (
+    Column("airways_volume_ml", "Volume", "ml", 1),
+    Column("airways_length_mm", "Length", "mm", 0),
+    Column("airways_branches", "Branches", "", 0),
+)
+_VESSEL_COLUMNS = (
+    Column("vessels_volume_ml", "Volume", "ml", 1),
+    Column("vessels_bv5_percent", "Small vessels (BV5)", "%", 1),
+    Column("vessels_unmeasured_percent", "Lung too dense to measure", "%", 1),
 )
 
 # Each row's title, and its region in `Result.rows`.
@@ -133,10 +137,17 @@ def aeration_band_table(
     return FigureTable("Region", columns, _rows(result, _ALL_ROWS))
 
 
-def focus_table(result: Result) -> FigureTable:
-    listed = enumerate(result.foci.largest if result.foci else (), 1)
-    rows = {f"{rank}. In {focus_place(focus)}": vars(focus) for rank, focus in listed}
-    return FigureTable("Focus", _FOCUS_COLUMNS, rows)
+def tree_tables(result: Result) -> list[FigureTable]:
+    """One for each tree that the result has."""
+    trees = (
+        ("Airways", result.airways, _AIRWAY_COLUMNS),
+        ("Vessels", result.vessels, _VESSEL_COLUMNS),
+    )
+    return [
+        FigureTable(title, columns, _rows(result, _LOBE_ROWS | {"Whole tree": "both_lungs"}))
+        for title, tree, columns in trees
+        if tree
+    ]
 
 
 def zone_shares(result: Result) -> list[dict[str, float | None]]:

@@ -171,8 +171,20 @@ def _updated(
             f"{shown(job.scan.path.name)} is an archive of a kind that pneumoct does not read. "
             "Unpack it, or pack each study as a .zip."
         )
+    output = ResultFolder(
+        stored,
+        overwrite=settings.overwrite,
+        pdf=settings.pdf,
+        dicom=settings.dicom,
+        label=job.case,
+        index=folder.index_link,
+        save_bands=settings.save_bands,
+    )
     options = replace(settings.read_options, age_years=job.age_years, sex=job.sex)
-    ct = job.scan.read(options, job.mask_paths)
+    ct = output.read_scan(
+        lambda series: replace(job.scan, series=series).read(options, job.mask_paths),
+        job.scan.series,
+    )
     chosen = {ct.dicom.path / name for name, _, _ in ct.dicom.frames} if ct.dicom else set()
     # The slices of an archive are no files of their own.
     series = chosen & digests.keys() or job.scan_files()
@@ -190,15 +202,6 @@ def _updated(
         keys = earlier.keys.model_copy(update={"files": files_key})
         return earlier.model_copy(update={"keys": keys})
 
-    output = ResultFolder(
-        stored,
-        overwrite=settings.overwrite,
-        pdf=settings.pdf,
-        dicom=settings.dicom,
-        label=job.case,
-        index=folder.index_link,
-        save_bands=settings.save_bands,
-    )
     result = _analysed(ct, job, settings, output, same_masks=earlier.keys.masks == keys.masks)
     if earlier.row:
         # A series that is half copied or half sent can still be measured. On the same scan, a new
@@ -223,7 +226,7 @@ def _analysed(
     if job.interrupted:
         ct = replace(ct, notes=(_INTERRUPTED, *ct.notes))
     blanks = {kind: ct.to_input_grid(np.zeros(ct.hu.shape, np.uint8)) for kind in job.blank_masks}
-    masks: dict[str, Any] = {**job.masks, **blanks}
+    masks: dict[str, Any] = {**dict.fromkeys(settings.trees, True), **job.masks, **blanks}
     radiomics = settings.extraction
     if radiomics and job.region_mask is None:
         # An empty cell in the manifest costs the case those features alone.
@@ -232,6 +235,7 @@ def _analysed(
     return output.analyze(
         ct,
         segmenter=settings.loaded_segmenter(),
+        lobe_model=None if "lobes" in masks else settings.lobe_model,
         bands=settings.bands,
         radiomics=radiomics or False,
         region_mask=job.region_mask,

@@ -8,28 +8,31 @@ import numpy as np
 from pneumoct.analysis.findings import joined_with_and
 from pneumoct.batch.records import Row
 from pneumoct.io.dicom.protocol import is_sharp
+from pneumoct.measure.noise import noise_differs, thickness_differs
 from pneumoct.notes import protocol_summary
 
-# Slices of 1 and 1.25 mm, or of 2 and 3, give much the same figures.
-THICKNESS_RATIO = 1.5
-# Within one protocol, a heavier patient is noisier by less than this.
-NOISE_RATIO, LEAST_NOISE_GAP_HU = 1.75, 15.0
 _NOISE_PERCENTILES = (5, 95)
 _NAMED_KERNELS = 3
 
 
-def protocol_remarks(rows: Sequence[Row]) -> list[str]:
-    """From the rows of cohort.csv."""
-    measured = [row for row in rows if row["notes"] is not None]
-    remarks = protocol_summary(str(row["notes"]).split() for row in measured)
+def protocol_traits(rows: Sequence[Row]) -> list[str]:
+    """Such as how many scans have contrast, from the rows of cohort.csv."""
+    return protocol_summary(str(row["notes"]).split() for row in _measured(rows))
+
+
+def protocol_warning(rows: Sequence[Row]) -> str | None:
+    measured = _measured(rows)
     if not (differences := [*_kernels(measured), *_slices(measured), *_noise(measured)]):
-        return remarks
-    warning = (
+        return None
+    return (
         "These scans differ too much for their densities to be compared: "
         f"{'; '.join(differences)}. That moves LAA, HAA, Perc15 and the aeration bands, so compare "
         "those only within one protocol."
     )
-    return [warning, *remarks]
+
+
+def _measured(rows: Sequence[Row]) -> list[Row]:
+    return [row for row in rows if row["notes"] is not None]
 
 
 def _kernels(rows: Sequence[Row]) -> list[str]:
@@ -46,7 +49,7 @@ def _kernels(rows: Sequence[Row]) -> list[str]:
 
 def _slices(rows: Sequence[Row]) -> list[str]:
     sizes_mm = [round(mm, 2) for mm in _numbers(rows, "slice_thickness_mm")]
-    if not sizes_mm or max(sizes_mm) <= THICKNESS_RATIO * min(sizes_mm):
+    if not sizes_mm or not thickness_differs(*sizes_mm):
         return []
     return [f"slices are from {min(sizes_mm):g} to {max(sizes_mm):g} mm thick"]
 
@@ -56,7 +59,7 @@ def _noise(rows: Sequence[Row]) -> list[str]:
     if not (noises_hu := _numbers(rows, "noise_hu")):
         return []
     low, high = np.percentile(noises_hu, _NOISE_PERCENTILES, method="nearest")
-    if high < NOISE_RATIO * low or high - low < LEAST_NOISE_GAP_HU:
+    if not noise_differs(low, high):
         return []
     return [f"the noise is from {low:.0f} to {high:.0f} HU"]
 

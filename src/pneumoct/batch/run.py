@@ -145,6 +145,8 @@ def _fitted(
     given = ({*case.job.masks, *case.job.blank_masks} for case in cases)
     if settings.segmenter and cases and not any(map(needs_segmenter, given)):
         raise InputError("`segmenter` has no effect, since every case has its lungs and lesions.")
+    if settings.lobe_model and cases and all("lobes" in case.job.masks for case in cases):
+        raise InputError("`lobe_model` has no effect, since every case has its lobes.")
     has_masks = any(case.job.region_mask for case in cases)
     if has_masks and settings.extraction and settings.regions == (WHOLE_LUNGS,):
         both = replace(settings.extraction, regions=(WHOLE_LUNGS, EACH_LABEL))

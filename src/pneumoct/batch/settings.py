@@ -12,7 +12,7 @@ from pneumoct.errors import InputError
 from pneumoct.io.output import file_sha256
 from pneumoct.io.reading import check_read_options
 from pneumoct.measure.bands import Band, user_bands
-from pneumoct.models.cards import MASK_CARDS
+from pneumoct.models.cards import MASK_CARDS, LobesCard
 from pneumoct.models.document import WorkflowSettings
 from pneumoct.models.folder import CARD, ModelFolder
 from pneumoct.radiomics.settings import Settings
@@ -20,6 +20,7 @@ from pneumoct.segment.models import digest_of_run, shipped_digests
 from pneumoct.segment.segmenter import Segmenter
 from pneumoct.version import __version__
 from pneumoct.volume.images import ReadOptions
+from pneumoct.volume.structures import OPTIONAL
 
 # A cluster's workers have another working folder.
 FullPath = Annotated[Path, AfterValidator(lambda path: path.absolute())]
@@ -30,11 +31,14 @@ RadiomicsChoice = bool | Annotated[InstanceOf[Settings], AfterValidator(Settings
 class AnalysisSettings(WorkflowSettings):
     """What a batch and a node both ask of each scan."""
 
+    airways: bool = False
+    vessels: bool = False
     bands: Bands = Field(default_factory=dict)
     save_bands: bool = False
     radiomics: RadiomicsChoice = False
     model: FullPath | None = None
     segmenter: FullPath | None = None
+    lobe_model: FullPath | None = None
     orientation: str | None = None
     hu_offset: float | None = None
     window: tuple[float, float] | None = None
@@ -45,12 +49,14 @@ class CaseSettings(AnalysisSettings):
     """How each case of a batch or a node is analysed.
 
     Args:
+        airways, vessels: Also find and measure that tree.
         bands: Your own ranges of density, as for `analyze`.
         save_bands: Also write each band of density as a mask.
         radiomics: True for the paper's features of both lungs, or `radiomics.Settings` with a
             parameter file, regions or both.
         model: The folder of a classifier to apply.
         segmenter: The folder of a network to segment with, in place of the shipped one.
+        lobe_model: Likewise, that of a network which places the lobes.
         orientation, hu_offset, window: As for `read_ct`. They hold for every scan.
         timeout: A case that takes more seconds than this fails.
         pdf: Also write the report as a PDF.
@@ -77,6 +83,10 @@ class CaseSettings(AnalysisSettings):
         return ReadOptions(self.orientation, self.hu_offset, self.window)
 
     @property
+    def trees(self) -> list[str]:
+        return [name for name in OPTIONAL if getattr(self, name)]
+
+    @property
     def extraction(self) -> Settings | None:
         return Settings() if self.radiomics is True else self.radiomics or None
 
@@ -95,6 +105,8 @@ class CaseSettings(AnalysisSettings):
                 )
         if self.segmenter:
             Segmenter.open(self.segmenter)
+        if self.lobe_model:
+            ModelFolder.open(self.lobe_model, LobesCard)
 
     def loaded_model(self) -> Classifier | None:
         """Loaded once in each process, like the segmenter, and again if it is trained anew."""
@@ -111,9 +123,10 @@ class CaseSettings(AnalysisSettings):
             shipped_digests(),
             vars(self.read_options),
             (self.extraction and self.extraction.to_dict(), self.pdf, self.dicom),
-            (self.bands, self.save_bands),
+            (self.trees, self.bands, self.save_bands),
             self.model and file_sha256(self.model / CARD),
             self.segmenter and digest_of_run(ModelFolder.open(self.segmenter, *MASK_CARDS)),
+            self.lobe_model and file_sha256(self.lobe_model / CARD),
         ]
 
 

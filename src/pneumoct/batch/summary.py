@@ -1,18 +1,16 @@
 """The tables and pages of a cohort, made from what the folder holds."""
 
-import math
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
 from pneumoct.analysis.findings import PNEUMOTHORAX, SUSPECTED_PNEUMOTHORAX
 from pneumoct.batch.follow_up import CHANGE_COLUMNS, pair_row
-from pneumoct.batch.protocols import protocol_remarks
+from pneumoct.batch.protocols import protocol_traits, protocol_warning
 from pneumoct.batch.records import (
     CHANGES_PAGE,
     CHANGES_TABLE,
@@ -35,6 +33,7 @@ from pneumoct.io.cohort_columns import COLUMNS, REGIONAL_FIGURES, is_band
 from pneumoct.io.output import OutputFolder
 from pneumoct.io.table_writer import csv_line, csv_text
 from pneumoct.notes import Code
+from pneumoct.report.changes_page import changes_page
 from pneumoct.report.pages import render
 from pneumoct.results.reader_work import RATINGS, Verdict, read_verdict
 
@@ -52,7 +51,8 @@ class BatchResult:
         changes: The rows of changes.csv, for each study that follows another of its patient.
         left_out: The cases with a reader's work that the manifest no longer lists.
         private_columns: The manifest's columns of dates, names and paths, which were not copied.
-        protocol: Sentences on how the scans were made, and whether their densities can be compared.
+        protocol: Sentences on how the scans were made.
+        protocol_warning: Why their densities cannot be compared, if they cannot.
 
     >>> BatchResult(Path("cohort.csv"), Path("index.html"), [{"status": "ok"}]).counts
     {'ok': 1}
@@ -65,6 +65,7 @@ class BatchResult:
     left_out: list[str] = field(default_factory=list)
     private_columns: list[str] = field(default_factory=list)
     protocol: list[str] = field(default_factory=list)
+    protocol_warning: str | None = None
 
     @property
     def counts(self) -> dict[str, int]:
@@ -90,7 +91,7 @@ class _Entry:
     further: str
     width: int
     revision: str
-    html: dict[bool, str] = field(default_factory=dict, compare=False)
+    html: dict[tuple[bool, ...], str] = field(default_factory=dict, compare=False)
     region_lines: dict[tuple[str, ...], bytes] = field(default_factory=dict, compare=False)
 
     @cached_property
@@ -149,7 +150,12 @@ class Summary:
         """The caller holds `CohortFolder.writing`."""
         path, rows, changes = self.folder.path, self.rows, list(self._changes.values())
         result = BatchResult(
-            path / TABLE, path / INDEX, rows, changes, protocol=protocol_remarks(rows)
+            path / TABLE,
+            path / INDEX,
+            rows,
+            changes,
+            protocol=protocol_traits(rows),
+            protocol_warning=protocol_warning(rows),
         )
         pages = {INDEX: self._overview(result)}
         pages |= {CHANGES_PAGE: changes_page(rows, changes)} if changes else {}
@@ -191,20 +197,25 @@ class Summary:
 
     def _overview(self, result: BatchResult) -> str:
         rows = result.rows
-        answered = any(row["predicted"] is not None or row["abstained"] for row in rows)
+        shown = {
+            "answered": any(row["predicted"] is not None or row["abstained"] for row in rows),
+            "has_visits": any(row["patient"] not in (None, "", row["case"]) for row in rows),
+        }
+        layout = tuple(shown.values())
         entries = [self._entries[str(row["case"])] for row in doubtful_first(rows)]
         for entry in entries:
-            if answered not in entry.html:
-                values = {"row": entry.fixed, "revision": entry.revision, "answered": answered}
-                entry.html[answered] = render("cohort-row.html", ratings=RATINGS, **values)
+            if layout not in entry.html:
+                values = {"row": entry.fixed, "revision": entry.revision, **shown}
+                entry.html[layout] = render("cohort-row.html", ratings=RATINGS, **values)
         return render(
             "cohort.html",
             cases=len(rows),
-            table_rows=Markup("\n".join(entry.html[answered] for entry in entries)),
-            answered=answered,
+            table_rows=Markup("\n".join(entry.html[layout] for entry in entries)),
+            **shown,
             followed=len({row["patient"] for row in result.changes}),
             counts=result.counts,
             protocol=result.protocol,
+            protocol_warning=result.protocol_warning,
             scores=Counter(row["score"] for row in rows if row["score"] is not None),
             rated=sum(bool(row["review_rating"]) for row in rows),
             corrected=sum(bool(row["corrected"]) for row in rows),
@@ -251,82 +262,3 @@ def _doubt(row: Row) -> tuple[bool, bool, bool, int]:
     warnings = str(row["warnings"] or "").split()
     unusable = Code.RATED_UNUSABLE in warnings
     return row["status"] != Status.OK, unusable, row["score"] is None, len(warnings)
-
-
-_HIGHEST_SCORE = 25
-_PERCENT_STEP = 10
-
-
-class Point(NamedTuple):
-    """`x` and `y` run from 0 to 1. `time` is the day, or else the study's number."""
-
-    case: str
-    time: int
-    x: float
-    y: float | None
-    value: float | None
-
-
-@dataclass(frozen=True)
-class Curve:
-    """`top` is the value at the top of the axis."""
-
-    title: str
-    digits: int
-    top: int
-    points: list[Point]
-    lines: list[tuple[Point, Point]]
-
-
-@dataclass(frozen=True)
-class Course:
-    patient: str
-    in_days: bool
-    curves: list[Curve]
-    changes: list[Row]
-
-
-def changes_page(cases: list[Row], changes: list[Row]) -> str:
-    """Each patient's course and changes, from the rows of cohort.csv and changes.csv."""
-    studies: dict[object, dict[object, Row]] = defaultdict(dict)
-    for row in cases:
-        if row["study_number"]:
-            studies[row["patient"]].setdefault(row["study_number"], row)
-    pairs: dict[object, list[Row]] = defaultdict(list)
-    for row in changes:
-        pairs[row["patient"]].append(row)
-    courses = [_course(str(one), [*studies[one].values()], pairs[one]) for one in pairs]
-    return render("cohort_changes.html", courses=courses)
-
-
-def _course(patient: str, studies: list[dict[str, Any]], changes: list[Row]) -> Course:
-    if len(studies) < 2:
-        return Course(patient, False, [], changes)
-    in_days = any(row["days_from_first"] for row in studies)
-    times = {row["case"]: row["days_from_first" if in_days else "study_number"] for row in studies}
-    start, end = min(times.values()), max(times.values())
-
-    def curve(title: str, column: str, digits: int, top: int) -> Curve:
-        points = {}
-        for row in studies:
-            # What withholds the score casts the same doubt on the share.
-            value = None if row["score"] is None else row[column]
-            time, y = times[row["case"]], None if value is None else value / top
-            points[row["case"]] = Point(row["case"], time, (time - start) / (end - start), y, value)
-        drawn = {case: point for case, point in points.items() if point.value is not None}
-        # A pair that could not be compared may be of two patients, so no line joins it.
-        lines = [
-            (drawn[pair["before"]], drawn[pair["after"]])
-            for pair in changes
-            if pair["status"] in ("ok", "pending")
-            and {pair["before"], pair["after"]} <= drawn.keys()
-        ]
-        return Curve(title, digits, top, sorted(points.values(), key=lambda point: point.x), lines)
-
-    highest_percent = max(row["opacity_percent"] or 0 for row in studies)
-    top_percent = _PERCENT_STEP * max(1, math.ceil(highest_percent / _PERCENT_STEP))
-    curves = [
-        curve("Severity score", "score", 0, _HIGHEST_SCORE),
-        curve("Opacity, % of the lungs", "opacity_percent", 1, top_percent),
-    ]
-    return Course(patient, in_days, curves, changes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Option
 
@@ -76,6 +76,10 @@ def analyze(
         Path | None, _mask_option(help="Binary, or 1 ground glass and 2 consolidation.")
     ] = None,
     pleura: Annotated[Path | None, _mask_option(help="1 effusion and 2 pneumothorax.")] = None,
+    airway_mask: Annotated[
+        Path | None, _mask_option(help="The airways' lumen, with the trachea.")
+    ] = None,
+    vessel_mask: Annotated[Path | None, _mask_option(help="The lungs' vessels.")] = None,
     lesion_kinds: Annotated[
         LesionKind | None,
         _mask_option(
@@ -88,6 +92,7 @@ def analyze(
         Option(metavar="PART", help="A lung or lobe that is gone: left_lung, right_upper, ..."),
     ] = None,
     segmenter: options.Segmenter = None,
+    lobe_model: options.LobeModel = None,
     model: options.Classifier = None,
     covariate: CovariateValues = None,
     pdf: options.Pdf = False,
@@ -98,6 +103,8 @@ def analyze(
             help="The case's name, for the report. By default it shows a code made from the voxels."
         ),
     ] = None,
+    airways: options.Airways = False,
+    vessels: options.Vessels = False,
     bands: options.Bands = None,
     save_bands: options.SaveBands = False,
     radiomics: options.Radiomics = False,
@@ -124,36 +131,46 @@ def analyze(
     if not review:
         refuse_given(context, ("no_browser",), "without --review")
     settings = features.analysis_radiomics(context)
-    from pneumoct.results.folder import analyze_scan
+    from pneumoct.io.reading import read_ahead
 
-    result = analyze_scan(
-        scan,
-        output,
-        lungs=lungs,
-        lobes=lobes,
-        lesions=lesions,
-        pleura=pleura,
-        lesion_kinds=lesion_kinds.value if lesion_kinds else None,
-        removed=removed or (),
-        bands=bands or (),
-        save_bands=save_bands,
-        radiomics=settings,
-        region_mask=region_mask,
-        model=model,
-        covariates=covariates_from(covariate),
-        segmenter=segmenter,
-        pdf=pdf,
-        dicom=dicom,
-        label=label,
-        series=series,
-        orientation=orientation,
-        hu_offset=hu_offset,
-        window=window,
-        age_years=age,
-        sex=sex,
-        overwrite=overwrite,
-        progress=show_step,
-    )
+    drawn = {"lungs": lungs, "lobes": lobes, "lesions": lesions, "pleura": pleura}
+    stated: dict[str, Any] = {
+        "series": series,
+        "orientation": orientation,
+        "hu_offset": hu_offset,
+        "window": window,
+        "age_years": age,
+        "sex": sex,
+    }
+    masks = (*drawn.values(), airway_mask, vessel_mask, region_mask)
+    with read_ahead(scan, masks=masks, **stated) as being_read:
+        from pneumoct.results.folder import analyze_scan
+        from pneumoct.segment.inference import load_networks
+
+        if not (segmenter or (lesions and pleura)):
+            load_networks()
+        result = analyze_scan(
+            being_read,
+            output,
+            lesion_kinds=lesion_kinds.value if lesion_kinds else None,
+            removed=removed or (),
+            airways=airway_mask or airways,
+            vessels=vessel_mask or vessels,
+            bands=bands or (),
+            save_bands=save_bands,
+            radiomics=settings,
+            region_mask=region_mask,
+            model=model,
+            covariates=covariates_from(covariate),
+            segmenter=segmenter,
+            lobe_model=lobe_model,
+            pdf=pdf,
+            dicom=dicom,
+            label=label,
+            overwrite=overwrite,
+            progress=show_step,
+            **(drawn | stated),
+        )
     _show_analysis(result, output)
     if review:
         serve_result(output, no_browser, scan=scan, model=model)
@@ -161,7 +178,7 @@ def analyze(
 
 def _show_analysis(result: Analysis, output: Path) -> None:
     from pneumoct.analysis import NOTICE
-    from pneumoct.analysis.tables import lobe_table, side_table
+    from pneumoct.analysis.tables import lobe_table, side_table, tree_tables
     from pneumoct.io.result_files import REPORT
 
     score = result.severity.score
@@ -174,6 +191,11 @@ def _show_analysis(result: Analysis, output: Path) -> None:
         say(sentence)
     _show_figures(lobe_table(result))
     _show_figures(side_table(result))
+    for table in tree_tables(result):
+        _show_figures(table)
+    for tree in (result.airways, result.vessels):
+        if tree and tree.withheld:
+            say(tree.withheld)
     both = result.lungs.density
     for name, band in result.document.provenance.settings.bands.items():
         percent, ml, grams = (both and both[f"{name}_{unit}"] for unit in ("percent", "ml", "g"))

@@ -22,6 +22,8 @@ def batch(
         ),
     ],
     output: options.Output,
+    airways: options.Airways = False,
+    vessels: options.Vessels = False,
     bands: options.Bands = None,
     save_bands: options.SaveBands = False,
     radiomics: options.Radiomics = False,
@@ -29,6 +31,7 @@ def batch(
     regions: options.Regions = None,
     model: options.Classifier = None,
     segmenter: options.Segmenter = None,
+    lobe_model: options.LobeModel = None,
     orientation: options.Orientation = None,
     hu_offset: options.HuOffset = None,
     window: options.Window = None,
@@ -107,6 +110,8 @@ def batch(
         say(f"{row['after']} was not compared: {with_flags(str(row['reason']))}", style="yellow")
     for remark in result.protocol:
         say(remark)
+    if result.protocol_warning:
+        say(result.protocol_warning, style="yellow")
     if result.private_columns:
         columns = ", ".join(result.private_columns)
         say(

@@ -44,6 +44,8 @@ def listen(
     disk_gb: Annotated[
         float, Option(min=0, help="Refuse images while the received ones fill this much.")
     ] = 50,
+    airways: options.Airways = False,
+    vessels: options.Vessels = False,
     bands: options.Bands = None,
     save_bands: options.SaveBands = False,
     radiomics: options.Radiomics = False,
@@ -51,6 +53,7 @@ def listen(
     regions: options.Regions = None,
     model: options.Classifier = None,
     segmenter: options.Segmenter = None,
+    lobe_model: options.LobeModel = None,
     orientation: options.Orientation = None,
     hu_offset: options.HuOffset = None,
     window: options.Window = None,

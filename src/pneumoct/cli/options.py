@@ -44,6 +44,12 @@ Age = Annotated[
     _reading_option(min=0, max=130, help="The patient's age in years, in place of the header's."),
 ]
 Sex = Annotated[str | None, _reading_option(help="F, M or other, in place of the header's.")]
+Airways = Annotated[
+    bool, _figures_option("--airways", help="Also find and measure the bronchial tree.")
+]
+Vessels = Annotated[
+    bool, _figures_option("--vessels", help="Also find and measure the lungs' vessels.")
+]
 Bands = Annotated[
     list[str] | None,
     _figures_option(
@@ -81,6 +87,9 @@ Classifier = Annotated[
 ]
 Segmenter = Annotated[
     Path | None, Option(help="Segment with this network, from `pneumoct train segmentation`.")
+]
+LobeModel = Annotated[
+    Path | None, Option(help="Place the lobes with this network, from `pneumoct train lobes`.")
 ]
 Pdf = Annotated[bool, Option("--pdf", help="Also write the report as a PDF.")]
 Dicom = Annotated[

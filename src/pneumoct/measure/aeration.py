@@ -26,7 +26,6 @@ Method = Literal["fit", "borrowed", "threshold"]
 BOTH_LUNGS = "both_lungs"
 REGIONS = (BOTH_LUNGS, *SUBDIVISIONS)
 WAVE_RANGE_HU = (-950, -700)
-BANDS_HU = AERATION_BANDS
 PERCENTILES = (25, 50, 75, 90)
 _STATISTICS = ("mean_hu", "sd_hu", "skewness", "kurtosis", *(f"p{p}_hu" for p in PERCENTILES))
 # The 20 quantitative metrics of each region.

@@ -18,8 +18,26 @@ _LEAST_PAIRS = 200
 # The mean of the smaller half of the differences between two draws of a Gaussian, in its SDs.
 _SMALLER_HALF_SDS = 0.459
 
+# From this noise on, a scan's plain figures of low attenuation tell more of it than of the lung.
+NOISY_FROM_HU = 50.0
+# Slices of 1 and 1.25 mm, or of 2 and 3, give much the same figures.
+_THICKNESS_RATIO = 1.5
+# Within one protocol, a heavier patient is noisier by less than this.
+_NOISE_RATIO, _LEAST_NOISE_GAP_HU = 1.75, 15.0
+
 # From a slice and its noise in HU, to a smoother slice.
 Pass = Callable[[Array, float], Array]
+
+
+def thickness_differs(*thicknesses_mm: float) -> bool:
+    """Too much for the scans' densities to be compared."""
+    return round(max(thicknesses_mm), 2) > _THICKNESS_RATIO * round(min(thicknesses_mm), 2)
+
+
+def noise_differs(*noises_hu: float) -> bool:
+    """Too much for the scans' densities to be compared."""
+    low, high = min(noises_hu), max(noises_hu)
+    return high >= _NOISE_RATIO * low and high - low >= _LEAST_NOISE_GAP_HU
 
 
 def sampled_slices(count: int) -> Array:

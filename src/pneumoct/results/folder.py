@@ -15,9 +15,11 @@ from pneumoct.analysis.result import Analysis, stored_notes
 from pneumoct.analysis.steps import (
     ClassifierSource,
     LesionKinds,
+    LobeModelSource,
     SegmenterSource,
     analyze,
     classify,
+    mask_sources,
     needs_segmenter,
     segment,
 )
@@ -59,13 +61,21 @@ from pneumoct.results.remeasure import (
     stored_masks,
     with_rating,
 )
-from pneumoct.results.scans import ScanLocation, is_same_scan, remember, remember_scan, with_history
+from pneumoct.results.scans import (
+    ScanLocation,
+    Series,
+    is_same_scan,
+    read_series_of,
+    remember,
+    remember_scan,
+    with_history,
+)
 from pneumoct.results.stored import REVIEW, StoredResult, locked, read_result
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.threads import thread_count
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume
-from pneumoct.volume.structures import REQUIRED, STRUCTURES
+from pneumoct.volume.structures import OPTIONAL, REQUIRED, STRUCTURES
 
 
 class ReaderWorkError(InputError, OutputError):
@@ -97,11 +107,24 @@ class ResultFolder:
         names = [name for name in self._names(radiomics, masks, bands) if name not in edited]
         OutputFolder(self.path, RESULT, names, self.overwrite).check()
 
+    def read_scan(self, read: Callable[[Series], CTVolume], series: Series) -> CTVolume:
+        """The series that the user names, or else that of a reader's work, or else the best.
+
+        Another release's rule may have chosen another series of the same study.
+        """
+        ct = read(series)
+        if series is None and ct.dicom and protected(self.path) is not Protected.NOTHING:
+            with suppress(InputError):
+                if not is_same_scan(stored := read_result(self.path), ct):
+                    return read_series_of(stored, read) or ct
+        return ct
+
     def analyze(
         self,
         ct: CTVolume,
         *,
         segmenter: SegmenterSource | None = None,
+        lobe_model: LobeModelSource | None = None,
         bands: BandSource = (),
         radiomics: Settings | bool = False,
         region_mask: MaskSource | None = None,
@@ -112,13 +135,19 @@ class ResultFolder:
     ) -> Analysis:
         """As `analyze`, except that masks which must be kept are measured in place of new ones.
 
-        `given` has the user's masks, `removed` and `lesion_kinds`. The masks that are named in
-        `unchanged` are known to be those that the result was first made with.
+        `given` has the user's masks, the trees that are wanted, `removed` and `lesion_kinds`. The
+        masks that are named in `unchanged` are known to be those that the result was first made
+        with.
         """
         if (kept := self._result_to_keep(ct)) is None:
-            given |= {"segmenter": segmenter, "model": model, "covariates": covariates}
+            given |= {"segmenter": segmenter, "lobe_model": lobe_model}
+            given |= {"model": model, "covariates": covariates}
             return analyze(ct, bands=bands, radiomics=radiomics, region_mask=region_mask, **given)
         ct = with_history(kept, ct)
+        trees = {name: given.pop(name) for name in OPTIONAL if name in given}
+        # A tree that the result lacks replaces nothing, and so is added.
+        added = {name: tree for name, tree in trees.items() if tree and name not in kept.masks}
+        given |= {n: mask for n in trees.keys() - added for mask in mask_sources(trees[n])}
         stated = {name: value for name, value in given.items() if name not in unchanged}
         # The first command may be repeated, but what says anything new would be passed over.
         if (stated.get("removed") or stated.keys() & STRUCTURES) and not any(
@@ -126,7 +155,14 @@ class ResultFolder:
             for earlier in dict.fromkeys((original_result(kept), kept))
         ):
             raise self._holds_masks()
-        result = remeasure(ct, kept, radiomics=radiomics, region_mask=region_mask)
+        result = remeasure(
+            ct,
+            kept,
+            bands=bands,
+            radiomics=radiomics,
+            region_mask=region_mask,
+            with_trees=segment(ct, earlier=kept, **added) if added else None,
+        )
         return classify(result, model, covariates=covariates) if model else result
 
     def write(self, analysis: Analysis) -> Analysis:
@@ -290,7 +326,8 @@ class ResultFolder:
 def _has_masks_of(found: Segmentation, ct: CTVolume, stored: StoredResult) -> bool:
     masks, removed = stored_masks(ct, stored), stored.document.provenance.removed
     return all(lobe.key in removed for lobe in found.removed) and all(
-        np.array_equal(mask.labels, masks[name]) for name, mask in found.masks.items()
+        name in found.masks and np.array_equal(found.masks[name].labels, labels)
+        for name, labels in masks.items()
     )
 
 
@@ -336,12 +373,15 @@ def analyze_scan(
     scan: CTVolume | ScanSource,
     output: str | os.PathLike[str],
     *,
+    airways: MaskSource | bool = False,
+    vessels: MaskSource | bool = False,
     bands: BandSource = (),
     radiomics: Settings | bool = False,
     region_mask: MaskSource | None = None,
     model: ClassifierSource | None = None,
     covariates: Mapping[str, Value] | None = None,
     segmenter: SegmenterSource | None = None,
+    lobe_model: LobeModelSource | None = None,
     lesion_kinds: LesionKinds | None = None,
     removed: str | Iterable[str] = (),
     pdf: bool = False,
@@ -360,7 +400,7 @@ def analyze_scan(
         scan: A `CTVolume`, or anything that `read_ct` takes.
         output: The folder to write. It is checked before any work is done.
         bands, radiomics, region_mask, model, covariates: As for `analyze`.
-        segmenter, lesion_kinds, removed: As for `analyze`.
+        airways, vessels, segmenter, lobe_model, lesion_kinds, removed: As for `analyze`.
         pdf, dicom, label, save_bands, overwrite: As for `write_result`.
         progress: Called before each of the three steps, and after the last.
         options: Your own masks, as for `analyze`, and the options of `read_ct`.
@@ -373,7 +413,8 @@ def analyze_scan(
     True
     """
     given = {name: value for name, value in options.items() if value is not None}
-    masks = {name: given.pop(name) for name in STRUCTURES if name in given}
+    masks = {name: given.pop(name) for name in REQUIRED if name in given}
+    masks |= {name: tree for name, tree in (("airways", airways), ("vessels", vessels)) if tree}
     if segmenter and not needs_segmenter(set(masks)):
         raise InputError("`segmenter` has no effect, since all that it finds is given.")
     has_features = bool(radiomics) or region_mask is not None
@@ -387,8 +428,12 @@ def analyze_scan(
     bands = user_bands(bands)
     folder.check(radiomics=has_features, masks=masks, bands=bands)
     progress(0, 3, "Reading the scan")
-    drawn = [*masks.values(), region_mask]
-    ct = scan if isinstance(scan, CTVolume) else read_ct(scan, masks=drawn, **given)
+    drawn = mask_sources(*masks.values(), region_mask)
+    if isinstance(scan, CTVolume):
+        ct = scan
+    else:
+        series = given.pop("series", None)
+        ct = folder.read_scan(lambda one: read_ct(scan, series=one, masks=drawn, **given), series)
     if dicom:
         from pneumoct.report.dicom.source import require_origin
 
@@ -405,13 +450,14 @@ def analyze_scan(
         model=model,
         covariates=covariates,
         segmenter=segmenter,
+        lobe_model=lobe_model,
         lesion_kinds=lesion_kinds,
         removed=removed,
         **masks,
     )
     progress(2, 3, "Writing the result")
     if isinstance(scan, str | os.PathLike):
-        remember_scan(result, ScanLocation(Path(scan), series=given.get("series")))
+        remember_scan(result, ScanLocation(Path(scan), series=options.get("series")))
     result = folder.write(result)
     progress(3, 3)
     return result

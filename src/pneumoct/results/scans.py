@@ -8,7 +8,7 @@ it learns nothing. What is remembered is only a hint: each scan is checked again
 import json
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -37,6 +37,8 @@ _SAME_MEAN_HU = 0.005
 _HISTORY_NOTES = (Code.SIMULATED, Code.TRANSFER_INTERRUPTED)
 _HINTS_KEPT = 8
 
+Series = str | int | None
+
 
 @dataclass(frozen=True)
 class ScanLocation:
@@ -45,7 +47,7 @@ class ScanLocation:
 
     path: Path
     parts: list[str] | None = None
-    series: str | int | None = None
+    series: Series = None
 
     def source(self) -> Path | FileSet:
         if self.parts is None:
@@ -109,6 +111,10 @@ def find_scan(
     if scan is not None:
         given = scan if isinstance(scan, ScanLocation) else ScanLocation(Path(scan))
         locations = [replace(given, series=one) for one in _series(stored, given, locations)]
+    else:
+        # An early release did not remember the series, and its rule may have chosen another.
+        unnamed = [one for one in locations if one.series is None and not is_volume_file(one.path)]
+        locations += [replace(one, series=key) for one in unnamed for key in _series_keys(stored)]
     if not locations:
         raise InputError(f"It is not known where this result's scan lies. Give it as `{keyword}`.")
     stated, errors = stored.read_options, []
@@ -130,6 +136,15 @@ def find_scan(
         return ct
     advice = "" if scan else f" If the scan has moved, give it as `{keyword}`."
     raise InputError(f"{errors[0]}{advice}") from errors[0]
+
+
+def read_series_of(stored: StoredResult, read: Callable[[Series], CTVolume]) -> CTVolume | None:
+    """The result's scan, if it is among the series that `read` can be asked for."""
+    for key in _series_keys(stored):
+        with suppress(InputError):
+            if is_same_scan(stored, ct := read(key)):
+                return ct
+    return None
 
 
 def as_scan_of(stored: StoredResult, ct: CTVolume) -> CTVolume:
@@ -170,15 +185,19 @@ def is_same_scan(stored: StoredResult, ct: CTVolume) -> bool:
 
 def _series(
     stored: StoredResult, given: ScanLocation, remembered: list[ScanLocation]
-) -> list[str | int | None]:
+) -> list[Series]:
     """The ways in which the result's series may be chosen at `given`, the likeliest first."""
     if given.series is not None or is_volume_file(given.path):
         return [given.series]
+    keys = (*(one.series for one in remembered[:1]), *_series_keys(stored), None)
+    return list(dict.fromkeys(keys))
+
+
+def _series_keys(stored: StoredResult) -> list[str | int]:
     source = stored.document.provenance
-    keys = [one.series for one in remembered[:1]] + (
-        [source.inputs.series] if source.inputs else []
-    )
-    return list(dict.fromkeys((*keys, source.series_number, source.series_description, None)))
+    key = source.inputs.series if source.inputs else None
+    keys = dict.fromkeys((key, source.series_number, source.series_description))
+    return [key for key in keys if key is not None]
 
 
 def _hints_file(key: str) -> Path:

@@ -89,7 +89,7 @@ def _merits(stacks: list[Stack]) -> dict[Stack, dict[str, bool]]:
             f"{protocol.THIN_SLICE_MM:g} mm or thinner": round(_thickness_mm(stack), 2)
             <= protocol.THIN_SLICE_MM,
             "an original reconstruction": not _is_derived(stack),
-            "with a sharp kernel": protocol.is_sharp(stack.acquisition.kernel),
+            "with a smooth kernel": not protocol.is_sharp(stack.acquisition.kernel),
         }
         for stack in stacks
     }
