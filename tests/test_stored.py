@@ -6,9 +6,10 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+from batches import write_cohort
 from cohorts import feature_rows, read_json, read_rows, write_rows
 
-from pneumoct import read_result
+from pneumoct import CaseSettings, read_result, run_batch
 from pneumoct.analysis.document import schema
 from pneumoct.batch.records import CohortFolder
 
@@ -17,6 +18,8 @@ STORED = Path(__file__).with_name("stored")
 
 def part_like(content, stored):
     """The content without the keys that later releases added."""
+    if isinstance(stored, list):
+        return [part_like(*pair) for pair in zip(content, stored, strict=True)]
     if not isinstance(stored, dict):
         return content
     return {key: part_like(content[key], value) for key, value in stored.items()}
@@ -61,6 +64,32 @@ def test_batch_and_result_of_format_2_open_whole():
     assert "/ 20" in opened._repr_html_()
     assert folder.read("sample").row["score"] == stored["severity"]["score"]
     assert stored["provenance"]["removed"] == ["right_middle"]
+
+
+def test_batch_of_version_0_5_opens_whole_and_resumes(tmp_path):
+    output = shutil.copytree(STORED / "batch-2-v0.5", tmp_path / "out")
+    before = read_rows(output / "cohort.csv")
+    stored, opened = (
+        read_json(output / "cases/opaque/result.json"),
+        read_result(output / "cases/opaque"),
+    )
+    assert part_like(opened.document.model_dump(mode="json"), stored) == stored
+    assert (opened.lungs.density, opened.thirds, opened.rows()[0]["haa_percent"]) == (None,) * 3
+    jsonschema.validate(stored, schema())
+
+    manifest = write_cohort(tmp_path / "in", 2)
+    cases = [
+        row | {"case": old["case"]} for row, old in zip(read_rows(manifest), before, strict=True)
+    ]
+    (manifest.parent / "0.nii").unlink()
+    run_batch(write_rows(manifest, cases), output, CaseSettings(bands={"ggo": (-700, -300)}))
+    kept, renewed = read_rows(output / "cohort.csv")
+    assert (kept["status"], renewed["status"]) == ("kept", "ok")
+    same = before[0].keys() - {"status", "reason"}
+    assert {name: kept[name] for name in same} == {name: before[0][name] for name in same}
+    assert (kept["left_lower_ground_glass_percent"], kept["laa_950_percent"]) == ("0.0", "")
+    assert (renewed["review_rating"], renewed["review_outdated"]) == ("5", "False")
+    assert float(renewed["band_ggo_percent"]) == pytest.approx(8.7, abs=0.1)
 
 
 def test_a_later_format_is_refused_by_name(run, tmp_path):

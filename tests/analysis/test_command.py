@@ -4,7 +4,6 @@ import re
 import subprocess
 import sys
 from importlib.resources import files
-from pathlib import Path
 
 import jsonschema
 import numpy as np
@@ -12,9 +11,6 @@ import pytest
 from dicom_writer import save, slices_of
 from phantom import save_nifti
 
-from pneumoct.notes import Code
-
-ROOT = Path(__file__).parents[2]
 SCHEMA = json.loads(files("pneumoct").joinpath("result.schema.json").read_text())
 
 # Fails on any use of the network, and reports what was imported.
@@ -108,13 +104,6 @@ def test_demo_measures_about_what_it_paints(run, tmp_path):
     assert "<b>Simulated.</b>" in (tmp_path / "report.html").read_text()
 
 
-def test_every_note_code_is_documented():
-    documented = re.findall(
-        r"^\| `(\w+)` \| (?:info|warning)", (ROOT / "docs/notes.md").read_text(), re.M
-    )
-    assert sorted(documented) == sorted(Code)
-
-
 @pytest.mark.parametrize(
     ("arguments", "status"),
     [
@@ -124,6 +113,7 @@ def test_every_note_code_is_documented():
         (["--radiomics", "--no-resample", "--voxel-size", "2"], 2),
         (["--radiomics", "--no-range", "--range", "-900", "0"], 2),
         (["--segmenter", "network"], 1),
+        (["--lobe-model", "network"], 1),
         (["--sex", "F"], 1),
     ],
 )

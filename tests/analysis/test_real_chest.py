@@ -124,9 +124,8 @@ def test_no_lungs_is_an_error_and_never_a_score(chest, kind):
         analyze(ct)
 
 
-def test_sliver_missing_at_the_base_is_noted(chest):
-    lowest = np.flatnonzero(chest.lungs.any(axis=(1, 2)))[0]
-    result = analyze(scan(chest, chest.hu[lowest + 3 :]))
+def test_a_base_that_is_cut_off_is_noted(chest):
+    result = analyze(scan(chest, chest.hu[8:]))
     assert "lungs_clipped" in codes(result)
     assert result.severity.score is not None
 

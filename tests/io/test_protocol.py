@@ -128,7 +128,7 @@ def test_originals_named_after_their_protocol_are_kept():
 )
 def test_the_original_beats_what_was_derived_from_it(phantom, tmp_path, header, alone):
     save(tmp_path / "a", slices_of(phantom.hu, phantom.geometry, ContrastBolusAgent="Iomeron"))
-    header = {"SeriesNumber": 1, "ConvolutionKernel": "B70f"} | header
+    header = {"SeriesNumber": 1, "ConvolutionKernel": "B20f"} | header
     derived = save(
         tmp_path / "b", [enhanced(slices_of(phantom.hu + 9, phantom.geometry, **header))]
     )
@@ -137,7 +137,7 @@ def test_the_original_beats_what_was_derived_from_it(phantom, tmp_path, header, 
         assert not read_ct(derived).notes
     elif alone == "monoenergetic":
         (note,) = read_ct(derived).notes
-        assert note.level == "warning"
+        assert note.level == "info"
         assert alone in note.message
     else:
         with pytest.raises(InputError, match=alone):

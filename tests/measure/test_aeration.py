@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from scipy import stats
@@ -5,6 +6,7 @@ from scipy import stats
 from pneumoct import Geometry
 from pneumoct.measure.aeration import FEATURE_NAMES, REGIONS, measure_aeration
 from pneumoct.measure.histogram import Subdivisions
+from pneumoct.volume.anatomy import SIDE_OF_LOBE
 
 # About half as many voxels as real lungs have on the 3 mm grid.
 SHAPE = (40, 100, 400)
@@ -87,6 +89,53 @@ def test_lung_with_no_healthy_peak_falls_back_on_the_threshold():
     both = aeration.regions["both_lungs"]
     assert both.wave_f_percent == both.wave_th_percent
     assert both.wave_th_percent == pytest.approx(true_percent(hu, (hu >= -950) & (hu < -700)))
+
+
+def textured_lung(seed, median_hu):
+    """Smooth lung that is denser at the back, with vessels, and ground glass in a corner."""
+    rng = np.random.default_rng(seed)
+    fields = rng.standard_normal((2, 12, *SHAPE[1:]), np.float32)
+    texture, vessels = (
+        np.stack([cv2.GaussianBlur(plane, (0, 0), 1.5) for plane in field]) for field in fields
+    )
+    density = np.exp(0.15 * texture / texture.std() + np.linspace(-0.15, 0.15, SHAPE[1])[:, None])
+    hu = (median_hu + 1000) * density - 1000 + 500 * (vessels / vessels.std() - 1).clip(0, 1.8)
+    hu[:, 70:, 300:] += 250
+    return hu
+
+
+@pytest.mark.parametrize(("median_hu", "floor_hu"), [(-870, -1024), (-930, -1000)])
+@pytest.mark.parametrize("noise_hu", [50, 130])
+def test_wave_f_holds_between_a_smooth_kernel_and_a_sharp_one(median_hu, floor_hu, noise_hu):
+    hu = textured_lung(0, median_hu)
+    grain = np.random.default_rng(1).standard_normal(hu.shape)
+    grid, lungs = Geometry.from_spacing(hu.shape, (2, 1, 1)), LUNGS[: len(hu)]
+    smooth, sharp = (
+        measure_aeration(np.rint(hu + sd * grain).clip(floor_hu), lungs, lungs, grid).regions
+        for sd in (10, noise_hu)
+    )
+    for name in REGIONS:
+        assert sharp[name].method == "fit"
+        assert sharp[name].wave_f_percent == pytest.approx(smooth[name].wave_f_percent, abs=8)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_whole_is_the_mean_of_its_parts(seed):
+    rng, shape = np.random.default_rng(seed), (8, 60, 100)
+    lobes = rng.integers(1, 6, (2, 3, 4), np.uint8).repeat(4, 0).repeat(20, 1).repeat(25, 2)
+    centres, shares = rng.uniform(-960, -740, 6)[lobes], rng.uniform(0, 1, 6)[lobes]
+    healthy = rng.normal(centres, rng.uniform(15, 120), shape)
+    hu = np.where(rng.random(shape) < shares, healthy, rng.normal(-450, 150, shape))
+    hu = np.rint(hu).clip(rng.choice([-1000, -1024]))
+    found = measure_aeration(
+        hu, SIDE_OF_LOBE[lobes], lobes, Geometry.from_spacing(shape, (2, 1, 1))
+    )
+    whole, *subdivisions = found.regions.values()
+    for parts in (subdivisions, [lobe for lobe in found.lobes.values() if lobe.volume_ml]):
+        np.testing.assert_allclose(sum(part.aerated for part in parts), whole.aerated)
+        for name in ("wave_f_percent", "wave_th_percent"):
+            values = [getattr(part, name) for part in parts]
+            assert min(values) <= getattr(whole, name) <= max(values)
 
 
 def test_statistics_and_bands_match_the_voxels():

@@ -34,9 +34,9 @@ def chest():
 
 def measured(hu, *lobes, mask=LOBES):
     region, periphery = Region(lobes=lobes), Periphery(SIDE_OF_LOBE[mask], GEOMETRY.spacing_mm)
-    opacity = OpacityCounts.of(hu, mask, 0 * mask, GEOMETRY).opacity(region)
+    opacities = OpacityCounts.of(hu, mask, 0 * mask, GEOMETRY)
     return MakeUp(
-        **DensityCounts.of(hu, mask, GEOMETRY.voxel_ml).make_up(region, opacity),
+        **DensityCounts.of(hu, mask, GEOMETRY.voxel_ml).make_up(region, opacities),
         **FilteredCounts.of(hu, mask, periphery, GEOMETRY.spacing_mm).figures(region),
     )
 
@@ -60,6 +60,15 @@ def test_a_large_scan_is_sampled_for_the_filtered_figures(monkeypatch):
     monkeypatch.setattr("pneumoct.measure.emphysema._MOST_VOXELS", hu.size // 4)
     sampled = FilteredCounts.of(hu, LOBES, periphery, thin_mm)
     np.testing.assert_array_equal(4 * BOTH.total(sampled.histograms), BOTH.total(whole.histograms))
+
+
+def test_blur_from_the_chest_wall_adds_mass_but_not_once_the_rim_is_corrected():
+    hu = np.where(LOBES > 0, -860.0, 40.0)
+    blurred = np.stack([cv2.GaussianBlur(plane, (0, 0), 2) for plane in hu])
+    sharp, smooth = (measured(each, *Lobe) for each in (hu, blurred))
+    assert smooth.mass_g > 1.1 * sharp.mass_g
+    assert sharp.rim_corrected_mass_g == pytest.approx(sharp.mass_g)
+    assert smooth.rim_corrected_mass_g == pytest.approx(sharp.mass_g, rel=0.01)
 
 
 def test_a_solid_lobe_holds_no_gas_and_an_absent_one_nothing():

@@ -161,7 +161,7 @@ class Provenance(Document):
     )
     turn_degrees: float = Field(default=0, description="How far the patient lay from supine.")
     removed: list[str] = Field(default=[], description="The lobes that the user stated as removed.")
-    inputs: Inputs | None = Field(default=None, description="Null up to version 0.4.")
+    inputs: Inputs | None = Field(default=None, description="Null in older results.")
     settings: MeasurementSettings
     series_number: int | None
     series_description: str | None

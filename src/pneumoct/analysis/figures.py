@@ -81,13 +81,13 @@ class ScanFigures:
                 by_lobe,
             )
         aeration = aerated.result()
+        whole &= all(opacities.opacity(side).volume_ml for side in OF_SIDE.values())
         pleura_ml = pleural_volumes_ml(supine.pleura, supine.lungs, grid)
 
         def figures(region: Region) -> dict[str, Any]:
-            opacity = opacities.opacity(region)
             return {
-                **vars(opacity),
-                **plain.result().make_up(region, opacity),
+                **vars(opacities.opacity(region)),
+                **plain.result().make_up(region, opacities),
                 **filtered.result().figures(region),
                 "density": plain.result().density(region, bands, whole=whole),
             }

@@ -110,7 +110,10 @@ def side_table(result: Result, *, wide: bool = False) -> FigureTable:
 
 
 def make_up_table(result: Result) -> FigureTable:
-    return FigureTable("Region", (_VOLUME, _MASS, *_GAS_COLUMNS), _rows(result, _ALL_ROWS))
+    corrected = Column("rim_corrected_mass_g", "Mass, rim corrected", "g", 0)
+    return FigureTable(
+        "Region", (_VOLUME, _MASS, corrected, *_GAS_COLUMNS), _rows(result, _ALL_ROWS)
+    )
 
 
 def density_table(result: Result) -> FigureTable:

@@ -63,6 +63,7 @@ _COUNTED = _columns(
     ("high_opacity_percent", "%", "Share that is opacity of -200 HU or more"),
     ("mean_hu", "HU", "Mean density"),
     ("mass_g", "g", "Mass"),
+    ("rim_corrected_mass_g", "g", "Mass without the chest wall's blur into the outer 4 mm"),
     ("gas_ml", "ml", "Volume of gas"),
     ("tissue_ml", "ml", "Volume of tissue"),
     ("emphysema_percent", "%", "Share below -950 HU, with noise and airways filtered out"),

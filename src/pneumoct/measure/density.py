@@ -16,7 +16,7 @@ from pneumoct.measure.bands import (
     Band,
 )
 from pneumoct.measure.regions import BOTH, CELLS, LOBE_LABELS, Region, third_of
-from pneumoct.measure.severity import Opacity, Percent
+from pneumoct.measure.severity import Opacity, OpacityCounts, Percent
 from pneumoct.models.document import Document
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import AIR_HU
@@ -62,9 +62,11 @@ class Density(Document):
 class MakeUp:
     """Gas and tissue add up to a region's volume. `emphysema_percent` is the share below -950 HU,
     and `perc15_hu` the density at or below which 15% lies, both after noise and airways are
-    filtered out. The unfiltered figures are in `density`."""
+    filtered out. The unfiltered figures are in `density`. `rim_corrected_mass_g` gives the clear
+    lung at the surface the density of that within, and so depends less on kernel and slices."""
 
     mass_g: float | None = None
+    rim_corrected_mass_g: float | None = None
     gas_ml: float | None = None
     tissue_ml: float | None = None
     emphysema_percent: Percent | None = None
@@ -97,14 +99,20 @@ class DensityCounts:
                 fractions[third] += by_lobe_and_bin(whole, lobe_of, values - whole)
         return cls(voxels, voxels * BINS_HU + fractions, voxel_ml)
 
-    def make_up(self, region: Region, opacity: Opacity) -> dict[str, float]:
+    def make_up(self, region: Region, opacities: OpacityCounts) -> dict[str, float]:
         """Air weighs nothing and water, at 0 HU, one gram a millilitre."""
+        opacity = opacities.opacity(region)
         volume_ml, mean_hu = opacity.volume_ml, opacity.mean_hu or 0
         # A voxel that is denser than water holds no gas, and is still only one voxel of tissue.
         gas_hu = region.total(self.hu_sums)[BINS_HU < 0].sum()
         gas_ml = min(abs(float(gas_hu / AIR_HU)) * self.voxel_ml, volume_ml)
         mass_g = volume_ml * max(1 - mean_hu / AIR_HU, 0)
-        return {"mass_g": mass_g, "gas_ml": gas_ml, "tissue_ml": volume_ml - gas_ml}
+        return {
+            "mass_g": mass_g,
+            "rim_corrected_mass_g": max(0.0, mass_g - opacities.rim_excess_g(region)),
+            "gas_ml": gas_ml,
+            "tissue_ml": volume_ml - gas_ml,
+        }
 
     def density(self, region: Region, bands: Mapping[str, Band], *, whole: bool) -> Density:
         """`bands` are the user's. `whole` tells whether all of the lungs was counted."""

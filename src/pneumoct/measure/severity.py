@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any
 
+import cv2
 import numpy as np
 from pydantic import Field
 
 from pneumoct.measure.kinds import high_opacity
 from pneumoct.measure.regions import BOTH, CELLS, LOBE_LABELS, OF_LOBE, Region, third_of
 from pneumoct.volume.anatomy import Lesion, Lobe
-from pneumoct.volume.geometry import Array, Geometry, filled_slices
+from pneumoct.volume.geometry import Array, Geometry
+from pneumoct.volume.images import AIR_HU
 
 # Under this share a lobe counts as clear. docs/methods.md says how it was set.
 FLOOR_PERCENT = 0.5
@@ -22,7 +24,10 @@ Percent = Annotated[float, Field(ge=0, le=100)]
 Score = Annotated[int, Field(ge=0, le=POINTS_PER_LOBE * len(Lobe))]
 ScoreRange = Annotated[list[Score], Field(min_length=2, max_length=2)]
 
-_KINDS = len(Lesion) + 1
+# Within this of the lungs' surface, the kernel and the slice's thickness blur the chest wall in.
+RIM_MM = 4.0
+# Clear lung, the kinds of opacity, and clear lung in the rim.
+_KINDS, _RIM = len(Lesion) + 2, len(Lesion) + 1
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ def lobe_points(percent: float) -> int:
 
 @dataclass(frozen=True, eq=False)
 class OpacityCounts:
-    """By `CELLS`: the voxels of each kind, those of high opacity, and the sum of their HU."""
+    """By `CELLS`: the voxels of each kind and the sum of their HU, and those of high opacity."""
 
     by_kind: Array
     high: Array
@@ -77,22 +82,23 @@ class OpacityCounts:
     @classmethod
     def of(cls, hu: Array, lobes: Array, lesions: Array, geometry: Geometry) -> OpacityCounts:
         """The thirds are those of the arrays, so cut these to the lungs' box."""
-        by_kind, high, hu_sums = np.zeros((*CELLS, _KINDS)), np.zeros(CELLS), np.zeros(CELLS)
-        for index in filled_slices(lobes):
+        (by_kind, hu_sums), high = np.zeros((2, *CELLS, _KINDS)), np.zeros(CELLS)
+        for index, rim in enumerate(_rims(lobes, geometry.spacing_mm)):
             third = third_of(index, len(lobes))
-            runs = LabelRuns(lobes[index] * _KINDS + lesions[index], LOBE_LABELS * _KINDS)
+            kinds = lesions[index] + (rim & (lesions[index] == 0)) * np.uint8(_RIM)
+            runs = LabelRuns(lobes[index] * _KINDS + kinds, LOBE_LABELS * _KINDS)
             counts = runs.counts().reshape(-1, _KINDS)
             by_kind[third] += counts
-            hu_sums[third] += runs.sums(hu[index]).reshape(-1, _KINDS).sum(axis=1)
-            if counts[1:, 1:].any():
+            hu_sums[third] += runs.sums(hu[index]).reshape(-1, _KINDS)
+            if counts[1:, 1:_RIM].any():
                 opaque = (lobes[index] > 0) & (lesions[index] > 0)
                 dense = high_opacity(hu[index], opaque, geometry.spacing_mm)
                 high[third] += np.bincount(lobes[index][dense], minlength=LOBE_LABELS)
         return cls(by_kind, high, hu_sums, geometry.voxel_ml)
 
     def opacity(self, region: Region) -> Opacity:
-        clear, ground_glass, consolidation = map(int, region.total(self.by_kind))
-        if not (total := clear + ground_glass + consolidation):
+        clear, ground_glass, consolidation, rim = map(int, region.total(self.by_kind))
+        if not (total := clear + ground_glass + consolidation + rim):
             return Opacity(0.0, 0.0, None, None, None, None, None)
         return Opacity(
             volume_ml=total * self.voxel_ml,
@@ -101,8 +107,15 @@ class OpacityCounts:
             ground_glass_percent=100 * ground_glass / total,
             consolidation_percent=100 * consolidation / total,
             high_opacity_percent=100 * float(region.total(self.high)) / total,
-            mean_hu=float(region.total(self.hu_sums)) / total,
+            mean_hu=float(region.total(self.hu_sums).sum()) / total,
         )
+
+    def rim_excess_g(self, region: Region) -> float:
+        """By how much the clear rim outweighs as much of the clear lung within it."""
+        inner, rim = self.by_kind[..., 0], self.by_kind[..., _RIM]
+        inner_hu = self.hu_sums[..., 0] / np.maximum(inner, 1)
+        excess_hu = np.where(inner > 0, self.hu_sums[..., _RIM] - rim * inner_hu, 0)
+        return float(region.total(excess_hu)) / -AIR_HU * self.voxel_ml
 
     def lobes(self, *, scored: bool = True) -> dict[str, LobeOpacity]:
         measured = {}
@@ -112,6 +125,18 @@ class OpacityCounts:
             score = None if percent is None else lobe_points(percent)
             measured[key] = LobeOpacity(**vars(opacity), score=score)
         return measured
+
+
+def _rims(lobes: Array, spacing_mm: tuple[float, ...]) -> Iterator[Array]:
+    """For each slice, what is within `RIM_MM` of a voxel that is no lung."""
+    slices, rows, columns = (max(1, round(RIM_MM / mm)) for mm in spacing_mm)
+    cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (2 * columns + 1, 2 * rows + 1))
+    for index, plane in enumerate(lobes):
+        if slices <= index < len(lobes) - slices:
+            eroded = cv2.erode(plane, cross, borderType=cv2.BORDER_CONSTANT, borderValue=(0,))
+            yield np.minimum(eroded, np.minimum(lobes[index - slices], lobes[index + slices])) == 0
+        else:
+            yield np.ones(plane.shape, bool)
 
 
 def measure_opacity(
