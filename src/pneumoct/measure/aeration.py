@@ -145,14 +145,19 @@ class Aeration:
 
 def measure_aeration(hu: Array, lungs: Array, lobes: Array, geometry: Geometry) -> Aeration:
     histograms = lung_histograms(hu, lungs, lobes, geometry.spacing_mm)
-    counts, voxels = histograms.denoised, histograms.voxels
+    counts, voxels, floor_bins = histograms.denoised, histograms.voxels, histograms.floor_bins
     # Shares come from the 3 mm grid, and the total from the scan's own, so that volumes agree.
     volumes_ml = voxels * np.count_nonzero(lungs) * geometry.voxel_ml / max(voxels.sum(), 1)
     by_part = counts.sum(axis=1)
-    methods, peaks, curves = zip(*_healthy_curves(by_part, histograms.floor_bins), strict=True)
-    # Each voxel of a subdivision has the same part in its curve as the others of its density.
-    shares = np.divide(curves, by_part, out=np.zeros_like(by_part), where=by_part > 0)
-    aerated = counts * shares[:, None]
+    methods, peaks = zip(*_healthy_peaks(by_part, floor_bins), strict=True)
+    if all(peaks):
+        curves = [peak.curve(part, floor_bins) for peak, part in zip(peaks, by_part, strict=True)]
+        # Each voxel of a subdivision has the same part in its curve as the others of its density.
+        shares = np.divide(curves, by_part, out=np.zeros_like(by_part), where=by_part > 0)
+        aerated = counts * shares[:, None]
+    else:
+        counts = histograms.counts
+        aerated = counts * _within(*WAVE_RANGE_HU)
 
     def measured(parts: slice, lobes: slice) -> RegionAeration:
         weights = counts[parts, lobes].sum(axis=(1, 2))
@@ -174,18 +179,18 @@ def measure_aeration(hu: Array, lungs: Array, lobes: Array, geometry: Geometry) 
     )
 
 
-def _healthy_curves(
-    by_part: Array, floor_bins: int
-) -> Iterator[tuple[Method, Gaussian | None, Array]]:
-    """For each subdivision's histogram: the method, the peak, and the well-aerated counts."""
+def _healthy_peaks(by_part: Array, floor_bins: int) -> Iterator[tuple[Method, Gaussian | None]]:
+    """For each subdivision's histogram. Either all have a peak, or none."""
     fits = [fit_healthy_peak(counts, floor_bins) for counts in by_part]
     lender = _mean_peak(fits, by_part.sum(axis=1))
     lender = lender or fit_healthy_peak(by_part.sum(axis=0), floor_bins)
     for counts, fit in zip(by_part, fits, strict=True):
-        if peak := fit or (lender and borrow_peak(counts, floor_bins, lender)):
-            yield "fit" if fit else "borrowed", peak, peak.curve(counts, floor_bins)
+        if fit:
+            yield "fit", fit
+        elif lender:
+            yield "borrowed", borrow_peak(counts, floor_bins, lender)
         else:
-            yield "threshold", None, counts * _within(*WAVE_RANGE_HU)
+            yield "threshold", None
 
 
 def _mean_peak(peaks: Sequence[Gaussian | None], weights: Array) -> Gaussian | None:
