@@ -1,5 +1,6 @@
 """The table of foci: each connected piece of opacity, with its size, density and place."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -48,7 +49,7 @@ class OpacityPiece:
 
     Its place is the innermost point of its largest section: `slice` is counted from the head,
     from 1; `voxel` indexes the input and the masks, fastest axis first; `position_mm` is LPS.
-    The diameters are axial. They, and what follows them, are None up to version 0.5.
+    The diameters are axial. They, and what follows them, are None in older results.
     """
 
     volume_ml: float
@@ -63,8 +64,7 @@ class OpacityPiece:
 
     def index_in(self, ct: CTVolume) -> tuple[int, ...]:
         """The place as an index into `ct.hu`."""
-        patient_mm = ct.input_grid.true.to_patient(np.array(self.voxel[::-1]))
-        return tuple(_nearest_indices(ct.geometry, patient_mm).tolist())
+        return index_of(self.voxel, ct)
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,11 @@ class Focus(OpacityPiece):
     rounded_solid: bool | None = None
     rounded_parts: tuple[OpacityPiece, ...] = ()
 
+    @property
+    def rounded_pieces(self) -> tuple[OpacityPiece, ...]:
+        """What is rounded and solid of it: itself, some parts or nothing."""
+        return (self.rounded_parts or (self,)) if self.rounded_solid else ()
+
 
 @dataclass(frozen=True)
 class Foci:
@@ -90,18 +95,13 @@ class Foci:
 
     @property
     def all(self) -> tuple[Focus, ...]:
-        """Up to version 0.5, a result kept only the largest."""
+        """An older result has only the largest."""
         return self.largest + self.smaller
 
     @property
     def rounded_solid(self) -> tuple[OpacityPiece, ...]:
         """The rounded solid foci and parts of foci, the largest first."""
-        found = [
-            piece
-            for focus in self.all
-            if focus.rounded_solid
-            for piece in focus.rounded_parts or (focus,)
-        ]
+        found = [piece for focus in self.all for piece in focus.rounded_pieces]
         return tuple(sorted(found, key=lambda piece: -piece.volume_ml))
 
     def rows(self) -> list[dict[str, Any]]:
@@ -195,7 +195,7 @@ def _measured(ct: CTVolume, pieces: Pieces, numbers: Array, corner: Array) -> li
     mean_hu = pieces.means(ct.hu[tuple(map(slice, corner, corner + pieces.geometry.shape))])
     longest_mm, perpendicular_mm = pieces.axial_diameters_mm(numbers)
     indices = pieces.innermost_voxels(numbers) + corner
-    voxels = _nearest_indices(ct.input_grid.true, ct.geometry.to_patient(indices))
+    voxels = nearest_indices(ct.input_grid.true, ct.geometry.to_patient(indices))
     positions_mm = ct.input_grid.header.to_patient(voxels).round(1)
     return [
         OpacityPiece(
@@ -219,5 +219,11 @@ def _main_lobes(voxels_by_lobe: list[float]) -> tuple[str, ...]:
     return tuple(lobe.key for lobe in sorted(held, key=lambda lobe: -voxels_by_lobe[lobe]))
 
 
-def _nearest_indices(grid: Geometry, patient_mm: Array) -> Array:
+def index_of(voxel: Sequence[int], ct: CTVolume) -> tuple[int, ...]:
+    """A voxel of the input's grid, fastest axis first, as an index into `ct.hu`."""
+    patient_mm = ct.input_grid.true.to_patient(np.array(voxel[::-1]))
+    return tuple(nearest_indices(ct.geometry, patient_mm).tolist())
+
+
+def nearest_indices(grid: Geometry, patient_mm: Array) -> Array:
     return np.rint(grid.to_index(patient_mm)).astype(int)

@@ -48,7 +48,9 @@ class Pieces:
 
     def at(self, indices: Array) -> Array:
         """The piece at each of some voxels, one a row, or -1."""
-        runs = self._run_at(np.ravel_multi_index(tuple(indices.T), self._padded))
+        # Beyond any edge lies the blank border.
+        inside = indices.clip(-1, self.geometry.shape)
+        runs = self._run_at(np.ravel_multi_index(tuple(inside.T), self._padded, mode="wrap"))
         return np.append(self.pieces, -1)[runs]
 
     def total(self, of_runs: Array) -> Array:
@@ -65,6 +67,20 @@ class Pieces:
         indices = self.starts[of_voxel]
         indices[:, 2] += np.arange(len(of_voxel)) - np.repeat(lengths.cumsum() - lengths, lengths)
         return indices, of_voxel
+
+    def samples(self, pieces: Array, counts: Array) -> tuple[Array, Array]:
+        """So many voxels of each piece, evenly spread, and the place in `pieces` of each's."""
+        runs = np.argsort(self.pieces, kind="stable")
+        stops, sizes = self.lengths[runs].cumsum(), self.total(self.lengths)
+        of_sample = np.repeat(np.arange(len(pieces)), counts)
+        steps = np.arange(len(of_sample)) - (counts.cumsum() - counts)[of_sample]
+        # Steps of the golden ratio do not fall into line with the rows.
+        shares, numbers = (steps * (5**0.5 - 1) / 2 + 0.5) % 1, pieces[of_sample]
+        voxels = ((sizes.cumsum() - sizes)[numbers] + shares * sizes[numbers]).astype(int)
+        at = np.searchsorted(stops, voxels, "right")
+        indices = self.starts[runs[at]]
+        indices[:, 2] += voxels - stops[at] + self.lengths[runs[at]]
+        return indices, of_sample
 
     def means(self, values: Array) -> Array:
         """Of a volume on the same grid, within each piece."""

@@ -70,6 +70,10 @@ class Correspondence:
         moved = self.spline.at(indices.reshape(-1, 3)).reshape(indices.shape)
         return self.earlier.to_patient(moved)
 
+    def inverse(self, points_mm: Array) -> Array:
+        """Where points of the earlier scan, one a row, lie in the later one."""
+        return self.later.to_patient(self.spline.inverse_at(self.earlier.to_index(points_mm)))
+
 
 def register(earlier: WorkingChest, later: WorkingChest) -> Registration:
     """The best mapping that was found. Its `quality` tells whether it is any good."""

@@ -20,6 +20,7 @@ _SYMMETRIC = np.array([[0, 1, 2], [1, 3, 4], [2, 4, 5]])
 LEAST_VOLUME_RATIO = 0.15
 _UNFOLDING_PASSES = 40
 _SOLVER_STEPS = 12
+_INVERSE_STEPS, _INVERSE_DAMPING, _INVERSE_VOXELS = 20, 0.8, 0.2
 # A little stretching energy beside the bending energy keeps the corners of the box quiet.
 _STRETCHING = 0.02
 
@@ -54,6 +55,18 @@ class Spline:
         places = (inside.T + 0.5) / self.step + 1
         moved = [ndimage.map_coordinates(along, places, prefilter=False) for along in self.knots]
         return np.stack(moved, axis=1) + indices - inside
+
+    def inverse_at(self, others: Array) -> Array:
+        """The points that `at` takes to these, found by iteration from the affine part's."""
+        terms = self._affine_terms
+        matrix = np.linalg.lstsq(terms.T, self.knots.reshape(3, -1).T)[0]
+        back = np.linalg.inv(matrix[:3])
+        indices, unsettled = (others - matrix[3]) @ back, np.arange(len(others))
+        for _ in range(_INVERSE_STEPS):
+            errors = others[unsettled] - self.at(indices[unsettled])
+            indices[unsettled] += _INVERSE_DAMPING * errors @ back
+            unsettled = unsettled[np.abs(errors).max(axis=1, initial=0) > _INVERSE_VOXELS]
+        return indices
 
     def volume_ratios(self, factor: int = 1) -> Array:
         """The Jacobian determinant: how much larger each voxel is in the other grid."""
