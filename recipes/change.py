@@ -4,12 +4,12 @@ Every scan, simulated or real, goes through the shipped networks. The method was
 coronacases_003, covid_ricord_001012, radiopaedia_40 and the two real pairs. The simulations here
 use other scans. It exits with an error that lists the targets that were missed.
 
-Usage: python recipes/change.py DATA [breath] [foci] [noise] [real] [sicker] [patients]
+Usage: python recipes/change.py DATA [breath] [foci] [nodules] [noise] [real] [sicker] [patients]
 """
 
 import sys
 from functools import cache
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +29,9 @@ REAL_PAIRS = (
 )
 # The volume in ml, and the share of its air that a focus fills.
 FOCI = ((10, 0.45), (10, 1.0), (30, 0.3))
+# The nodules' diameters, and by their course the volumes before and after, as multiples.
+NODULE_MM = (8, 14)
+NODULE_VOLUMES = {"new": (0, 1), "grown": (1, 2), "shrunk": (2, 1), "gone": (1, 0), "same": (1, 1)}
 MOST_ERROR_MM, MOST_CALLED_SHARE, MOST_FOCUS_ERROR = 2, 0.1, 0.2
 missed = []
 
@@ -112,6 +115,35 @@ def foci():
             require(abs(error) < MOST_FOCUS_ERROR, f"{name}: a focus of {ml} ml, {fill:.0%} filled")
 
 
+def nodules():
+    """Solid balls that come, double in volume, halve, go or stay, all in one breath."""
+    row("Scan", "Painted", "Diameter mm", "Marked before, after", "Course")
+    for name in HELD_OUT:
+        first, taken, places = scan(name), scan(name).segmentation.lesions > 0, {}
+        grid, masks = first.ct.geometry, follow_ups.masks_of(first)
+        for number, key in enumerate(product(NODULE_VOLUMES, NODULE_MM)):
+            places[key] = follow_ups.clear_place(grid, masks | {"lesions": taken}, 1 + number % 2)
+            taken |= follow_ups.ball(grid, places[key], 10)
+
+        def with_nodules(moment, first=first, places=places):
+            balls = np.zeros(first.ct.hu.shape, bool)
+            for (course, mm), place in places.items():
+                if ml := NODULE_VOLUMES[course][moment] * np.pi / 6000 * mm**3:
+                    balls |= follow_ups.ball(first.ct.geometry, place, ml)
+            return follow_ups.painted(first.ct, follow_ups.masks_of(first), balls, 1)
+
+        # A gentle breath, since the simulation squeezes a solid ball like the lung around it.
+        breath = follow_ups.Breath.of(first, 8, 0.02, turn_degrees=(4, -3, 8), bump_mm=3)
+        later = follow_ups.breathed(follow_ups.measured(*with_nodules(1)), breath)[0]
+        change = measure_change(analyze(with_nodules(0)[0]), analyze(later))
+        lay_mm = breath(np.array([focus.position_mm for focus in change.foci]))
+        for (course, mm), place in places.items():
+            apart_mm = np.linalg.norm(lay_mm - grid.to_patient(place), axis=1)
+            focus = change.foci[apart_mm.argmin()]
+            marked = f"{bool(focus.before)}, {bool(focus.after)}", focus.course
+            row(name, course, mm, *(marked if apart_mm.min() < mm else ("False, False", "")))
+
+
 def noise_cells(*changes):
     """How near each judged figure came to its limit."""
     regions = [region for change in changes for region in (change.lungs, *change.lobes.values())]
@@ -121,9 +153,10 @@ def noise_cells(*changes):
         for region in regions
     )
     focus_ml = max(max(region.largest_new_ml, region.largest_resolved_ml) for region in regions)
-    weight = changes[0].lungs.opacity_mass_percent
+    weight, followed = changes[0].lungs.opacity_mass_percent, changes[0].foci
     return (
         f"{moved:.0%} of the limit, focus {focus_ml:.1f} ml, "
+        f"{sum(focus.has_changed for focus in followed)} of {len(followed)} foci changed, "
         f"by weight {weight.before:.1f} to {weight.after:.1f}%, "
         f"matched {min(change.document.alignment.matched_share for change in changes):.0%}"
     )
@@ -185,7 +218,7 @@ def sicker():
             require(change.verdict in ("worse", "withheld"), f"{name}: {title}")
 
 
-for part in (breath, foci, noise, real, sicker, patients):
+for part in (breath, foci, nodules, noise, real, sicker, patients):
     if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
         print(f"\n{part.__name__.capitalize()}")
         part()

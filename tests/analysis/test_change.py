@@ -17,9 +17,11 @@ from scipy.spatial.transform import Rotation
 import pneumoct
 from pneumoct import CTVolume, Geometry, InputError
 from pneumoct.analysis.change import TwoPatientsError, days_between, differing_identities
-from pneumoct.followup.document import Difference, read_change
+from pneumoct.followup.document import Difference, Regions, read_change
+from pneumoct.followup.protocol import why_not_compared, with_protocol_figures
 from pneumoct.followup.registration.transform import Spline
 from pneumoct.followup.verdict import judged
+from pneumoct.measure.trees.figures import AirwayFigures, LobeAirways
 from pneumoct.results.change_folder import measure_change
 from pneumoct.volume.anatomy import Lobe, Side
 from pneumoct.volume.images import DicomOrigin
@@ -60,6 +62,120 @@ def test_a_shallower_breath_is_followed_and_is_no_change(unchanged, breath):
     assert {lobe.verdict for lobe in unchanged.lobes.values()} == {"unchanged"}
     assert unchanged.verdict == "unchanged"
     assert codes(unchanged) == {"breath_differs"}
+    assert {focus.course for focus in unchanged.foci} == {"unchanged"}
+    # The breath has taken more from the largest focus than would count as shrinking.
+    assert unchanged.foci[0].volume_ml.relative_percent < -25
+
+
+def test_points_are_carried_back_to_where_they_came_from(unchanged):
+    voxels = np.argwhere(unchanged.after.segmentation.lungs)[::37]
+    points_mm = unchanged.after.ct.geometry.to_patient(voxels)
+    back_mm = unchanged.correspondence.inverse(unchanged.earlier_positions(points_mm))
+    assert np.linalg.norm(back_mm - points_mm, axis=1).max() < 1
+
+
+def test_each_focus_is_followed_through_a_breath(earlier, breath):
+    """In lungs that are otherwise clear. Each place has the earlier and the later balls' ml."""
+    grid, masks = earlier.ct.geometry, masks_of(earlier)
+    courses = {
+        "new": ([], [3]),
+        "gone": ([4], []),
+        "grown": ([2], [6]),
+        "shrunk": ([9], [2]),
+        "unchanged": ([4], [4]),
+    }
+    places, taken = {}, masks["lesions"] > 0
+    for number, course in enumerate(courses):
+        places[course] = follow_ups.clear_place(grid, masks | {"lesions": taken}, 1 + number % 2)
+        taken |= ball(grid, places[course], 40)
+
+    def with_balls(moment):
+        balls = [ball(grid, places[c], ml) for c, sizes in courses.items() for ml in sizes[moment]]
+        return measured(*painted(earlier.ct, masks, np.any(balls, axis=0), 1))
+
+    before, after = with_balls(0), measured(*follow_ups.breathed(with_balls(1), breath))
+    change = measure_change(before, after)
+    changed = {focus.course: focus for focus in change.foci[:4]}
+    assert {focus.course for focus in change.foci[4:]} == {"unchanged"}
+    for course, focus in changed.items():
+        lay_mm = breath(np.array(focus.position_mm))
+        assert lay_mm == pytest.approx(grid.to_patient(places[course]), abs=6)
+        for ranks, scan, ml in (
+            (focus.before, before, focus.volume_ml.before),
+            (focus.after, after, focus.volume_ml.after),
+        ):
+            assert sum(scan.foci.rows()[rank - 1]["volume_ml"] for rank in ranks) == ml
+    assert changed["grown"].rounded_solid_diameter_mm.change > 2
+    for scan, ranks in ((before, "before"), (after, "after")):
+        listed = sorted(rank for focus in change.foci for rank in getattr(focus, ranks))
+        assert listed == list(range(1, scan.foci.count + 1))
+    assert change.document.foci_summary.startswith("Foci: 1 new (1 rounded and solid), 1 grown")
+
+
+def test_foci_that_merge_or_split_are_followed_together(earlier):
+    grid, masks = earlier.ct.geometry, masks_of(earlier)
+    place = follow_ups.clear_place(grid, masks, Side.LEFT)
+    apart = ball(grid, np.add(place, (2, 0, 0)), 1.5) | ball(grid, place - (2, 0, 0), 1.5)
+    two, one = (measured(*painted(earlier.ct, masks, at)) for at in (apart, ball(grid, place, 25)))
+    merged, split = measure_change(two, one).foci[0], measure_change(one, two).foci[0]
+    assert (merged.course, len(merged.before), len(merged.after)) == ("grown", 2, 1)
+    assert (split.course, split.before, split.after) == ("shrunk", merged.after, merged.before)
+    assert merged.volume_ml.before == pytest.approx(apart.sum() * grid.voxel_ml)
+
+
+def with_trees(scan, branches, **acquisition):
+    """The scan with figures of airways and of a band of the user's, and a header."""
+    of_tree = {"volume_ml": 50.0, "length_mm": 12.0 * branches, "branches": branches}
+    calibres = {f"{name}_diameter_mm": 15.0 for name in ("trachea", "right_main", "left_main")}
+    lobes = {lobe.key: LobeAirways(**of_tree) for lobe in Lobe}
+    airways = AirwayFigures(**of_tree, **calibres, generations=None, lobes=lobes)
+    makers = scan.document.provenance.masks | {"airways": "network"}
+    ct = replace(scan.ct, acquisition=replace(scan.ct.acquisition, **acquisition))
+    return replace(scan, ct=ct).revised(airways=airways).with_provenance(masks=makers)
+
+
+@pytest.mark.parametrize(
+    ("header", "provenance", "of_density", "of_airways"),
+    [
+        ({}, {}, None, None),
+        ({"kernel": "B70f"}, {}, "kernel", "kernel"),
+        ({"slice_thickness_mm": 2.5}, {}, "slice thickness", "slice thickness"),
+        ({"slice_thickness_mm": 1.4}, {}, None, "slice thickness"),
+        ({"kernel": None}, {"noise_hu": 70}, "noise", "noise"),
+        ({"kernel": None}, {"noise_hu": 30}, None, "noise"),
+        ({}, {"masks": {"airways": "user"}}, None, "not made in the same way"),
+        ({}, {"masks": {}}, None, "later scan was analysed without airways"),
+    ],
+)
+def test_densities_and_trees_are_compared_only_within_one_protocol(
+    unchanged, header, provenance, of_density, of_airways
+):
+    protocol = {"kernel": "B30f", "slice_thickness_mm": 1.0}
+    before = with_trees(unchanged.before, 100, **protocol).with_provenance(noise_hu=20)
+    after = with_trees(unchanged.after, 80, **protocol | header)
+    after = after.with_provenance(**{"noise_hu": 22} | provenance)
+    reasons = why_not_compared(before, after, whole=True)
+    plain = unchanged.lungs.model_copy(update={"density": None})
+    regions = Regions(plain, {"left": plain}, {"left_lower": plain})
+    lungs, sides, lobes = with_protocol_figures(regions, before, after, reasons)
+    assert "vessels" not in reasons
+    assert (lungs.vessels, sides["left"].airways) == (None, None)
+    if of_density:
+        assert of_density in reasons["density"]
+        assert lungs.density is lobes["left_lower"].density is None
+    else:
+        shares = (scan.sides["left"].density.haa_percent for scan in (before, after))
+        assert sides["left"].density["haa_percent"] == Difference.of(*shares)
+    if of_airways:
+        assert of_airways in reasons["airways"]
+        assert lungs.airways is lobes["left_lower"].airways is None
+    else:
+        assert (
+            lungs.airways["branches"].change
+            == lobes["left_lower"].airways["branches"].change
+            == -20
+        )
+        assert "generations" not in lungs.airways
 
 
 def test_new_resolved_and_consolidated_opacity_are_found_and_add_up(earlier, later, breath):
@@ -103,9 +219,12 @@ def test_a_mask_that_changes_on_the_same_tissue_counts_only_if_a_user_drew_it(ea
     grid, masks = earlier.ct.geometry, masks_of(earlier)
     extra = ball(grid, follow_ups.clear_place(grid, masks, Side.LEFT), 15)
     masks["lesions"] = np.maximum(masks["lesions"], extra)
-    assert measure_change(earlier, measured(earlier.ct, masks)).lungs.new_ml == 0
+    marked = measure_change(earlier, measured(earlier.ct, masks))
+    assert (marked.lungs.new_ml, {focus.course for focus in marked.foci}) == (0, {"unchanged"})
     drawn = measure_change(earlier, measured(earlier.ct, masks, made_by="user"))
     assert drawn.lungs.new_ml == pytest.approx(extra.sum() * grid.voxel_ml, rel=0.1)
+    assert drawn.foci[0].course == "new"
+    assert "Only the later scan's lesion mask is the user's." in drawn.summary
 
 
 def test_pose_axis_order_and_frame_of_reference_do_not_matter(earlier, later, unchanged):
@@ -140,6 +259,8 @@ def test_opacity_outside_the_other_scan_is_neither_new_nor_resolved(earlier, lat
     lungs = change.lungs
     assert lungs.not_compared_ml > 20 * (lungs.new_ml + lungs.resolved_ml + 1)
     assert "partly_compared" in codes(change)
+    assert not any(focus.has_changed for focus in change.foci)
+    assert (lungs.density, bool(change.document.density_withheld)) == (None, True)
     assert (change.verdict, lungs.score.before, lungs.score.change) == ("withheld", None, None)
     assert change.summary == "No verdict: the earlier scan's score is withheld."
 
@@ -207,7 +328,7 @@ def test_two_changes_in_one_lobe_name_it_once(earlier):
 def test_a_removed_lobe_withholds_the_map_and_the_verdict(earlier):
     kept = earlier.segmentation.lobes != Lobe.RIGHT_MIDDLE
     masks = {name: mask * kept for name, mask in masks_of(earlier).items()}
-    change = measure_change(earlier, measured(earlier.ct, masks, made_by="user"))
+    change = measure_change(earlier, measured(earlier.ct, masks))
     assert change.summary == (
         "No verdict: only one scan has a right middle lobe. "
         "This is one and the same scan, given twice."
@@ -221,7 +342,7 @@ def test_another_chest_is_refused_or_compared_without_a_map(earlier):
     with pytest.raises(TwoPatientsError, match="chests do not match"):
         measure_change(earlier, other)
     change = measure_change(earlier, other, same_patient=True)
-    assert (change.map, change.lungs.new_ml) == (None, None)
+    assert (change.map, change.lungs.new_ml, change.foci) == (None, None, None)
     assert codes(change) == {"map_withheld", "patient_unconfirmed"}
     assert change.lobes["right_lower"].opacity_ml.change == pytest.approx(0)
     middle_mm = earlier.ct.geometry.to_patient(np.array(earlier.ct.hu.shape) / 2)
@@ -320,6 +441,7 @@ def test_a_change_of_format_1_opens():
     stored = read_change(Path(__file__).parents[1] / "stored/change-1")
     assert (stored.verdict, stored.days, stored.after.severity.score) == ("mixed", 9, 7)
     assert stored.lobes["right_lower"].new_ml == pytest.approx(89, abs=0.5)
+    assert (stored.foci, stored.lungs.density) == (None, None)
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,8 @@ class Tissue:
     """On the later chest's grid. Each array passes 0.5 where its name holds.
 
     `resolved` is to be read where the later scan has no opacity, and the others where it has some,
-    so that its own masks give the fine edges. The `pieces` stand by themselves.
+    so that its own masks give the fine edges. `rose` and `fell` say where the density bears out a
+    change of the masks. The `pieces` stand by themselves.
     """
 
     new: Array
@@ -67,6 +68,8 @@ class Tissue:
     fainter: Array
     was_ground_glass: Array
     uncovered: Array
+    rose: Array
+    fell: Array
     pieces: dict[Fate, Pieces]
 
 
@@ -109,6 +112,8 @@ def compare_tissue(
         fainter=fall / (2 * LEAST_CHANGE_WITHIN_OPACITY),
         was_ground_glass=opacity - consolidation,
         uncovered=~covered,
+        rose=rose,
+        fell=fell,
         pieces={
             Fate.NEW: Pieces(new_zone & now & ~was, grown(was & ~grew, _EDGE_VOXELS)),
             Fate.RESOLVED: Pieces(

@@ -12,7 +12,9 @@ from pneumoct.errors import InputError
 from pneumoct.followup import qc
 from pneumoct.followup.change_map import Fate, Tally, compare_tissue, tally
 from pneumoct.followup.chest import COARSEST, common_voxel_mm, working_chest
-from pneumoct.followup.document import ChangeDocument, Course, RegionChange
+from pneumoct.followup.document import ChangeDocument, Course, FocusChange, RegionChange
+from pneumoct.followup.foci import foci_summary, follow_foci
+from pneumoct.followup.protocol import why_not_compared, with_protocol_figures
 from pneumoct.followup.regions import compare_regions, covered_pleura_ml
 from pneumoct.followup.registration.register import Correspondence, register
 from pneumoct.followup.registration.transform import Spline
@@ -69,6 +71,11 @@ class Change:
         return dict(self.document.lobes)
 
     @property
+    def foci(self) -> list[FocusChange] | None:
+        """What became of each focus, those that changed first. None if the map is withheld."""
+        return None if self.document.foci is None else list(self.document.foci)
+
+    @property
     def notes(self) -> tuple[Note, ...]:
         return tuple(Note(Code(note.code), note.message) for note in self.document.notes)
 
@@ -119,16 +126,17 @@ def compare_analyses(
     map_withheld = (
         None if quality.is_acceptable and not obstacle else qc.why_not_registered(quality, obstacle)
     )
-    counted = None
-    if not map_withheld:
-        tissue = compare_tissue(earlier, later, registration.spline, thickness_mm)
-        counted = tally(tissue, later.geometry, after)
-    withheld = qc.why_no_verdict(before, after, obstacle)
-    spline = registration.spline if counted else registration.translation
-    if len(shared := _shared_sides(before, after)) == 1 and not counted:
+    spline = registration.translation if map_withheld else registration.spline
+    if map_withheld and len(shared := _shared_sides(before, after)) == 1:
         # The registration may have laid the one lung over the other scan's opposite one.
         spline = _shift_onto(shared[0], scans, (earlier.geometry, later.geometry))
     correspondence = Correspondence(spline, earlier.geometry, later.geometry)
+    counted = foci = None
+    if not map_withheld:
+        tissue = compare_tissue(earlier, later, registration.spline, thickness_mm)
+        counted = tally(tissue, later.geometry, after)
+        foci = follow_foci(before, after, tissue, correspondence)
+    withheld = qc.why_no_verdict(before, after, obstacle)
     regions = compare_regions(
         before,
         after,
@@ -136,17 +144,23 @@ def compare_analyses(
         covered_pleura_ml(before, after, correspondence),
         withheld=bool(withheld),
     )
+    whole, unlike = not (cut or obstacle), qc.unlike_readings(before, after)
+    not_compared = why_not_compared(before, after, whole=whole)
+    regions = with_protocol_figures(regions, before, after, not_compared)
     notes = [
+        *qc.reading_notes(unlike),
         *notes,
         *qc.registration_notes(quality, map_withheld, cut=cut),
         *qc.coverage_notes(regions.lungs),
-        *qc.comparison_notes(before, after, regions.lungs, whole=not (cut or obstacle)),
+        *qc.comparison_notes(before, after, regions.lungs, whole=whole),
     ]
     # A label may be a patient's name or id.
     first, second = (s.document.model_copy(update={"label": None, "files": {}}) for s in scans)
     sentence = summary(regions, days, withheld)
     if any(note.code == Code.PNEUMOTHORAX_SUSPECTED for note in (*before.notes, *after.notes)):
         sentence = sentence.replace("pneumothorax", "suspected pneumothorax")
+    if unlike:
+        sentence += f" {unlike}"
     if first.provenance.scan_code == second.provenance.scan_code:
         # No error, since two readings of one scan may be compared on purpose.
         sentence += " This is one and the same scan, given twice."
@@ -159,6 +173,11 @@ def compare_analyses(
         lungs=regions.lungs,
         sides=regions.sides,
         lobes=regions.lobes,
+        foci=foci,
+        foci_summary=foci_summary(foci or ()),
+        density_withheld=not_compared["density"],
+        airways_withheld=not_compared.get("airways"),
+        vessels_withheld=not_compared.get("vessels"),
         alignment=quality,
         notes=stored_notes(notes),
         before=first,

@@ -20,6 +20,7 @@ _PIECE = "The largest focus that lies mostly here. A thin rim along other opacit
 _COVERED = "The part that both scans cover, if any fluid or air lies outside one of them."
 
 Course = Literal["worse", "better", "mixed", "unchanged", "withheld"]
+FocusCourse = Literal["new", "grown", "shrunk", "gone", "unchanged", "not_compared"]
 
 
 class Difference(Document):
@@ -39,6 +40,13 @@ class Difference(Document):
         return None if self.change is None or not self.before else 100 * self.change / self.before
 
 
+Figures = dict[str, Difference]
+
+
+def _one_protocol(name: str) -> str:
+    return f"The figures of a result's `{name}`, as far as `{name}_withheld` allows."
+
+
 class MapFigures(Document):
     """Volumes in the later scan, which are all None if the map is withheld.
 
@@ -46,11 +54,11 @@ class MapFigures(Document):
     `new_ml - resolved_ml + other_ml`.
     """
 
-    new_ml: float | None = None
-    resolved_ml: float | None = None
-    persistent_ml: float | None = None
-    denser_ml: float | None = Field(None, description="A part of the persistent opacity.")
-    fainter_ml: float | None = Field(None, description="A part of the persistent opacity.")
+    new_ml: float | None = Field(None, description="Opacity in tissue that was clear.")
+    resolved_ml: float | None = Field(None, description="Clear lung that was opaque.")
+    persistent_ml: float | None = Field(None, description="The rest of the later opacity.")
+    denser_ml: float | None = Field(None, description="Persistent opacity that has grown denser.")
+    fainter_ml: float | None = Field(None, description="Persistent opacity that has grown fainter.")
     consolidated_ml: float | None = Field(
         None, description="The part of the denser opacity that went from ground glass to solid."
     )
@@ -82,6 +90,42 @@ class RegionChange(MapFigures):
     pneumothorax_ml: Difference | None = None
     covered_effusion_ml: Difference | None = Field(None, description=_COVERED)
     covered_pneumothorax_ml: Difference | None = Field(None, description=_COVERED)
+    density: Figures | None = Field(None, description=_one_protocol("density"))
+    airways: Figures | None = Field(None, description=_one_protocol("airways"))
+    vessels: Figures | None = Field(None, description=_one_protocol("vessels"))
+
+
+class FocusChange(Document):
+    """A focus in both scans. Foci that have merged or split are followed together.
+
+    Their volumes are then added up, and the diameter is that of the largest.
+    """
+
+    course: FocusCourse = Field(
+        description="`unchanged` also where only one mask has the focus but the density has not "
+        "changed. `not_compared` where its place lies outside the other scan's lungs."
+    )
+    before: list[int] = Field(description="Its rows of the earlier foci.csv, from 1.")
+    after: list[int] = Field(description="Its rows of the later foci.csv.")
+    lobe: str
+    volume_ml: Difference
+    longest_diameter_mm: Difference
+    mean_hu: Difference
+    rounded_solid_diameter_mm: Difference = Field(
+        description="Of its largest rounded solid part, which may be all of it."
+    )
+    voxel: list[int] = Field(description="Its place in the later masks, fastest axis first.")
+    position_mm: list[float] = Field(description="The same place, as DICOM's LPS.")
+
+    @property
+    def has_changed(self) -> bool:
+        return self.course not in ("unchanged", "not_compared")
+
+    @property
+    def is_rounded_solid(self) -> bool:
+        """In the later scan or, if it is no longer there, in the earlier one."""
+        diameter_mm = self.rounded_solid_diameter_mm
+        return bool(diameter_mm.after if self.after else diameter_mm.before)
 
 
 class Regions(NamedTuple):
@@ -108,7 +152,14 @@ class ChangeDocument(Document):
     lungs: RegionChange
     sides: dict[str, RegionChange]
     lobes: dict[str, RegionChange]
-    alignment: RegistrationQuality
+    foci: list[FocusChange] | None = Field(
+        None, description="Those that changed come first. Null without a map."
+    )
+    foci_summary: str | None = Field(None, description="How many foci took each course.")
+    density_withheld: str | None = Field(None, description="Why densities are not compared.")
+    airways_withheld: str | None = Field(None, description="The same, if a scan has airways.")
+    vessels_withheld: str | None = Field(None, description="The same, if a scan has vessels.")
+    alignment: RegistrationQuality = Field(description="How well the registration fits.")
     notes: list[StoredNote]
     before: ResultDocument
     after: ResultDocument

@@ -3,16 +3,17 @@
 from pneumoct.analysis.change import OVERRULE, TwoPatientsError
 from pneumoct.analysis.result import Analysis
 from pneumoct.followup.document import RegionChange
+from pneumoct.followup.protocol import protocol_differences
 from pneumoct.followup.registration.similarity import RegistrationQuality
 from pneumoct.followup.verdict import covered_pleura, is_heavier
 from pneumoct.notes import Code, Note
 from pneumoct.volume.anatomy import Lobe, Side
+from pneumoct.volume.structures import LESIONS, LUNGS, PLEURA
 
 # Against headers that agree, only this much clear lung can show that there are two patients.
 _AMPLE_CLEAR_SHARE = 0.35
 _NOTED_OUTSIDE_ML = 5
 _NOTED_BREATH_SHARE = 0.1
-_NOTED_THICKNESS_RATIO = 1.5
 
 
 def header_notes(differing: list[str], *, overruled: bool) -> list[Note]:
@@ -64,11 +65,39 @@ def why_not_registered(quality: RegistrationQuality, obstacle: str | None) -> st
 
 def why_no_verdict(before: Analysis, after: Analysis, obstacle: str | None) -> str | None:
     for which, scan in (("earlier", before), ("later", after)):
+        if any(note.code == Code.RATED_UNUSABLE for note in scan.notes):
+            return f"A reader rated the {which} scan's masks 1, Unusable."
+    for which, scan in (("earlier", before), ("later", after)):
         if scan.severity.withheld:
             return f"The {which} scan's score is withheld."
     # With an obstacle, a lobe of one scan may not be the same lobe in the other.
     cause = obstacle or _missing_lobe(before, after)
     return cause and f"{cause.capitalize()}."
+
+
+def unlike_readings(before: Analysis, after: Analysis) -> str | None:
+    """A sentence, if a person's hand is in the masks of one scan and not in the other's."""
+    first, second = (scan.document.provenance for scan in (before, after))
+    if bool(first.edits) != bool(second.edits):
+        return f"Only the {'earlier' if first.edits else 'later'} scan was corrected by a reader."
+    for structure in (LESIONS, LUNGS, PLEURA):
+        name, noun = structure.name, structure.noun
+        if (name in first.edits) != (name in second.edits):
+            which = "earlier" if name in first.edits else "later"
+            return f"Only the {which} scan's {noun} mask was corrected by a reader."
+        if first.masks[name] != second.masks[name]:
+            which = "earlier" if first.masks[name] == "user" else "later"
+            return f"Only the {which} scan's {noun} mask is the user's."
+    return None
+
+
+def reading_notes(unlike: str | None) -> list[Note]:
+    """`unlike` is what `unlike_readings` gave."""
+    advice = (
+        "What a person added or removed there counts as a change, though it may have been in both "
+        "scans. Treat both alike, and compare them again."
+    )
+    return [Note(Code.READINGS_DIFFER, f"{unlike} {advice}")] if unlike else []
 
 
 def coverage_notes(lungs: RegionChange) -> list[Note]:
@@ -127,7 +156,7 @@ def comparison_notes(
 ) -> list[Note]:
     """Weights and volumes say something only if both scans have the `whole` lungs."""
     notes = []
-    if differences := _protocol_differences(before, after):
+    if differences := protocol_differences(before, after):
         message = (
             f"The scans differ in {' and '.join(differences)}, which moves densities and the edges "
             "of opacities."
@@ -149,16 +178,3 @@ def comparison_notes(
         )
         notes.append(Note(Code.BREATH_DIFFERS, message))
     return notes
-
-
-def _protocol_differences(before: Analysis, after: Analysis) -> list[str]:
-    scans = before, after
-    thin_mm, thick_mm = sorted(scan.ct.slice_thickness_mm for scan in scans)
-    kernels = {scan.ct.acquisition.kernel for scan in scans}
-    contrast = {any(note.code == Code.CONTRAST for note in scan.notes) for scan in scans}
-    differs = {
-        "slice thickness": thick_mm > _NOTED_THICKNESS_RATIO * thin_mm,
-        "kernel": len(kernels - {None}) > 1,
-        "contrast": len(contrast) > 1,
-    }
-    return [title for title, found in differs.items() if found]

@@ -27,7 +27,7 @@ from pneumoct.notes import Code, Note
 from pneumoct.progress import Progress, silent
 from pneumoct.report.change_page import change_page
 from pneumoct.results.reader_work import original_result
-from pneumoct.results.remeasure import remeasure
+from pneumoct.results.remeasure import remeasure, with_rating
 from pneumoct.results.scans import as_scan_of, find_scan
 from pneumoct.results.stored import StoredResult, read_result
 from pneumoct.threads import together
@@ -224,7 +224,7 @@ class _ComparedScan:
     def analysis(self) -> Analysis:
         with _naming(self.name):
             if isinstance(self.result, StoredResult):
-                return remeasure(self.ct, self.result)
+                return with_rating(remeasure(self.ct, self.result), self.result.folder)
             return self.result or analyze(self.ct)
 
     def drawn(self, analysis: Analysis) -> Array | None:
