@@ -9,6 +9,7 @@ from pneumoct.cli import options
 from pneumoct.cli.terminal import say, show_notes, show_step, show_table
 
 _MOVED = "If {} is a result whose scan has moved: that scan."
+_SHOWN_FOCI = 5
 
 
 def change(
@@ -35,7 +36,7 @@ def change(
     """Compare two scans of one patient: better or worse, and where."""
     from pneumoct.analysis import NOTICE
     from pneumoct.io.result_files import REPORT
-    from pneumoct.report.change_page import lung_table, region_table
+    from pneumoct.report import change_tables as tables
     from pneumoct.results.change_folder import compare_scans
 
     result = compare_scans(
@@ -50,8 +51,17 @@ def change(
         progress=show_step,
     )
     say(result.summary, style="bold")
-    show_table(*region_table(result.document, brief=True), left=2)
-    show_table(*lung_table(result.document))
+    document = result.document
+    if document.foci_summary:
+        say(document.foci_summary)
+    show_table(*tables.region_table(document, brief=True), left=2)
+    if changed := [focus for focus in document.foci or () if focus.has_changed]:
+        show_table(*tables.focus_table(changed[:_SHOWN_FOCI], brief=True), left=2)
+    show_table(*tables.lung_table(document))
+    for table in tables.protocol_tables(document, brief=True):
+        show_table(*table)
+    for reason in tables.not_compared(document):
+        say(reason)
     show_notes(result.notes)
     for which, scan in (("Earlier", result.before), ("Later", result.after)):
         if doubts := [note for note in scan.notes if note.level == "warning"]:

@@ -1,30 +1,31 @@
-"""report.html for a comparison of two scans, with the earlier scan laid over the later one.
+"""report.html for a comparison of two scans, with the earlier scan laid over the later one."""
 
-The terminal shows the same tables.
-"""
-
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
 
-from pneumoct.analysis.tables import READING_ORDER, number
-from pneumoct.drawing import Layer, scan_layers, viewer_box
+from pneumoct.analysis.tables import number
+from pneumoct.drawing import Colour, DisplayVolume, Layer, plane_picture, scan_layers, viewer_box
 from pneumoct.followup import verdict
 from pneumoct.followup.change_map import Fate
 from pneumoct.followup.compare import Change
-from pneumoct.followup.document import ChangeDocument, Difference, RegionChange
+from pneumoct.followup.document import RegionChange
+from pneumoct.followup.foci import VOLUME_NOISE_ML
 from pneumoct.followup.verdict import interval
-from pneumoct.report import diagram
+from pneumoct.measure.foci import index_of
+from pneumoct.report import change_tables, diagram
 from pneumoct.report.pages import render
 from pneumoct.report.viewer import viewer_data
+from pneumoct.segment.segmentation import Segmentation
 from pneumoct.segment.upright import Upright
 from pneumoct.threads import in_threads
+from pneumoct.volume.anatomy import Lesion, Pleura
 from pneumoct.volume.geometry import Array, Geometry
 from pneumoct.volume.images import AIR_HU
 from pneumoct.volume.resample import sampled_plane
+from pneumoct.volume.structures import LESIONS, PLEURA, STRUCTURES
 
 VERDICT_FILLS = {
     "worse": "#f6a58f",
@@ -33,7 +34,7 @@ VERDICT_FILLS = {
     "unchanged": diagram.FILLS[0],
     "withheld": "#fff",
 }
-_LISTED_FOCI, _LEAST_LISTED_ML = 6, 1
+_LISTED_PIECES, _LEAST_LISTED_ML = 6, 1
 
 # Warm for worse and cool for better, apart for colour-blind readers too.
 _FATE_PARTS = {
@@ -44,46 +45,32 @@ _FATE_PARTS = {
 # The mapping is smooth, so it is worked out only this many pixels apart.
 _STEP_PIXELS = 12
 
-_MAPPED = {
-    "new_ml": "New ml",
-    "resolved_ml": "Resolved ml",
-    "persistent_ml": "Persistent ml",
-    "consolidated_ml": "Became consolidation ml",
+# Beside the map, the scans' masks are outlines, in colours that the map does not have.
+_OUTLINE_COLOURS: dict[str, dict[int, Colour]] = {
+    LESIONS.name: {Lesion.GROUND_GLASS: (255, 255, 255), Lesion.CONSOLIDATION: (0, 0, 0)},
+    PLEURA.name: {Pleura.EFFUSION: (140, 230, 70)},
 }
-# Each with its title and decimals.
-_OF_LOBES = {
-    "score": ("Points", 0),
-    "opacity_percent": ("Opacity %", 1),
-    "volume_ml": ("Volume ml", 0),
-    "mass_g": ("Mass g", 0),
-}
-_OF_LUNGS = {
-    "score": ("Severity score", 0),
-    "opacity_ml": ("Opacity, ml", 0),
-    "opacity_percent": ("Opacity, % of the volume", 1),
-    "opacity_mass_percent": ("Opacity, % of the weight", 1),
-    "ground_glass_percent": ("Ground glass, %", 1),
-    "consolidation_percent": ("Consolidation, %", 1),
-    "volume_ml": ("Lung volume, ml", 0),
-    "mean_hu": ("Mean density, HU", 0),
-    "mass_g": ("Lung mass, g", 0),
-    "effusion_ml": ("Effusion, ml", 0),
-    "pneumothorax_ml": ("Pneumothorax, ml", 0),
-}
+_PRINTED_PLACES, _PRINTED_PIXELS = 3, 380
+_OPEN_FOCI, _MOST_FOCI = 10, 200
 
 
 def change_page(change: Change, *, label: str | None = None, index: str | None = None) -> str:
-    earlier, later = _viewers(change)
-    foci = change.tally.foci[:_LISTED_FOCI] if change.tally else []
-    upright = Upright(change.after.ct.geometry, change.after.segmentation.turn_degrees)
+    document, turn = change.document, change.after.segmentation.turn_degrees
+    upright = Upright(change.after.ct.geometry, turn)
+    pieces = change.tally.foci[:_LISTED_PIECES] if change.tally else []
+    largest = {upright.place(p.voxel): p for p in pieces if p.volume_ml >= _LEAST_LISTED_ML}
+    foci = (change.foci or [])[:_MOST_FOCI]
+    places = [upright.place(index_of(focus.voxel, change.after.ct)) for focus in foci]
+    changed = [place for place, focus in zip(places, foci, strict=True) if focus.has_changed]
+    earlier, later, pictures = _views(change, [*largest, *changed])
     return render(
         "change.html",
-        change=change.document,
-        label=label or f"{change.document.before.heading} to {change.document.after.heading}",
+        change=document,
+        label=label or f"{document.before.heading} to {document.after.heading}",
         index=index,
-        region_table=region_table(change.document),
-        lung_table=lung_table(change.document),
+        tables=change_tables,
         noise=verdict,
+        focus_noise_ml=VOLUME_NOISE_ML,
         interval=interval(change.days),
         diagram=diagram,
         cells={key: _cell(lobe) for key, lobe in change.lobes.items()},
@@ -91,11 +78,11 @@ def change_page(change: Change, *, label: str | None = None, index: str | None =
         parts=_FATE_PARTS,
         earlier=earlier,
         later=later,
-        foci=[
-            (focus, upright.place(focus.voxel))
-            for focus in foci
-            if focus.volume_ml >= _LEAST_LISTED_ML
-        ],
+        pictures=pictures,
+        largest=largest,
+        foci=foci,
+        focus_places=places,
+        open_foci=_OPEN_FOCI,
     )
 
 
@@ -116,41 +103,65 @@ def _cell(lobe: RegionChange) -> diagram.Cell:
     return diagram.Cell(figure, word, VERDICT_FILLS[lobe.verdict], absent=absent)
 
 
-def _viewers(change: Change) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The data of the earlier pane and of the later one, on one grid."""
+def _views(
+    change: Change, places: list[tuple[int, ...]]
+) -> tuple[dict[str, Any], dict[str, Any], dict[int, list[Array]]]:
+    """The data of the earlier pane and of the later one, on one grid, and the pictures for paper.
+
+    Those are both scans by slice number, at the first `places` of the supine later scan.
+    """
     scan = change.after
     ct, found = scan.segmentation.supine(scan.ct)
     upright = Upright(scan.ct.geometry, scan.segmentation.turn_degrees)
-    layers, start = scan_layers(found), None
+    layers = _layers(found, mapped=bool(change.tally))
     box = viewer_box(layers, ct.geometry.spacing_mm)
+    if not places:
+        key_voxel = DisplayVolume.of(scan.ct, scan.segmentation).key_voxel
+        places = [tuple(np.add(key_voxel, [side.start for side in box]).tolist())]
     if change.tally:
-        labels = upright.voxels(change.tally.labels)
         parts = {fate.value: part for fate, part in _FATE_PARTS.items()}
-        layers = [Layer("change", "Map of change", labels, parts), *_hidden(layers)]
-        if change.tally.foci:
-            start = upright.place(change.tally.foci[0].voxel)
-    later = viewer_data(ct.hu, ct.geometry.spacing_mm, layers, box=box, start=start)
+        layers.append(Layer("change", "Map of change", upright.voxels(change.tally.labels), parts))
+    later = viewer_data(ct.hu, ct.geometry.spacing_mm, layers, box=box, start=places[0])
     # The earlier scan is sampled at just the voxels that the later pane shows.
     grid, shown = upright.in_scanner, later["scan"]
     steps_mm = grid.steps_mm * np.array(shown["steps"])[:, None]
     grid = Geometry.from_steps(later["shape"], steps_mm, grid.to_patient(np.array(shown["origin"])))
-    hu, layers = _earlier_on(change, grid)
+    hu, moved = _earlier_on(change, grid)
     whole = tuple(slice(0, size) for size in grid.shape)
-    earlier = viewer_data(
-        hu,
-        later["spacing"],
-        _hidden(layers) if change.tally else layers,
-        box=whole,
-        start=(0, 0, 0),
-    )
+    earlier = viewer_data(hu, later["spacing"], moved, box=whole, start=(0, 0, 0))
     if change.tally:
         # Only its outline, so that what was there before stays visible.
-        earlier["layers"].insert(0, later["layers"][0] | {"outline": True})
-    return earlier | {key: later[key] for key in ("scan", "start", "sides")}, later
+        earlier["layers"].append(later["layers"][-1] | {"outline": True})
+    cropped = [replace(layer, labels=layer.labels[box]) for layer in layers]
+    stride, pictures = int(shown["steps"][0]), {}
+    indices = dict.fromkeys((place[0] - box[0].start) // stride for place in places)
+    for index in np.clip([*indices][:_PRINTED_PLACES], 0, len(hu) - 1).tolist():
+        pictures[len(ct.hu) - box[0].start - index * stride] = [
+            plane_picture(hu, moved, later["spacing"], 0, index, pixels=_PRINTED_PIXELS),
+            plane_picture(
+                ct.hu[box],
+                cropped,
+                ct.geometry.spacing_mm,
+                0,
+                index * stride,
+                pixels=_PRINTED_PIXELS,
+            ),
+        ]
+    return earlier | {key: later[key] for key in ("scan", "start", "sides")}, later, pictures
 
 
-def _hidden(layers: list[Layer]) -> list[Layer]:
-    return [replace(layer, shown=False) for layer in layers]
+def _layers(found: Segmentation, *, mapped: bool) -> list[Layer]:
+    """A scan's masks. With a map, they are hidden at first, and never cover it."""
+    layers = [layer for layer in scan_layers(found) if not STRUCTURES[layer.name].optional]
+    if not mapped:
+        return layers
+
+    def outlined(layer: Layer) -> Layer:
+        colours = _OUTLINE_COLOURS.get(layer.name, {})
+        parts = {n: (title, colours.get(n, rgb)) for n, (title, rgb) in layer.parts.items()}
+        return replace(layer, parts=parts, outline=True, shown=False)
+
+    return [outlined(layer) for layer in layers]
 
 
 def _earlier_on(change: Change, grid: Geometry) -> tuple[Array, list[Layer]]:
@@ -167,7 +178,7 @@ def _earlier_on(change: Change, grid: Geometry) -> tuple[Array, list[Layer]]:
     picture = np.s_[_STEP_PIXELS : _STEP_PIXELS + rows, _STEP_PIXELS : _STEP_PIXELS + columns]
     voxels, layers = (
         np.ascontiguousarray(change.before.ct.hu),
-        scan_layers(change.before.segmentation),
+        _layers(change.before.segmentation, mapped=bool(change.tally)),
     )
     masks = [np.ascontiguousarray(layer.labels) for layer in layers]
     hu, moved = np.empty(grid.shape, np.int16), [np.empty(grid.shape, np.uint8) for _ in layers]
@@ -187,50 +198,3 @@ def _earlier_on(change: Change, grid: Geometry) -> tuple[Array, list[Layer]]:
 
     in_threads(fill, range(count))
     return hu, [replace(layer, labels=labels) for layer, labels in zip(layers, moved, strict=True)]
-
-
-class TextTable(NamedTuple):
-    headings: list[str]
-    rows: list[list[str]]
-
-
-def shown(value: float | None, digits: int = 0, *, signed: bool = False) -> str:
-    """With a plain minus sign, which every terminal has."""
-    return number(value, digits, signed=signed).replace("\u2212", "-")
-
-
-def from_to(figure: Difference, digits: int = 0) -> str:
-    return f"{shown(figure.before, digits)} to {shown(figure.after, digits)}"
-
-
-def region_table(document: ChangeDocument, *, brief: bool = False) -> TextTable:
-    """Each lobe, each lung and both. A `brief` one fits a terminal."""
-    mapped = {} if document.map_withheld else dict(list(_MAPPED.items())[: 3 if brief else None])
-    measured = {"score": _OF_LOBES["score"]} if brief and mapped else _OF_LOBES
-    return TextTable(
-        ["Region", "Verdict", *mapped.values(), *(title for title, _ in measured.values())],
-        [
-            [
-                title,
-                region.verdict,
-                *(shown(getattr(region, name)) for name in mapped),
-                *(from_to(getattr(region, name), column[1]) for name, column in measured.items()),
-            ]
-            for title, region in _regions(document)
-        ],
-    )
-
-
-def lung_table(document: ChangeDocument) -> TextTable:
-    rows = []
-    for name, (title, digits) in _OF_LUNGS.items():
-        figure = getattr(document.lungs, name)
-        values = (shown(value, digits) for value in (figure.before, figure.after))
-        rows.append([title, *values, shown(figure.change, digits, signed=True)])
-    return TextTable(["Both lungs", "Before", "After", "Change"], rows)
-
-
-def _regions(document: ChangeDocument) -> Iterator[tuple[str, RegionChange]]:
-    yield from ((lobe.title_text, document.lobes[lobe.key]) for lobe in READING_ORDER)
-    yield from ((f"{key.capitalize()} lung", side) for key, side in document.sides.items())
-    yield "Both lungs", document.lungs
