@@ -12,6 +12,7 @@ from dicom_writer import save, slices_of
 from pneumoct import InputError, read_ct, run_batch
 from pneumoct.batch.reviewing import ReviewedCohort
 from pneumoct.followup.document import read_change
+from pneumoct.results.reader_work import Verdict, write_verdict
 from pneumoct.subprocesses import IsolatedProcess, ProcessLostError
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
@@ -28,6 +29,8 @@ def test_a_trees_studies_are_compared_by_date_and_again_after_a_correction(chest
     assert (later["study_number"], later["days_from_first"]) == ("2", "14")
     assert (row["before"], row["after"], row["days"]) == (first["case"], later["case"], "14")
     assert row["verdict"] == "worse"
+    assert (int(row["foci_new"]) > 0, row["foci_gone"]) == (True, "0")
+    assert float(row["haa_percent_change"]) > 0
     assert float(row["new_ml"]) == read_change(output / "changes" / later["case"]).lungs.new_ml
     assert not any(text in stored_bytes(output) for text in (b"20200405", b"2020-04", b"Zzyzx"))
     with opened(output / "index.html") as page:
@@ -55,6 +58,7 @@ def test_a_trees_studies_are_compared_by_date_and_again_after_a_correction(chest
     cohort.compare_again(later["case"], {})
     (row,) = read_rows(output / "changes.csv")
     assert (row["status"], row["opacity_ml_after"]) == ("ok", "0.0")
+    assert row["summary"].endswith("Only the later scan was corrected by a reader.")
 
 
 def test_a_pair_that_is_refused_or_crashes_costs_only_its_row(tmp_path, monkeypatch):
@@ -97,6 +101,23 @@ def test_a_pair_that_is_refused_or_crashes_costs_only_its_row(tmp_path, monkeypa
     assert again.changes[1:] == changes[1:]
     assert not run_batch(manifest, tmp_path / "out", changes=False).changes
     assert not (tmp_path / "out/changes.csv").exists()
+
+
+def test_a_visit_rated_unusable_says_so_on_its_comparisons_and_is_then_passed_over(tmp_path):
+    masks = read_rows(manifest := write_cohort(tmp_path, 2))[1] | {"patient": "P"}
+    rows = [masks | {"case": case, "order": n} for n, case in enumerate("abc")]
+    run_batch(write_rows(manifest, rows), output := tmp_path / "out")
+    write_verdict(output / "cases/b", Verdict(rating=1))
+    ReviewedCohort(output).compare_again("b", {})
+    first, second = read_rows(output / "changes.csv")
+    assert first["summary"].startswith("No verdict: a reader rated the later scan's masks 1")
+    assert second["summary"].startswith("No verdict: a reader rated the earlier scan's masks 1")
+    assert "1, Unusable" in (output / "changes/c/report.html").read_text("utf-8")
+    changes = run_batch(manifest, output).changes
+    assert [(row["before"], row["after"], row["verdict"]) for row in changes] == [
+        ("a", "b", "withheld"),
+        ("a", "c", "unchanged"),
+    ]
 
 
 def test_dates_must_be_clear_only_if_a_patient_comes_twice(tmp_path):

@@ -23,6 +23,17 @@ def test_the_users_order_overrules_dates_which_then_give_no_days():
     assert steps(b=at(9, order=10), a=at(0, order=2)) == [("a", "b", 9)]
 
 
+def test_studies_around_one_without_usable_figures_are_compared_with_each_other():
+    withheld = {name: at(day, usable=False) for name, day in (("b", 3), ("c", 4))}
+    assert steps(a=at(0), **withheld, d=at(9), e=at(10)) == [
+        ("a", "b", 3),
+        ("a", "c", 4),
+        ("a", "d", 9),
+        ("d", "e", 1),
+    ]
+    assert steps(**withheld, d=at(9)) == [("b", "c", 1), ("c", "d", 5)]
+
+
 def test_a_copy_and_an_undated_study_cost_only_their_own_rows():
     studies = {"a": at(0), "copy": at(0), "undated": StudyTime(), "b": at(3)}
     columns, pairs = timeline(studies)

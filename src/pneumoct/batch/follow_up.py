@@ -1,11 +1,13 @@
 """Putting each patient's studies in order, and comparing each with the one before it.
 
+A study whose score is withheld, or that is rated unusable, is passed over as the earlier of two.
+
 Only the days between them leave here, never a date.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, time, timedelta
 from functools import partial
@@ -36,7 +38,7 @@ from pneumoct.io.output import json_text, publish_file
 from pneumoct.models.document import Document
 from pneumoct.progress import Progress, silent
 from pneumoct.results.change_folder import measure_change, write_change
-from pneumoct.results.reader_work import masks_key
+from pneumoct.results.reader_work import is_rated_unusable, masks_key
 from pneumoct.results.scans import ScanLocation, find_scan
 from pneumoct.results.stored import StoredResult, read_result
 from pneumoct.version import __version__
@@ -58,6 +60,13 @@ _COMPARED = (
 )
 _MOMENTS = ("before", "after", "change")
 _OF_A_PART = ("verdict", "new_ml", "resolved_ml", "persistent_ml")
+_FOCUS_COURSES = ("new", "grown", "shrunk", "gone")
+# For each kind of figure, the key within it by the column's name.
+_OF_ONE_PROTOCOL = {
+    "density": {name: name for name in ("laa_950_percent", "haa_percent", "perc15_adjusted_hu")},
+    "airways": {f"airways_{name}": name for name in ("volume_ml", "length_mm", "branches")},
+    "vessels": {f"vessels_{name}": name for name in ("volume_ml", "bv5_percent")},
+}
 CHANGE_COLUMNS = (
     *("patient", "before", "after", "days", "status", "reason", "verdict", "summary"),
     *(*_MAPPED, "noise_ml"),
@@ -68,17 +77,23 @@ CHANGE_COLUMNS = (
         for name in (*_OF_A_PART, "score_change", "opacity_percent_change")
     ),
     *("warnings", "notes"),
+    *(*(f"foci_{course}" for course in _FOCUS_COURSES), "foci_summary"),
+    *(f"{figure}_change" for figures in _OF_ONE_PROTOCOL.values() for figure in figures),
 )
 _PENDING = "A result has changed since. Run the batch again to compare them anew."
 
 
 @dataclass(frozen=True)
 class StudyTime:
-    """`order` is the user's, and overrules the dates. `earlier` is the last run's row."""
+    """`order` is the user's, and overrules the dates. `earlier` is the last run's row.
+
+    Only a `usable` study is a baseline for the next, as long as there is one.
+    """
 
     moment: datetime | None = None
     order: float | None = None
     earlier: Row = field(default_factory=dict)
+    usable: bool = True
 
 
 def timeline(studies: Mapping[str, StudyTime]) -> tuple[dict[str, Row], list[Pair]]:
@@ -91,14 +106,16 @@ def timeline(studies: Mapping[str, StudyTime]) -> tuple[dict[str, Row], list[Pai
     days = _days_from_first(placed, moments)
 
     columns: dict[str, Row] = {}
-    pairs, number, before = [], 0, ""
+    pairs, number, before, baseline = [], 0, "", ""
     for case in placed:
         if before and ranks[case] == ranks[before]:
             pairs.append(Pair(before=before, after=case, obstacle=_SAME_TIME))
         else:
-            if before:
-                gap = days[case] - days[before] if days else None
-                pairs.append(Pair(before=before, after=case, days=gap))
+            if baseline:
+                gap = days[case] - days[baseline] if days else None
+                pairs.append(Pair(before=baseline, after=case, days=gap))
+            if studies[case].usable or not (baseline and studies[baseline].usable):
+                baseline = case
             number, before = number + 1, case
         columns[case] = {"study_number": number, "days_from_first": days.get(case)}
     pairs += [Pair(after=case, obstacle=_NO_TIME) for case in studies if case not in ranks]
@@ -178,6 +195,8 @@ def with_follow_up(
                     moments.get(case),
                     found[case].order if case in found else None,
                     earlier.get(case, {}) if away else {},
+                    usable=folder.read(case).row["score"] is not None
+                    and not _is_unusable(folder, case),
                 )
                 for case in measured
             }
@@ -283,13 +302,20 @@ def _undated_scan(result: StoredResult, location: ScanLocation | None) -> CTVolu
 
 
 def pair_key(pair: Pair, folder: CohortFolder) -> str:
-    """Changes with either case's masks or scan, and not with its reports or its rating."""
+    """Changes with either case's masks or scan, and with a rating of 1, not with its reports."""
     rows = {case: folder.read(case).row for case in (pair.before, pair.after)}
     results = [
         (masks_key(folder.result(case)), row.get("mean_hu"), row.get("score"))
         for case, row in rows.items()
     ]
-    return key_of(pair.model_dump(), results)
+    return key_of(pair.model_dump(), results, *(c for c in rows if _is_unusable(folder, c)))
+
+
+def _is_unusable(folder: CohortFolder, case: str) -> bool:
+    """A rating that cannot be read is the editor's to report."""
+    with suppress(InputError):
+        return is_rated_unusable(folder.result(case))
+    return False
 
 
 def _read_pair(folder: CohortFolder, after: str) -> PairRecord:
@@ -322,7 +348,15 @@ def _change_row(change: ChangeDocument) -> Row:
         row |= {f"{key}_{name}": getattr(part, name) for name in _OF_A_PART}
         row[f"{key}_score_change"] = part.score.change
         row[f"{key}_opacity_percent_change"] = part.opacity_percent.change
-    return row | note_columns(change.notes)
+    if change.foci is not None:
+        counts = Counter[str](focus.course for focus in change.foci)
+        row |= {f"foci_{course}": counts[course] for course in _FOCUS_COURSES}
+    for kind, keys in _OF_ONE_PROTOCOL.items():
+        figures = getattr(change.lungs, kind) or {}
+        row |= {
+            f"{name}_change": figures[key].change for name, key in keys.items() if key in figures
+        }
+    return row | {"foci_summary": change.foci_summary} | note_columns(change.notes)
 
 
 def _record(folder: CohortFolder, after: str) -> Path:
