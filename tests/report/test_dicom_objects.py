@@ -122,13 +122,16 @@ def test_objects_join_the_source_study_and_say_what_they_are(phantom, analysed):
     assert " ".join(result["findings"]) in [
         own.get("TextValue") for own in groups[-1][0].ContentSequence
     ]
-    lobe = groups[4]
+    lobe, stored = groups[4], result["lobes"]["right_lower"]
     assert (lobe.tracking_identifier, lobe.referenced_segment.referenced_segment_numbers) == (
         "Right lower lobe",
         [5],
     )
     values = {m.name.meaning: m.value for m in lobe.get_measurements()}
-    assert values["15th percentile of attenuation"] == result["lobes"]["right_lower"]["perc15_hu"]
+    assert values["Filtered 15th percentile of attenuation"] == stored["perc15_hu"]
+    assert values["LAA-856, unfiltered: below -856 HU"] == pytest.approx(
+        stored["density"]["laa_856_percent"], abs=1e-3
+    )
     assert values["Opacity share"] == pytest.approx(
         result["lobes"]["right_lower"]["opacity_percent"], abs=1e-3
     )
@@ -261,6 +264,7 @@ def test_standard_codes_are_the_standards_and_private_ones_are_distinct():
         == len(concepts)
     )
     assert max(len(own.value) for own in concepts) <= 16
+    assert max(len(concept.meaning) for concept in concepts) <= 64
     others = (
         codes.FINDINGS,
         codes.SOURCE_IMAGE,

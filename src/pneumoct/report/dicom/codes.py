@@ -5,6 +5,7 @@ from typing import Any
 import highdicom
 from pydicom.sr.coding import Code
 
+from pneumoct.measure.bands import AERATION_BANDS, ATTENUATION_BANDS, Band, band_title
 from pneumoct.measure.distribution import PARTINGS
 from pneumoct.measure.foci import LISTED_FOCI
 from pneumoct.version import __version__
@@ -17,6 +18,7 @@ PRIVATE_SCHEME = "99PNEUMOCT"
 
 SIDES = {Side.LEFT: Code("7771000", "SCT", "Left"), Side.RIGHT: Code("24028007", "SCT", "Right")}
 ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
+MULTI_SCALE_FILTERING = Code("123106", "DCM", "Multi-Scale/Resolution Filtering")
 CHEST_CT = Code("169069000", "SCT", "Computed tomography of chest")
 COMMENT = Code("121106", "DCM", "Comment")
 FINDINGS = Code("59776-5", "LN", "Findings")
@@ -29,6 +31,7 @@ INVOLVED_SIDES = {side.key: code for side, code in SIDES.items()} | {
 
 _ML, _PERCENT = Code("mL", "UCUM", "milliliter"), Code("%", "UCUM", "Percent")
 _HU, _GRAM = Code("[hnsf'U]", "UCUM", "Hounsfield unit"), Code("g", "UCUM", "gram")
+_MM = Code("mm", "UCUM", "millimeter")
 _POINTS, _COUNT = Code("{score}", "UCUM", "score"), Code("1", "UCUM", "no units")
 
 
@@ -48,8 +51,24 @@ _OF_A_REGION = {
     "mass_g": (Code("118538004", "SCT", "Mass"), _GRAM),
     "gas_ml": _private("GAS_VOLUME", "Gas volume", _ML),
     "tissue_ml": _private("TISSUE_VOLUME", "Tissue volume", _ML),
-    "emphysema_percent": _private("EMPHYSEMA", "Share below -950 HU", _PERCENT),
-    "perc15_hu": _private("PERC15", "15th percentile of attenuation", _HU),
+    "emphysema_percent": _private("EMPHYSEMA", "Filtered share below -950 HU", _PERCENT),
+    "perc15_hu": _private("PERC15", "Filtered 15th percentile of attenuation", _HU),
+    "perc15_unfiltered_hu": _private(
+        "PERC15_PLAIN", "Unfiltered 15th percentile of attenuation", _HU
+    ),
+    "perc15_adjusted_hu": _private("PERC15_5L", "Unfiltered 15th percentile, adjusted to 5 l", _HU),
+    **{
+        f"{name}_percent": _private(
+            name.upper(), f"{band_title(name)}, unfiltered: {band}", _PERCENT
+        )
+        for name, band in ATTENUATION_BANDS.items()
+    },
+    **{
+        f"{name}_percent": _private(
+            f"AERATED_{name.split('_')[0].upper()[:4]}", f"{band_title(name)}: {band}", _PERCENT
+        )
+        for name, band in AERATION_BANDS.items()
+    },
     "score": _private("SCORE", "Severity score", _POINTS),
 }
 
@@ -81,12 +100,38 @@ MEASUREMENTS = {
         for zones in PARTINGS
         for zone in zones
     },
+    "airways_volume_ml": _private("AIRWAY_VOLUME", "Volume of the airways' lumen", _ML),
+    "airways_length_mm": _private("AIRWAY_LENGTH", "Length of the airways", _MM),
+    "airways_branches": _private("AIRWAY_BRANCHES", "Number of airway branches", _COUNT),
+    "airways_generations": _private("AIRWAY_DEPTH", "Deepest airway generation", _COUNT),
+    "airways_trachea_diameter_mm": _private("TRACHEA", "Inner diameter of the trachea", _MM),
+    "airways_right_main_diameter_mm": _private(
+        "MAIN_BRONCHUS_R", "Inner diameter of the right main bronchus", _MM
+    ),
+    "airways_left_main_diameter_mm": _private(
+        "MAIN_BRONCHUS_L", "Inner diameter of the left main bronchus", _MM
+    ),
+    "vessels_volume_ml": _private("VESSEL_VOLUME", "Volume of the vessels", _ML),
+    "vessels_bv5_ml": _private("BV5_VOLUME", "Volume of the vessels under 5 mm2", _ML),
+    "vessels_bv5_percent": _private("BV5", "Share of the vessel volume under 5 mm2", _PERCENT),
+    "vessels_bv5_10_percent": _private(
+        "BV5_10", "Share of the vessel volume from 5 to 10 mm2", _PERCENT
+    ),
+    "vessels_bv10_percent": _private("BV10", "Share of the vessel volume over 10 mm2", _PERCENT),
+    "vessels_unmeasured_percent": _private(
+        "VESSELS_HIDDEN", "Share of the lung too dense to show vessels", _PERCENT
+    ),
     "foci_count": (Code("246206008", "SCT", "Number of lesions"), _COUNT),
     **{
         f"focus_{rank}_ml": _private(f"FOCUS_{rank}", f"Volume of focus {rank}", _ML)
         for rank in range(1, LISTED_FOCI + 1)
     },
 }
+
+
+def band_share(band: Band) -> tuple[Code, Code]:
+    """For a band of the user's. It goes by its range, which means the same at every site."""
+    return _private(f"HU_{band.option_text}", f"Unfiltered share: {band}", _PERCENT)
 
 
 def new_series(number: int, what: str) -> dict[str, Any]:

@@ -3,22 +3,37 @@
 from typing import Any
 
 import highdicom
+import numpy as np
 from highdicom import sr
 from highdicom.seg import Segmentation
 from pydicom import Dataset
+from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from pneumoct.analysis import NOTICE, Analysis
+from pneumoct.analysis.rows import figures_by_region
+from pneumoct.io.cohort_columns import BAND_PREFIX, BOTH_LUNGS
 from pneumoct.report.dicom import codes
 from pneumoct.report.dicom.segmentation import Segments
 from pneumoct.report.dicom.source import SourceImages
 from pneumoct.volume.anatomy import Lesion, Lobe, Pleura
-from pneumoct.volume.structures import ANATOMY, LOBES, LUNGS, PLEURA, Part, Structure
+from pneumoct.volume.structures import (
+    AIRWAYS,
+    ANATOMY,
+    LOBES,
+    LUNGS,
+    PLEURA,
+    VESSELS,
+    Part,
+    Structure,
+)
 
 SERIES_NUMBER = 9002
 
 _DEVICE = sr.CodedConcept("121007", "DCM", "Device")
 _CONTAINS = "CONTAINS"
+
+Figures = dict[str, Any]
 
 
 def to_structured_report(
@@ -54,8 +69,13 @@ def to_structured_report(
     report.PertinentOtherEvidenceSequence = [_source_evidence(segmentation)]
     # The figures go in only now, because highdicom copies and parses all that it is given.
     written = report.ContentSequence[-1].ContentSequence
+    regions = figures_by_region(analysis.document, zones=False)
+    concepts = codes.MEASUREMENTS | {
+        f"{BAND_PREFIX}{name}_percent": codes.band_share(band)
+        for name, band in analysis.document.provenance.settings.bands.items()
+    }
     for group, shown in zip(written, segments, strict=True):
-        group.ContentSequence.extend(_measurements(_figures(analysis, *shown)))
+        group.ContentSequence.extend(_measurements(_figures(analysis, regions, *shown), concepts))
     written[-1].ContentSequence.extend(_statements(analysis))
     return report
 
@@ -86,10 +106,12 @@ def _group(
     )
 
 
-def _measurements(figures: dict[str, Any]) -> list[sr.NumContentItem]:
+def _measurements(
+    figures: Figures, concepts: dict[str, tuple[Code, Code]]
+) -> list[sr.NumContentItem]:
     return [
         sr.NumContentItem(concept, round(figures[key], 3), unit, relationship_type=_CONTAINS)
-        for key, (concept, unit) in codes.MEASUREMENTS.items()
+        for key, (concept, unit) in concepts.items()
         if figures.get(key) is not None
     ]
 
@@ -103,16 +125,24 @@ def _statements(analysis: Analysis) -> list[sr.ContentItem]:
         items.append(sr.CodeContentItem(codes.OPACITY_SIDES, side, _CONTAINS))
     if analysis.findings:
         items.append(sr.TextContentItem(codes.FINDINGS, " ".join(analysis.findings), _CONTAINS))
-    comments = (NOTICE, *(note.message for note in analysis.notes))
+    withheld = (tree.withheld for tree in (analysis.airways, analysis.vessels) if tree)
+    comments = (NOTICE, *(note.message for note in analysis.notes), *filter(None, withheld))
     return items + [sr.TextContentItem(codes.COMMENT, words, _CONTAINS) for words in comments]
 
 
-def _figures(analysis: Analysis, structure: Structure, part: Part) -> dict[str, Any]:
+def _figures(
+    analysis: Analysis, regions: dict[str, Figures], structure: Structure, part: Part
+) -> Figures:
     """By the keys of `codes.MEASUREMENTS`."""
     if structure is LUNGS:
-        return _figures_of_both_lungs(analysis)
+        return _figures_of_both_lungs(analysis, regions)
     if structure is LOBES:
-        return vars(analysis.lobes[Lobe(part.label).key])
+        return regions[Lobe(part.label).key]
+    if structure is AIRWAYS:
+        voxels = np.count_nonzero(analysis.segmentation.airways == int(part.label))
+        return {"volume_ml": voxels * analysis.ct.geometry.voxel_ml}
+    if structure is VESSELS:
+        return {"volume_ml": regions[BOTH_LUNGS]["vessels_volume_ml"]}
     if structure is PLEURA:
         key = f"{Pleura(part.label).name.lower()}_ml"
         sides = {
@@ -123,10 +153,10 @@ def _figures(analysis: Analysis, structure: Structure, part: Part) -> dict[str, 
     return {"volume_ml": analysis.lungs.volume_ml * share / 100}
 
 
-def _figures_of_both_lungs(analysis: Analysis) -> dict[str, Any]:
-    figures = analysis.rows()[-1] | vars(analysis.severity)
-    for side, of_side in analysis.sides.items():
-        figures |= {f"{side}_{key}": value for key, value in vars(of_side).items()}
+def _figures_of_both_lungs(analysis: Analysis, regions: dict[str, Figures]) -> Figures:
+    figures = regions[BOTH_LUNGS] | vars(analysis.severity)
+    for side in analysis.sides:
+        figures |= {f"{side}_{key}": value for key, value in regions[f"{side}_lung"].items()}
     if analysis.distribution:
         figures |= {f"zone_{key}": value for key, value in vars(analysis.distribution).items()}
     if foci := analysis.foci:

@@ -23,13 +23,12 @@ from pneumoct.report.dicom.source import SourceImage, SourceImages
 from pneumoct.version import __version__
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import LabelMap
-from pneumoct.volume.structures import DRAWN, LUNG, LUNGS, Part, Structure
+from pneumoct.volume.structures import LUNG, LUNGS, VESSELS, Part, Structure
 
 SERIES_NUMBER = 9001
 
 # A label of 0 stands for all of a structure. The figures of both lungs refer to this segment.
 BOTH_LUNGS = Part(0, "Both lungs", (197, 165, 145), LUNG)
-_PARTS = (*((drawn, part) for drawn in DRAWN for part in drawn.parts), (LUNGS, BOTH_LUNGS))
 
 Segments = list[tuple[Structure, Part]]
 
@@ -50,9 +49,11 @@ def write_segmentation(
     An empty part gets no segment, since 3D Slicer gives the names to those that it loads in order.
     """
     masks = analysis.masks
-    frames = _frames(masks, source)
+    parts = [(drawn, part) for drawn in analysis.segmentation.drawn for part in drawn.parts]
+    parts.append((LUNGS, BOTH_LUNGS))
+    frames = _frames(masks, parts, source)
     numbers = {old: new for new, old in enumerate(sorted({f.segment for f in frames}), 1)}
-    segments = [_PARTS[number - 1] for number in numbers]
+    segments = [parts[number - 1] for number in numbers]
     frames = [frame._replace(segment=numbers[frame.segment]) for frame in frames]
     descriptions = [
         _description(number, structure, part, _algorithm_type(analysis, structure))
@@ -75,7 +76,9 @@ def _inside(labels: Array, part: Part) -> Array:
     return labels == int(part.label) if part.label else labels > 0
 
 
-def _frames(masks: dict[str, LabelMap], source: SourceImages) -> list[SegmentFrame]:
+def _frames(
+    masks: dict[str, LabelMap], parts: Segments, source: SourceImages
+) -> list[SegmentFrame]:
     """Segment by segment, and against the slices' normal, as highdicom orders them."""
     normal = np.cross(*np.reshape(source.header.ImageOrientationPatient, (2, 3)))
     frames, position = [], 1
@@ -86,7 +89,7 @@ def _frames(masks: dict[str, LabelMap], source: SourceImages) -> list[SegmentFra
         }
         drawn = [
             SegmentFrame(number, position, image)
-            for number, (structure, part) in enumerate(_PARTS, 1)
+            for number, (structure, part) in enumerate(parts, 1)
             if _inside(planes[structure.name], part).any()
         ]
         frames += drawn
@@ -141,9 +144,8 @@ def _algorithm_type(analysis: Analysis, structure: Structure) -> str:
 
 
 def _description(number: int, structure: Structure, part: Part, how: str) -> SegmentDescription:
-    algorithm = highdicom.AlgorithmIdentificationSequence(
-        "pneumoct", codes.ARTIFICIAL_INTELLIGENCE, __version__
-    )
+    family = codes.MULTI_SCALE_FILTERING if structure is VESSELS else codes.ARTIFICIAL_INTELLIGENCE
+    algorithm = highdicom.AlgorithmIdentificationSequence("pneumoct", family, __version__)
     label = structure.segment_label(part)
     segment = SegmentDescription(
         number,
