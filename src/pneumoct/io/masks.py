@@ -12,7 +12,7 @@ import numpy as np
 from pneumoct.errors import InputError
 from pneumoct.io.dicom.files import is_clutter
 from pneumoct.io.naming import shown, split_selection
-from pneumoct.io.segment_names import OTHER, meaning_of
+from pneumoct.io.segment_names import OTHER, meaning_of, tree_meaning_of
 from pneumoct.io.segments import (
     MaskLayer,
     Segment,
@@ -33,7 +33,9 @@ _ROUNDING = 0.02
 _LISTED_VALUES = 6
 
 
-def read_mask_layers(source: MaskSource, ct: CTVolume | None = None) -> list[MaskLayer]:
+def read_mask_layers(
+    source: MaskSource, ct: CTVolume | None = None, *, trees: bool = False
+) -> list[MaskLayer]:
     """Read a mask as one label map for each layer of segments that do not overlap.
 
     Args:
@@ -44,6 +46,7 @@ def read_mask_layers(source: MaskSource, ct: CTVolume | None = None) -> list[Mas
             "mask.nii#2=effusion" does.
         ct: The scan that the mask was drawn on. An RTSTRUCT is filled in on its grid, and a DICOM
             mask of another scan is refused.
+        trees: Of a folder, read the airways and vessels, and not the lungs, lesions and pleura.
 
     >>> from pneumoct.demo.simulation import SAMPLE_LOBES
     >>> [int(layer.labels.max()) for layer in read_mask_layers(SAMPLE_LOBES)]
@@ -57,7 +60,7 @@ def read_mask_layers(source: MaskSource, ct: CTVolume | None = None) -> list[Mas
         return _read_volume(open_volume(source), ct)
     path, selection = split_selection(source)
     if (path := _only_file(existing(path))).is_dir():
-        layers = _read_folder(path, selection)
+        layers = _read_folder(path, selection, trees=trees)
     elif is_volume_file(path):
         layers = _read_volume(open_volume(path), ct)
     else:
@@ -133,10 +136,10 @@ def _selected(layers: list[MaskLayer], selection: str, source: str) -> list[Mask
                 f"{source} has {'several segments' if by_number else 'no segment'} "
                 f"{shown(repr(name), 'of that name')}. It has {listed_segments(segments)}."
             )
-        if meaning and meaning_of(meaning) in (None, OTHER):
+        if meaning and meaning_of(meaning) in (None, OTHER) and not tree_meaning_of(meaning):
             raise InputError(
                 f"After '=' must stand what the segment is, not {meaning!r}: a lung, a lobe, "
-                "lesion, ground glass, consolidation, effusion or pneumothorax."
+                "lesion, ground glass, consolidation, effusion, pneumothorax, airway or vessel."
             )
         for layer, label in called(name) or by_number:
             meanings.setdefault(layer, {})[label] = meaning.strip()
@@ -216,14 +219,15 @@ def _files_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_file() and not is_clutter(path.name))
 
 
-def _read_folder(folder: Path, selection: str) -> list[MaskLayer]:
+def _read_folder(folder: Path, selection: str, *, trees: bool) -> list[MaskLayer]:
     """TotalSegmentator writes over a hundred files, so those of other organs are not opened."""
     volumes: list[tuple[str, StoredVolume]] = []
     wanted = {entry.split("=")[0].strip().casefold() for entry in selection.split(",")}
     for path in filter(is_volume_file, _files_in(folder)):
         name = printable(path.name.split(".")[0])
         meaning = meaning_of(name)
-        if name.casefold() in wanted or meaning not in (None, OTHER):
+        is_ours = tree_meaning_of(name) if trees else meaning not in (None, OTHER)
+        if name.casefold() in wanted or is_ours:
             volumes.append((name, open_volume(path)))
         elif meaning is None and not selection:
             # The scan itself may lie here. Any binary mask is a segment, if an unknown one.
@@ -232,9 +236,13 @@ def _read_folder(folder: Path, selection: str) -> list[MaskLayer]:
                 volumes.append((name, stored))
     source = shown(folder.name, "The folder")
     if not volumes:
+        named = (
+            "the airways or the vessels, such as lung_vessels.nii.gz"
+            if trees
+            else "a lung, a lobe, an opacity or the pleura, such as lung_upper_lobe_left.nii.gz"
+        )
         raise InputError(
-            f"{source} holds no mask file that is named after a lung, a lobe, an opacity or the "
-            "pleura, such as lung_upper_lobe_left.nii.gz. Give the mask's file itself."
+            f"{source} holds no mask file that is named after {named}. Give the mask's file itself."
         )
     geometry = volumes[0][1].geometry
     return in_layers(_folder_segments(volumes, geometry), geometry, source)

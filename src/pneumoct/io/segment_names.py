@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from pneumoct.volume.anatomy import Lesion, Lobe, Pleura, Side
-from pneumoct.volume.structures import LESIONS, LOBES, LUNGS, PLEURA, Structure
+from pneumoct.volume.anatomy import VESSEL, Airway, Lesion, Lobe, Pleura, Side
+from pneumoct.volume.structures import AIRWAYS, LESIONS, LOBES, LUNGS, PLEURA, VESSELS, Structure
 
 
 class Meaning(NamedTuple):
@@ -21,7 +21,7 @@ class Meaning(NamedTuple):
     part: int | None = None
 
 
-# Known to be none of our structures, as the heart or a planning volume is.
+# Known to be no lung, lesion or pleura, as the heart or a planning volume is.
 OTHER = Meaning(None)
 
 # Several words that say one thing.
@@ -79,6 +79,11 @@ _KINDS = {
     "effusion": Meaning(PLEURA, Pleura.EFFUSION),
     "pneumothorax": Meaning(PLEURA, Pleura.PNEUMOTHORAX),
 }
+_AIRWAY_WORD = re.compile("airways?|trachea|carina|(tracheo)?bronch(us|i|ia|ial)")
+_VESSEL_WORD = re.compile("vessels?|arter(y|ies|ial)|veins?|venous|vascula(r|ture)")
+# What may stand beside those, with words of side and level. A "wall" or an "aortic" may not.
+_TREE_DETAILS = {"tree", "lumen", "blood", "main", "other", "intrapulmonary", "segmental"}
+_TREE_CLASSES = {"filler", "right", "left", "upper", "middle", "lower", "lung", "lobe"}
 # "GTV+5" is the tumour with a margin, and "Lungs-GTV" the lungs without it (AAPM TG-263).
 _MARGIN = re.compile(r"(?<=[a-z]) ?\+ ?\d|\+ ?[\d.,]+ ?[mc]m", re.IGNORECASE)
 _MINUS = re.compile(r"(?<=[^\W_]) ?- ?(?=i?gtv)", re.IGNORECASE)
@@ -95,6 +100,22 @@ def meaning_of(name: str, types: Iterable[str] = ()) -> Meaning | None:
         return None
     same = by_name.structure is by_type.structure
     return by_type if same and by_name.part is None else by_name
+
+
+def tree_meaning_of(name: str, types: Iterable[str] = ()) -> Meaning | None:
+    """The airways or the vessels, if a segment is one of them. To `meaning_of` they are `OTHER`,
+    since they have no say in which other structure a file holds."""
+    for text in [name] if meaning_of(name) else [name, *types]:
+        words = {word for word in _words(text) if _class_of(word) not in _TREE_CLASSES}
+        if not (nouns := words - _TREE_DETAILS):
+            continue
+        if all(map(_VESSEL_WORD.fullmatch, nouns)):
+            return Meaning(VESSELS, VESSEL)
+        if all(map(_AIRWAY_WORD.fullmatch, nouns)):
+            is_central = "main" in words or nouns <= {"trachea", "carina"}
+            part = Airway.PERIPHERAL if words & {"other", "segmental"} else None
+            return Meaning(AIRWAYS, Airway.CENTRAL if is_central else part)
+    return None
 
 
 def is_placeholder(name: str) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pneumoct.io.naming import shown
-from pneumoct.io.segment_names import Meaning, meaning_of
+from pneumoct.io.segment_names import Meaning, meaning_of, tree_meaning_of
 from pneumoct.io.stored import check_layers
 from pneumoct.notes import Note
 from pneumoct.volume.geometry import Array, Geometry
@@ -50,6 +50,9 @@ class MaskLayer(LabelMap):
 
     def meaning(self, label: int) -> Meaning | None:
         return meaning_of(self.names.get(label, ""), self.types.get(label, ()))
+
+    def tree_meaning(self, label: int) -> Meaning | None:
+        return tree_meaning_of(self.names.get(label, ""), self.types.get(label, ()))
 
 
 def in_layers(segments: Iterable[Segment], geometry: Geometry, source: str) -> list[MaskLayer]:

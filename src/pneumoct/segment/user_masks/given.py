@@ -10,7 +10,7 @@ from pneumoct.io.masks import merged
 from pneumoct.io.segment_names import is_placeholder
 from pneumoct.io.segments import MaskLayer, labels_present, listed_segments, segment_notes
 from pneumoct.notes import Code, Note
-from pneumoct.segment.user_masks import numbering
+from pneumoct.segment.user_masks import numbering, trees
 from pneumoct.segment.user_masks.numbering import UNNUMBERED, renumbered
 from pneumoct.volume.anatomy import Lobe
 from pneumoct.volume.geometry import Array
@@ -39,10 +39,14 @@ def given_mask(structure: Structure, masks: Sequence[LabelMap], ct: CTVolume) ->
     # Our own files' names say no more than their numbers, and programs pass such headers on.
     ours = [known for known in STRUCTURES.values() if [known.names] == [m.names for m in layers]]
     if layers[0].is_numbered and (ours or _has_only_numbers(layers)):
-        return _by_numbers(structure, layers, ct, name, stated=structure in ours)
-    given = _by_names(structure, _with_lone_segment_chosen(layers), ct, name)
-    if structure is PLEURA:
-        return replace(given, labels=numbering.with_pleura_kinds(given.labels, ct.hu))
+        given = _by_numbers(structure, layers, ct, name, stated=structure in ours)
+    else:
+        given = _by_names(structure, _with_lone_segment_chosen(layers), ct, name)
+        if structure is PLEURA:
+            return replace(given, labels=numbering.with_pleura_kinds(given.labels, ct.hu))
+    if structure.optional:
+        labels, notes = trees.checked(structure, given.labels, ct, name)
+        return replace(given, labels=labels, notes=(*given.notes, *notes))
     return given
 
 
@@ -86,7 +90,8 @@ def _with_lone_segment_chosen(layers: list[MaskLayer]) -> list[MaskLayer]:
 def _by_numbers(
     structure: Structure, layers: list[MaskLayer], ct: CTVolume, name: str, *, stated: bool
 ) -> GivenMask:
-    labels, notes = numbering.by_numbers(
+    by_numbers = trees.by_numbers if structure.optional else numbering.by_numbers
+    labels, notes = by_numbers(
         structure, ct.aligned(merged(layers), name), ct.hu, name, stated=stated
     )
     return GivenMask(labels, stated, tuple(notes))
@@ -131,7 +136,8 @@ def _by_names(structure: Structure, layers: list[MaskLayer], ct: CTVolume, name:
 def _our_labels(structure: Structure, layer: MaskLayer) -> dict[int, int]:
     """Our label for each of a layer's that belongs to the structure."""
     table = dict.fromkeys(layer.chosen, UNNUMBERED)
-    meanings = {label: meaning for label in layer.names if (meaning := layer.meaning(label))}
+    meaning_of = layer.tree_meaning if structure.optional else layer.meaning
+    meanings = {label: meaning for label in layer.names if (meaning := meaning_of(label))}
     for label, meaning in meanings.items():
         if meaning.structure is structure:
             table[label] = meaning.part or UNNUMBERED
