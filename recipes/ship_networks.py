@@ -9,13 +9,12 @@ NETWORKS holds model folders of networks.py, or the state dicts `slices.safetens
 import csv
 import sys
 from collections import Counter
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from prepare_data import TRAINED_UNLABELLED, write_manifests
 from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import nn
 
 from pneumoct import read_ct
 from pneumoct.io.output import json_text, text_sha256
@@ -35,6 +34,7 @@ from pneumoct.segment.airways import network_input
 from pneumoct.segment.models import SHIPPED, SHIPPED_CARDS, shipped_model
 from pneumoct.train.engine.backbones import Source
 from pneumoct.train.engine.export import export_onnx
+from pneumoct.train.masks.airway_network import AirwayNetwork
 from pneumoct.train.masks.augment import Augmentation
 from pneumoct.train.masks.cases import read_cases
 from pneumoct.train.masks.quantise import quantised
@@ -53,35 +53,6 @@ FURTHER_PATIENTS = (
     *(f"covid_radiopaedia_{case}" for case in (74560, 74867, 74880, 74887, 75249, 75330, 75345)),
     *("4d-lung_113", "nsclc_003"),
 )
-
-
-def convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
-    layer = nn.Conv3d(inputs, outputs, size, stride, (size - 1) // 2, bias=False)
-    return nn.Sequential(layer, nn.BatchNorm3d(outputs), nn.ReLU())
-
-
-class AirwayNetwork(nn.Module):
-    """The 3D U-Net of `airways.safetensors`."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.stem = nn.Sequential(convolution(1, 24, 4, 2), convolution(24, 24))
-        self.down, self.up, self.mix = nn.ModuleList(), nn.ModuleList(), nn.ModuleList()
-        for fine, coarse in pairwise((24, 40, 64, 96)):
-            level = [convolution(coarse, coarse) for _ in range(2)]
-            self.down.append(nn.Sequential(convolution(fine, coarse, 2, 2), *level))
-            self.up.insert(0, nn.ConvTranspose3d(coarse, fine, 2, 2))
-            self.mix.insert(0, convolution(fine, fine))
-        self.head = nn.ConvTranspose3d(24, 1, 2, 2)
-
-    def forward(self, volumes: Tensor) -> Tensor:
-        features, skips = self.stem(volumes), []
-        for level in self.down:
-            skips.append(features)
-            features = level(features)
-        for up, mix, skip in zip(self.up, self.mix, reversed(skips), strict=True):
-            features = mix(up(features) + skip)
-        return self.head(features)
 
 
 def ship(card: Card, files: dict[str, bytes]) -> None:
@@ -144,7 +115,11 @@ def ship_airways(file: Path, data: Path) -> None:
     samples = [hu[128:176, 112:176, 224:288], hu[144:176, 112:192, 224:272]]
     onnx, error = export_onnx(network, [*map(network_input, samples)], (2, 3, 4))
     card = AirwaysCard(
-        origin="Trained on a GPU, on nine model-labelled airway trees. See the model card.",
+        origin=(
+            "Trained on a GPU, on nine airway trees that the baseline network of ATM'22 labelled. "
+            "Tested against that network on four unseen patients, and not against people. See the "
+            "model card."
+        ),
         seen=Seen.of(AIRWAY_PATIENTS, [voxel_digest(hu)], public=True),
         export_probability_error=round(error, 5),
         **facts,

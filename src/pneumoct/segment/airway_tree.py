@@ -66,7 +66,7 @@ def find_airways(network: Predictor, hu: Array, lungs: Array, geometry: Geometry
     if len(lines):
         inside = regridded(tree.view(np.uint8), hu[box].shape) > 0.5
         # A bronchus that is thinner than a slice would otherwise fall apart.
-        inside[_voxels_on(lines, geometry.cropped(box))] = True
+        inside[tuple(lines.voxels_on(geometry.cropped(box)).T)] = True
         voxels = voxels_of(inside) + [side.start for side in box]
         labels[tuple(voxels.T)] = _parts(voxels, lines, lungs, geometry)
     return AirwayTree(labels, lines)
@@ -169,10 +169,3 @@ def _bridge(tree: KDTree, piece: Array, hu: Array) -> Array:
     bridge = np.rint(np.linspace(start, end, 2 * int(gap) + 2)).astype(int)
     is_open = hu[tuple(bridge.T)].max() < _SOLID_HU
     return bridge if gap <= _TOUCHING_VOXELS or (points_away and is_open) else piece[:0]
-
-
-def _voxels_on(lines: CentreLines, geometry: Geometry) -> tuple[Array, ...]:
-    ends = geometry.to_index(lines.places_mm)
-    starts = np.where(lines.parents[:, None] < 0, ends, ends[lines.parents])
-    between = np.linspace(starts, ends, int(np.abs(ends - starts).max()) + 2).reshape(-1, 3)
-    return tuple(np.rint(between).astype(int).clip(0, np.array(geometry.shape) - 1).T)

@@ -7,7 +7,7 @@ import numpy as np
 
 from pneumoct.errors import InputError, NoLungsError
 from pneumoct.measure.kinds import classify_lesions
-from pneumoct.models.cards import LobesCard
+from pneumoct.models.cards import AirwaysCard, LobesCard
 from pneumoct.models.folder import ModelFolder
 from pneumoct.models.runtime import Network
 from pneumoct.notes import Code, Note
@@ -40,6 +40,7 @@ def segment(
     removed: tuple[Lobe, ...] = (),
     wanted: Collection[str] = (),
     lobe_model: ModelFolder[LobesCard] | None = None,
+    airway_model: ModelFolder[AirwaysCard] | None = None,
 ) -> Segmentation:
     """What is not `given` comes from an `earlier` segmentation if it has it, or else a network.
 
@@ -50,7 +51,7 @@ def segment(
     lungs = steps.lungs()
     labels = {"lungs": lungs, "lesions": steps.lesions(lungs), "pleura": steps.pleura(lungs)}
     if "airways" in present:
-        labels["airways"] = steps.airways(lungs)
+        labels["airways"] = steps.airways(lungs, airway_model)
     if "vessels" in present:
         labels["vessels"] = steps.vessels(lungs, labels["lesions"], labels.get("airways"))
     labels["lobes"] = without_lobes(steps.lobes(lungs, lobe_model), steps.removed)
@@ -267,7 +268,7 @@ class _Steps:
             return reconcile.without(self._proposed("pleura"), lungs)
         return self.given["pleura"].labels
 
-    def airways(self, lungs: Array) -> Array:
+    def airways(self, lungs: Array, model: ModelFolder[AirwaysCard] | None) -> Array:
         # The centre lines need SciPy, which an analysis without them does not import.
         from pneumoct.segment import airway_tree
 
@@ -275,10 +276,11 @@ class _Steps:
             return airway_tree.numbered(self.given["airways"].labels, lungs, self.ct.geometry)
         if "airways" in self.earlier:
             return self.earlier["airways"].labels
-        model = shipped_model("airways")
-        self.models["airways"] = model.sha256
+        folder = model or shipped_model("airways")
+        # Under "airways" stands the shipped one, which keeps the trachea out of the lungs.
+        self.models["bronchi"] = folder.sha256
         # Not the shared one, which would keep the memory that it takes here.
-        network = Network(model.network_bytes(), threads=1)
+        network = Network(folder.network_bytes(), threads=1)
         upright, hu = self.inference.upright, self.inference.upright_hu
         return upright.back(
             airway_tree.find_airways(network, hu, upright.voxels(lungs), upright.geometry).labels

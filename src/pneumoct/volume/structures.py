@@ -195,4 +195,5 @@ STRUCTURES = {
 # The names of those that every result has, and of the others.
 REQUIRED = tuple(name for name, structure in STRUCTURES.items() if not structure.optional)
 OPTIONAL = tuple(name for name, structure in STRUCTURES.items() if structure.optional)
+# Of the required structures only: a scan's own are in `Segmentation.drawn`.
 DRAWN = tuple(STRUCTURES[name] for name in REQUIRED if STRUCTURES[name].drawn)

@@ -100,6 +100,13 @@ class CentreLines:
             path.append(parent)
         return np.array(path[::-1])
 
+    def voxels_on(self, geometry: Geometry) -> Array:
+        """The indices of the voxels through which the lines run, without a gap."""
+        ends = geometry.to_index(self.places_mm)
+        starts = np.where(self.parents[:, None] < 0, ends, ends[self.parents])
+        between = np.linspace(starts, ends, int(np.abs(ends - starts).max()) + 2).reshape(-1, 3)
+        return np.unique(np.rint(between).astype(int).clip(0, np.array(geometry.shape) - 1), axis=0)
+
     def nearest(self, places_mm: Array) -> Array:
         """The point in whose piece of tube each place lies: of the nearest, the one it is deepest
         in, so that a twig does not claim the wall of a wide bronchus."""
