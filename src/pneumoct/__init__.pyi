@@ -42,6 +42,8 @@ from .studies.prediction import predict as predict
 from .studies.training import train_mip_capsule as train_mip_capsule
 from .studies.training import train_radiomics as train_radiomics
 from .studies.training import train_slice_ensemble as train_slice_ensemble
+from .train.masks.airway_workflow import AirwaySettings as AirwaySettings
+from .train.masks.airway_workflow import train_airways as train_airways
 from .train.masks.workflow import LobeSettings as LobeSettings
 from .train.masks.workflow import SegmentationSettings as SegmentationSettings
 from .train.masks.workflow import train_lobes as train_lobes

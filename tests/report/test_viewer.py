@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from browser import opened
+from browser import chromium, tab
 
-from pneumoct.drawing import Layer, viewer_box
+from pneumoct.drawing import DisplayVolume, Layer, band_overlays, viewer_box
+from pneumoct.measure.bands import STANDARD_BANDS, Band
 from pneumoct.report.pages import environment
-from pneumoct.report.viewer import viewer_data
+from pneumoct.report.viewer import viewer_data, volume_data
 from pneumoct.volume.structures import LESIONS, LOBES
 
 PAGE = """{% from "viewer.html" import viewer, viewer_script, viewer_style %}<!doctype html>
@@ -28,7 +29,13 @@ FOCUS = (101, 38, 17)
 
 
 @pytest.fixture(scope="module")
-def shared_page(phantom, tmp_path_factory):
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def shared_page(browser, phantom, tmp_path_factory):
     """Two viewers of a scan that has more slices than they show. Only the first has opacities."""
     hu, lobes, lesions = (
         np.repeat(volume, REPEATS, axis=0)
@@ -41,7 +48,7 @@ def shared_page(phantom, tmp_path_factory):
     path = tmp_path_factory.mktemp("viewer") / "page.html"
     one, two = (viewer_data(hu, spacing_mm, shown, box=box) for shown in (layers, layers[:1]))
     path.write_text(template.render(one=one, two=two, voxel=",".join(map(str, FOCUS))), "utf-8")
-    with opened(path) as page:
+    with tab(browser, path.as_uri()) as page:
         yield page
 
 
@@ -74,6 +81,18 @@ def test_the_wheel_scrolls_the_page_until_the_viewer_is_clicked(page):
     assert "skips slices: shows 1 in 3" in page.inner_text("#one .caption")
     page.keyboard.press("ArrowUp")
     assert slice_number(page) == slice_number(page, "two") == start
+
+
+def test_after_a_click_on_a_control_the_wheel_pages_slices(page):
+    page.click("button:text('Coronal')")
+    page.wait_for_selector("#one .caption:text('Coronal')")
+    start = slice_number(page)
+    # First where the pointer is left, on the button.
+    for number in (start + 1, start + 2):
+        page.mouse.wheel(0, 100)
+        page.wait_for_selector(f"#one .caption:text('Coronal {number} of')")
+        page.hover("#one .viewer-stage")
+    assert page.evaluate("scrollY") == 0
 
 
 def test_layers_go_off_and_on_in_every_viewer(page):
@@ -124,3 +143,30 @@ def test_a_link_jumps_to_its_voxel(page):
     for key, index in (("c", FOCUS[1]), ("s", FOCUS[2])):
         page.keyboard.press(key)
         assert slice_number(page) == index + 1
+
+
+@pytest.mark.parametrize("pixel_mm", [0.7, 1.4])
+def test_a_band_is_shown_on_just_the_lung_voxels_within_it(browser, tmp_path, pixel_mm):
+    """Blocks of 2 x 2 pixels, of which fine pixels keep one, lie on and beside each band's ends."""
+    random = np.random.default_rng(0)
+    bands = {"laa_950": STANDARD_BANDS["laa_950"], "mine": Band(-700, -300)}
+    values = random.choice([-951, -950, -701, -700, -301, -300], (3, 10, 15)).astype(np.int16)
+    lobes = random.integers(0, 3, values.shape, np.uint8)
+    hu, lobes = (one.repeat(2, 1).repeat(2, 2)[:, :-1, :-1] for one in (values, lobes))
+    volume = DisplayVolume.around(hu, (5, pixel_mm, pixel_mm), [Layer.of(LOBES, lobes)])
+    data = volume_data(volume, (1, 0, 0), band_overlays(bands))
+    text = environment().from_string(PAGE).render(one=data, two=data, voxel="")
+    (path := tmp_path / "page.html").write_text(text, "utf-8")
+    shown = """async (title) => {
+      const { view } = (await import("viewer-page")).viewers.get("#one").group.panes[0];
+      const pause = () => new Promise((go) => setTimeout(go));
+      while (!view.scene.layers.at(-1).title.startsWith(title)) await pause();
+      return [...view.picture.labels.at(-1)];
+    }"""
+    with tab(browser, path.as_uri()) as page:
+        for number, (title, band) in enumerate(
+            zip(("LAA-950", "mine"), bands.values(), strict=True), 2
+        ):
+            page.select_option("select", index=number)
+            expected = band.holds(hu[1]) & (lobes[1] > 0)
+            np.testing.assert_array_equal(page.evaluate(shown, title), expected.ravel())

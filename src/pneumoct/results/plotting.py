@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 from numbers import Integral, Real
-from typing import TypeGuard
+from typing import TypeGuard, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -144,7 +144,7 @@ def _whole_along(
 
 def _indices(numbers: object, axis: int, count: int) -> list[int]:
     indices = []
-    for number in islice(numbers if isinstance(numbers, Iterable) else [numbers], MOST_PANELS + 1):
+    for number in _each(numbers):
         if not (_is_whole(number) and 1 <= number <= count):
             raise InputError(
                 f"There is no {PLANES[axis].lower()} `slice` {number!r}. They are numbered from 1 "
@@ -178,7 +178,7 @@ def _overlays(
         known[name] = replace(layer, outline=True) if name == LUNGS.name else layer
     # As the report's button calls them.
     known.setdefault(LESIONS.title.lower(), known[LESIONS.name])
-    wanted = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    wanted = _each(names)
     if absent := [name for name in STRUCTURES if name in wanted and name not in known]:
         raise InputError(f"This result has no {absent[0]}. Analyse the scan with `{absent[0]}`.")
     return [known[_chosen("overlays", name, known)] for name in wanted]
@@ -196,10 +196,9 @@ def _window(window: object) -> Window:
 def _viewpoints(views: object) -> list[Viewpoint]:
     if views is None:
         return [Viewpoint()]
-    several = isinstance(views, Iterable) and not isinstance(views, str) and not _pair(views)
     return [
         Viewpoint(*pair) if (pair := _pair(view)) else _VIEWS[_chosen("view", view, _VIEWS)]
-        for view in (views if several else [views])
+        for view in ([views] if _pair(views) else _each(views))
     ]
 
 
@@ -229,6 +228,12 @@ def _chosen(keyword: str, given: object, names: Iterable[str]) -> str:
 
 def _listed(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names))
+
+
+def _each(given: object) -> list[object]:
+    """The items of a list, up to one more than a figure could show, or else the one item."""
+    is_list = isinstance(given, Iterable) and not isinstance(given, str)
+    return list(islice(cast(Iterable[object], given), MOST_PANELS + 1)) if is_list else [given]
 
 
 def _is_whole(number: object) -> TypeGuard[int]:

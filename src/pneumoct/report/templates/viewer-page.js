@@ -6,10 +6,10 @@ import { PLANES, PlaneView, SLICE_KEYS, clamp, cssColour, followClickOrDrag, fol
 const AS_STORED = { level: 128, width: 255 };
 const NO_BAND = { name: "", title: "No density band", parts: {}, shown: false, ofInterval: [] };
 
-const bytesOf = (base64) => Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
-
 export async function inflated(text) {
-  const stream = new Blob([bytesOf(text)]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const letters = atob(text);
+  const bytes = new Uint8Array(letters.length).map((_, i) => letters.charCodeAt(i));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
   return new Uint8Array(await new Response(stream).arrayBuffer());
 }
 
