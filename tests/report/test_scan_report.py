@@ -16,12 +16,12 @@ from pneumoct.measure.foci import Foci
 from pneumoct.notes import Code, Note
 from pneumoct.report.pdf import scan_pdf
 from pneumoct.report.scan_page import scan_page
+from pneumoct.results.reader_work import Verdict, write_verdict
 from pneumoct.volume.anatomy import Lobe
 from pneumoct.volume.structures import LOBES
 
 LABEL = 'Trial 7 "B" </style> \\ &'
 WARNING = "Metal streaks the lungs. Give your own `region_mask`."
-UNUSABLE = 'A reader rated these masks "1 Unusable".'
 PROTOCOL = "The blood is enhanced."
 # Where a colour that passes a test lies in a canvas: its pixels, and their mean share across.
 PIXELS = """(canvas, test) => {
@@ -41,7 +41,7 @@ PIXELS = """(canvas, test) => {
 @pytest.fixture(scope="module")
 def result(chest_result):
     edit = Edit(first_made_by="network", added_ml=3, removed_ml=0, relabelled_ml=0)
-    added = {Code.RATED_UNUSABLE: UNUSABLE, Code.METAL: WARNING, Code.CONTRAST: PROTOCOL}
+    added = {Code.METAL: WARNING, Code.CONTRAST: PROTOCOL}
     return chest_result.revised(
         label=LABEL,
         notes=stored_notes([*chest_result.notes, *map(Note, added, added.values())]),
@@ -56,9 +56,14 @@ def folder(result, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def page(folder):
-    address = (folder / "report.html").as_uri()
-    with chromium() as browser, tab(browser, address, has_touch=True) as page:
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
+def page(browser, folder):
+    with tab(browser, (folder / "report.html").as_uri(), has_touch=True) as page:
         page.wait_for_selector("#view-3d[data-ready]")
         yield page
 
@@ -124,8 +129,17 @@ def test_tables_give_the_standard_figures_and_put_plain_words_first(page, result
     assert not re.search(r"(?<!\()WAVE|(?<!\(the )ill histogram", text)
 
 
-def test_a_rating_of_unusable_comes_first_and_options_are_spelt_as_flags(page):
-    assert page.inner_text("main > :first-child") == UNUSABLE
+def test_a_rating_of_unusable_comes_first(browser, small_result, tmp_path):
+    write_result(small_result, tmp_path)
+    write_verdict(tmp_path, Verdict(rating=1))
+    write_result(small_result, tmp_path, pdf=True)
+    with tab(browser, (tmp_path / "report.html").as_uri()) as page:
+        assert "Unusable" in page.inner_text("main > .banner:first-child")
+    first = sheets_of((tmp_path / "report.pdf").read_bytes())[0]
+    assert first.index("Unusable") < first.index("Severity score")
+
+
+def test_the_protocol_is_named_and_options_are_spelt_as_flags(page):
     assert page.inner_text("#protocol").endswith(PROTOCOL)
     assert "your own --region-mask." in page.inner_text("#notes")
 
@@ -190,7 +204,7 @@ def test_every_printed_sheet_names_the_case_and_the_first_has_the_warnings(page,
     for pdf in (page.pdf(format="A4"), (folder / "report.pdf").read_bytes()):
         sheets = sheets_of(pdf)
         assert len(sheets) in (2, 3)
-        for words in (UNUSABLE, "Metal streaks the lungs.", "--region-mask", PROTOCOL):
+        for words in ("Metal streaks the lungs.", "--region-mask", PROTOCOL):
             assert words in sheets[0]
         assert "LAA-910" in " ".join(sheets)
         assert "Corrected by a reader" in sheets[0]

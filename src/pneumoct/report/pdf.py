@@ -41,7 +41,7 @@ from pneumoct.volume.structures import LOBES
 
 _TITLE = "Chest CT opacity report"
 _FOOTER_POINTS = 7
-_MOST_COLUMNS, _TITLE_LETTERS = 8, 16
+_MOST_COLUMNS, _TITLE_LETTERS = 10, 14
 
 MARGIN = 1.4 * cm
 WIDTH = A4[0] - 2 * MARGIN

@@ -16,6 +16,7 @@ from pneumoct.measure.trees.figures import AirwayFigures, VesselFigures
 ZONES_EXPLAINED = (
     f"Shares of all the opacity. Peripheral is within {PERIPHERY_MM:g} mm of the chest wall."
 )
+_RIM_EXPLAINED = "The corrected mass leaves out the chest wall that blurs into the lung's rim."
 # A scan may have thousands of foci. Beside the largest, this many rounded ones are always shown,
 # and this many in all on request.
 _MOST_ROUNDED, _MOST_FOCI = 8, 100
@@ -27,16 +28,6 @@ _FOCUS_COLUMNS = (
     Column("consolidation_percent", "Solid", "%", 0),
     Column("pleura_distance_mm", "From pleura", "mm", 0),
     Column("slice", "Axial", "slice", 0),
-)
-_AIRWAY_COLUMNS = (
-    Column("volume_ml", "Lumen", "ml", 1),
-    Column("length_mm", "Length", "mm", 0),
-    Column("branches", "Branches", "", 0),
-)
-_VESSEL_COLUMNS = (
-    Column("volume_ml", "Volume", "ml", 0),
-    Column("bv5_percent", "Small vessels (BV5)", "%", 1),
-    Column("unmeasured_percent", "Lung too dense to measure", "%", 1),
 )
 
 
@@ -114,7 +105,9 @@ def density_sections(result: Result) -> list[Section]:
     table = replace(bands, columns=(*bands.columns, *make_up.columns[1:]))
     return [
         Section("density", "Density", tables.density_table(result), density),
-        Section("make-up", "Aeration and mass", table, f"{_ranges(result, low=False)}."),
+        Section(
+            "make-up", "Aeration and mass", table, f"{_ranges(result, low=False)}. {_RIM_EXPLAINED}"
+        ),
     ]
 
 
@@ -125,15 +118,16 @@ def _ranges(result: Result, *, low: bool) -> str:
 
 
 def tree_sections(result: Result) -> list[Section]:
-    airways, vessels = result.airways, result.vessels
     by_network = result.document.provenance.masks.get("airways") != "user"
+    explanations = [_airways_explained(result.airways, by_network)] if result.airways else []
+    explanations += [_vessels_explained(result.vessels)] if result.vessels else []
     return [
-        *([_airway_section(airways, by_network)] if airways else []),
-        *([_vessel_section(vessels)] if vessels else []),
+        Section(table.corner.lower(), table.corner, replace(table, corner="Lobe"), explanation)
+        for table, explanation in zip(tables.tree_tables(result), explanations, strict=True)
     ]
 
 
-def _airway_section(airways: AirwayFigures, by_network: bool) -> Section:
+def _airways_explained(airways: AirwayFigures, by_network: bool) -> str:
     diameters = {
         "trachea": airways.trachea_diameter_mm,
         "right main bronchus": airways.right_main_diameter_mm,
@@ -147,27 +141,17 @@ def _airway_section(airways: AirwayFigures, by_network: bool) -> Section:
         "Counts depend on the slices: compare them only within one protocol.",
         by_network and "The airway network was tested against another network, not against people.",
     )
-    table = _by_lobe(airways, _AIRWAY_COLUMNS, "Whole tree")
-    return Section("airways", "Airways", table, " ".join(map(str, filter(None, sentences))))
+    return " ".join(map(str, filter(None, sentences)))
 
 
-def _vessel_section(vessels: VesselFigures) -> Section:
+def _vessels_explained(vessels: VesselFigures) -> str:
     explanation = "BV5 is the share of the volume in vessels of under 5 mm² in cross-section."
     if vessels.bv5_10_percent is not None:
         explanation += (
             f" Those of 5 to 10 mm² hold {number(vessels.bv5_10_percent)}%, and wider ones "
             f"{number(vessels.bv10_percent)}%."
         )
-    table = _by_lobe(vessels, _VESSEL_COLUMNS, "Both lungs")
-    return Section("vessels", "Vessels", table, f"{vessels.withheld or ''} {explanation}".strip())
-
-
-def _by_lobe(
-    tree: AirwayFigures | VesselFigures, columns: tuple[Column, ...], whole: str
-) -> FigureTable:
-    lobes = (lobe for lobe in READING_ORDER if lobe.key in tree.lobes)
-    rows = {lobe.title_text: vars(tree.lobes[lobe.key]) for lobe in lobes}
-    return FigureTable("Lobe", columns, rows | {whole: vars(tree)})
+    return f"{vessels.withheld or ''} {explanation}".strip()
 
 
 def wave_section(result: Result) -> Section:
@@ -180,6 +164,6 @@ def wave_section(result: Result) -> Section:
     table = FigureTable("Region", tuple(c for c in columns if c.key.startswith("wave_")), rows)
     explanation = (
         "The well-aerated share is counted from \u2212950 to \u2212700 HU (WAVE.th), or as a bell "
-        "curve that is fitted to the peak of healthy lung (WAVE.f)."
+        "curve that is fitted to the peak of healthy lung, after filtering noise (WAVE.f)."
     )
     return Section("aeration", "Well-aerated lung", table, explanation)
