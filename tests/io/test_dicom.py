@@ -107,16 +107,16 @@ def study(phantom, tmp_path):
     """Series 7 is the best, and each other is worse in one way. Its number is added to its HU."""
     thin = Geometry.from_spacing((108, 52, 64), (7 / 3, 4.2, 5.4))
     fine = phantom.hu.repeat(3, axis=0)
-    sharp = {"ConvolutionKernel": "B70f"}
+    smooth = {"ConvolutionKernel": "B30f"}
     series = {
-        2: (fine, thin, {}),
-        3: (phantom.hu, phantom.geometry, sharp),
-        4: (fine, thin, sharp | {"ContrastBolusAgent": "Iomeron"}),
-        5: (fine[40:70], thin, sharp | {"SliceThickness": 1}),
-        6: (*rearranged(fine, thin, (1, 0, 2)), sharp | {"SliceThickness": 1}),
-        7: (fine, thin, sharp | {"SeriesDescription": "Thorax nativ"}),
-        8: (fine, thin, sharp | {"SeriesDescription": "Abdomen", "SliceThickness": 1}),
-        9: (fine, thin, sharp | {"SeriesDescription": "Lung MIP", "SliceThickness": 1}),
+        2: (fine, thin, {"ConvolutionKernel": "B70f"}),
+        3: (phantom.hu, phantom.geometry, smooth),
+        4: (fine, thin, smooth | {"ContrastBolusAgent": "Iomeron"}),
+        5: (fine[40:70], thin, smooth | {"SliceThickness": 1}),
+        6: (*rearranged(fine, thin, (1, 0, 2)), smooth | {"SliceThickness": 1}),
+        7: (fine, thin, smooth | {"SeriesDescription": "Thorax nativ"}),
+        8: (fine, thin, smooth | {"SeriesDescription": "Abdomen", "SliceThickness": 1}),
+        9: (fine, thin, smooth | {"SeriesDescription": "Lung MIP", "SliceThickness": 1}),
     }
     for number, (hu, geometry, attributes) in series.items():
         datasets = slices_of(hu + number, geometry, SeriesNumber=number, **attributes)
@@ -148,7 +148,7 @@ def test_inspect_explains_the_choice_without_decoding(study, run, monkeypatch):
         "64x52x108",
         "5.4x4.2x2.33",
         "Series 7 would be used",
-        "Series 2 is passed over: not with a sharp kernel",
+        "Series 2 is passed over: not with a smooth kernel",
         "Series 3 is passed over: not 3 mm or thinner",
         "Series 4 is passed over: not unenhanced",
         "Series 5 is passed over: not covering whole lungs",
