@@ -15,7 +15,7 @@ from pneumoct.classify.cards import TunedDesign
 from pneumoct.classify.outcome import TwoClasses
 from pneumoct.demo.simulation import SAMPLE_CT
 from pneumoct.radiomics.filters import laplacian
-from pneumoct.radiomics.glcm import largest_singular_value
+from pneumoct.radiomics.glcm import maximal_correlation
 from pneumoct.radiomics.raster import Raster
 from pneumoct.studies.learners.mlp import fit_mlp
 
@@ -46,7 +46,10 @@ np.add.at(pairs, (levels[..., 1:], levels[..., :-1]), 1)
 shares = (pairs + pairs.T) / 2 / pairs.sum()
 roots = np.outer(*[np.sqrt(shares.sum(axis=0))] * 2)
 matrix = shares / roots - roots
-compare("MCC", partial(largest_singular_value, matrix), partial(by_numpy, matrix), 50)
+half = np.tril(shares)
+cells, margin = np.ascontiguousarray(np.argwhere(half), np.uint16), shares.sum(axis=0)
+listed = partial(maximal_correlation, cells, half[half > 0], margin, margin, True)
+compare("MCC", listed, partial(by_numpy, matrix), 50)
 
 image = Raster.on(ct.hu.astype(np.float32), ct.geometry)
 by_itk = partial(SimpleITK.LaplacianRecursiveGaussian, image.to_itk(), 2.0, True)

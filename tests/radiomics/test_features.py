@@ -14,7 +14,7 @@ from pneumoct import CTVolume, Geometry, InputError, LabelMap
 from pneumoct.demo.simulation import SAMPLE_CT, SAMPLE_LOBES
 from pneumoct.radiomics import Settings, extract
 from pneumoct.radiomics.compiled import kernel
-from pneumoct.radiomics.glcm import largest_singular_value
+from pneumoct.radiomics.glcm import maximal_correlation
 from pneumoct.radiomics.region import Region
 from pneumoct.radiomics.zones import zone_tally
 
@@ -109,24 +109,28 @@ def test_ibsi_digital_phantom(request):
             assert float(f"{found[f'{family}_{name}_1']:.3g}") == published[code], name
 
 
+@pytest.mark.parametrize("flat_axis", [None, 0, 1, 2])
 @pytest.mark.parametrize("seed", range(12))
-def test_zones_equal_plain_labelling(seed):
+def test_zones_equal_plain_labelling(seed, flat_axis):
     rng = np.random.default_rng(seed)
     levels = rng.integers(1, rng.integers(3, 14), rng.integers(1, 45, 3))
     levels[rng.random(levels.shape) < rng.random() * 0.6] = 0
     levels.flat[:2] = 1
     box = np.pad(levels, 1).astype(np.uint16).ravel()
-    tally, sizes = zone_tally(Region.of(levels > 0), box, levels.max())
+    tally, sizes = zone_tally(Region.of(levels > 0), box, levels.max(), flat_axis)
+    touching = np.ones((3, 3, 3))
+    if flat_axis is not None:
+        np.moveaxis(touching, flat_axis, 0)[[0, 2]] = 0
     expected = [
         (level, size)
         for level in range(1, levels.max() + 1)
-        for size in np.bincount(ndimage.label(levels == level, np.ones((3, 3, 3)))[0].ravel())[1:]
+        for size in np.bincount(ndimage.label(levels == level, touching)[0].ravel())[1:]
     ]
     found = [(n, sizes[m]) for n, m in np.argwhere(tally) for _ in range(int(tally[n, m]))]
     assert sorted(found) == sorted(expected)
 
 
-def test_largest_singular_value_equals_the_full_decomposition():
+def test_maximal_correlation_equals_the_full_decomposition():
     for seed in range(120):
         rng = np.random.default_rng(seed)
         gaps = np.abs(np.subtract.outer(*[np.arange(rng.integers(2, 9 if seed % 3 else 200))] * 2))
@@ -136,7 +140,12 @@ def test_largest_singular_value_equals_the_full_decomposition():
         roots = np.sqrt(np.outer(joint.sum(axis=1), joint.sum(axis=0)))
         matrix = joint / roots - roots / joint.sum()
         expected = np.linalg.norm(matrix, 2)
-        assert largest_singular_value(matrix) == pytest.approx(expected, rel=1e-7, abs=1e-12), seed
+        shares, symmetric = joint / joint.sum(), seed % 5 > 0
+        listed = np.tril(shares) if symmetric else shares
+        cells = np.ascontiguousarray(np.argwhere(listed), np.uint16)
+        margins = shares.sum(axis=1), shares.sum(axis=0)
+        found = maximal_correlation(cells, listed[listed > 0], *margins, symmetric)
+        assert found == pytest.approx(expected, rel=1e-7, abs=1e-12), seed
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from pneumoct.radiomics.region import Bins, Region, directions
 from pneumoct.radiomics.settings import Settings, paper_names
 from pneumoct.radiomics.tallies import tally_features
 from pneumoct.radiomics.zones import zone_tally
-from pneumoct.threads import thread_count
+from pneumoct.threads import in_background, thread_count
 from pneumoct.volume.geometry import Array
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ Values = dict[FeatureName, float]
 _NOTED_EXCLUDED_SHARE = 0.15
 # Below this, starting threads takes longer than the work.
 _THREADS_FROM_VOXELS = 20_000
+# However small the region, co-occurrence of so many grey levels is worth one thread.
+_ONE_THREAD_MORE_FROM_LEVELS = 64
 # Above this, two images at a time would take too much memory.
 _ONE_IMAGE_FROM_VOXELS = 3_000_000
 
@@ -47,27 +50,18 @@ _DIRECTIONS_A_JOB = 2
 
 def paper_features(image: Raster, mask: Raster, settings: Settings) -> tuple[Values, list[Note]]:
     """Every family at each of its bin widths, of an image that is resampled already."""
-    box, notes = mask.box(), []
+    box = mask.box()
     hu, inside = image.values[box], mask.values[box]
-    drawn = np.count_nonzero(inside)
-    inside = within(hu, inside, settings.range_hu) if settings.range_hu else inside
-    if (count := int(np.count_nonzero(inside))) < 2:
-        low, high = settings.range_hu or (-math.inf, math.inf)
-        raise TooSmallError(
-            f"The mask has fewer than two voxels between {low:g} and {high:g} HU. "
-            "Widen the HU `range`, or use smaller voxels."
-        )
-    if (excluded := 1 - count / drawn) > _NOTED_EXCLUDED_SHARE:
-        message = (
-            f"{excluded:.0%} of the mask lies outside the HU range and is left out of the features."
-        )
-        notes.append(Note(Code.VOXELS_OUT_OF_RANGE, message))
     texture = Texture(image.spacing[::-1], abs(float(np.linalg.det(image.steps))))
     widths = settings.widths_hu
-    with _pool(count) as pool:
-        region = job(pool, Region.of, inside)
-        hu_inside = hu[inside]
-        under = Intensities(region(), hu_inside, texture, pool)
+    with _pool(np.count_nonzero(inside)) as pool:
+        drawn = job(pool, Region.of, inside)
+        hu, region = hu[inside], drawn()
+        if settings.range_hu and not (kept := within(hu, settings.range_hu)).all():
+            narrowed = job(pool, region.where, kept)
+            hu, region = hu[kept], narrowed()
+        notes = _range_notes(region.count, drawn().count, settings)
+        under = Intensities(region, hu, texture, pool)
         bins = {width: under.bins_of_width(width) for width in set().union(*widths.values())}
         found = under.start(
             {family: [bins[w] for w in of_family] for family, of_family in widths.items()}
@@ -81,6 +75,21 @@ def paper_features(image: Raster, mask: Raster, settings: Settings) -> tuple[Val
                 )
             values |= {name: features[name.feature] for name in paper_names(family, width)}
     return values, notes
+
+
+def _range_notes(count: int, drawn: int, settings: Settings) -> list[Note]:
+    if count < 2:
+        low, high = settings.range_hu or (-math.inf, math.inf)
+        raise TooSmallError(
+            f"The mask has fewer than two voxels between {low:g} and {high:g} HU. "
+            "Widen the HU `range`, or use smaller voxels."
+        )
+    if (excluded := 1 - count / drawn) <= _NOTED_EXCLUDED_SHARE:
+        return []
+    message = (
+        f"{excluded:.0%} of the mask lies outside the HU range and is left out of the features."
+    )
+    return [Note(Code.VOXELS_OUT_OF_RANGE, message)]
 
 
 def parameter_features(
@@ -217,7 +226,7 @@ class Intensities:
         self.values = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
         if not math.isfinite(self.highest - self.lowest):
             raise InputError("The image, or a filtered one, holds NaN or infinity in the mask.")
-        self._levels: dict[Bins, Array] = {}
+        self._levels: dict[Bins, Callable[[], Array]] = {}
 
     def bins_of_width(self, width: float) -> Bins:
         return Bins.of_width(self.lowest, self.highest, width)
@@ -227,8 +236,15 @@ class Intensities:
 
     def start(self, binnings: Mapping[str, list[Bins]]) -> Callable[[], dict[str, Found]]:
         """Begin each family with its binnings. What is returned waits for the features."""
+        # The grey levels come first in the pool, so that no job waits for one that has not begun.
+        for family, listed in binnings.items():
+            for bins in [group[0] for group in _sharing(listed)] if family == "glcm" else listed:
+                if bins not in self._levels:
+                    self._levels[bins] = job(self._pool, bins.levels, self.region, self.values)
         # Zones take longest. Co-occurrence comes in small jobs, which even out the end.
+        # Without a pool it must begin first, as only it runs beside the others.
         order = sorted(binnings, key=lambda family: (family != "glszm", family == "glcm"))
+        order = order if self._pool else order[::-1]
         waiting = {family: self._start(family, binnings[family]) for family in order}
         return lambda: {family: wait() for family, wait in waiting.items()}
 
@@ -243,13 +259,11 @@ class Intensities:
                 return [found[bins] for bins in binnings]
 
             return in_order
-        jobs = [
-            job(self._pool, self._family, family, self._levels_of(b), b.count) for b in binnings
-        ]
+        jobs = [job(self._pool, self._family, family, self._levels[b], b.count) for b in binnings]
         return lambda: [wait() for wait in jobs]
 
-    def _family(self, family: str, levels: Array, count: int) -> dict[str, float]:
-        texture, binned = self.texture, (self.region, levels, count)
+    def _family(self, family: str, levels: Callable[[], Array], count: int) -> dict[str, float]:
+        texture, binned = self.texture, (self.region, levels(), count)
         if family == "firstorder":
             ends = (self.lowest, self.highest)
             return first_order(*binned, self.values, ends, texture.voxel_volume, texture.shift)
@@ -268,37 +282,36 @@ class Intensities:
         return neighbourhoods.tone_features(*binned, steps)
 
     def _cooccurrence(self, group: list[Bins]) -> Callable[[], Found]:
-        texture, levels = self.texture, self._levels_of(group[0])
+        texture, levels = self.texture, self._levels[group[0]]
         steps, weights = directions(texture.distances, texture.flat_axis), None
         if texture.weighting:
             lengths_mm = texture.lengths_mm(steps)
             weights = np.ones(len(steps)) if lengths_mm is None else np.exp(-(lengths_mm**2))
-        size = _DIRECTIONS_A_JOB if self._pool and weights is None else len(steps)
-        jobs = [
-            job(
-                self._pool,
-                cooccurrence_features,
-                self.region,
-                levels,
-                group,
-                steps[first : first + size],
-                weights,
-                texture.symmetric,
+
+        def features_along(part: Array) -> Array:
+            return cooccurrence_features(
+                self.region, levels(), group, part, weights, texture.symmetric
             )
-            for first in range(0, len(steps), size)
-        ]
+
+        if weights is not None:
+            jobs = [job(self._pool, features_along, steps)]
+        elif self._pool:
+            parts = np.split(steps, range(_DIRECTIONS_A_JOB, len(steps), _DIRECTIONS_A_JOB))
+            jobs = [job(self._pool, features_along, part) for part in parts]
+        elif group[0].count >= _ONE_THREAD_MORE_FROM_LEVELS:
+            # This thread has the other families to do first.
+            most, rest = np.split(steps, [2 * len(steps) // 3])
+            jobs = [in_background(features_along, most), partial(features_along, rest)]
+        else:
+            jobs = [partial(features_along, steps)]
 
         def means() -> Found:
-            found = np.concatenate([wait() for wait in jobs])
+            # The last may be this thread's to do, which should not wait for the first.
+            found = np.concatenate([wait() for wait in jobs[::-1]][::-1])
             rows = found.sum(axis=0) / (len(found) or np.nan)
             return [dict(zip(FEATURES["glcm"], row, strict=True)) for row in rows.tolist()]
 
         return means
-
-    def _levels_of(self, bins: Bins) -> Array:
-        if bins not in self._levels:
-            self._levels[bins] = bins.levels(self.region, self.values)
-        return self._levels[bins]
 
 
 def job(pool: Executor | None, work: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:

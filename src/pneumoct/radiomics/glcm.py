@@ -1,6 +1,7 @@
 """Grey-level co-occurrence (GLCM)."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,12 @@ _FEATURE_COUNT = len(FEATURES["glcm"])
 # PyRadiomics adds this to each product of two shares, which shows in MCC for the rarest levels.
 _EPSILON = 2.0**-52
 
+# With fewer voxels than this share of the matrix's cells, going through the cells costs more.
+_SPARSE_BELOW_SHARE = 0.2
+
 _LANCZOS_TOLERANCE = 1e-7
 _STEPS_BETWEEN_CHECKS = 3
+_INTERLEAVED = 8
 _GOLDEN_RATIO = 0.6180339887498949
 
 
@@ -65,8 +70,13 @@ def _by_direction(
     summed = np.zeros((size if len(weights) else 0, size))
     done = 0
     for direction in range(len(offsets)):
-        _count_pairs(levels, spans, offsets[direction], counts)
-        filled = _drain(counts, symmetric, cells, amounts)
+        if voxels < _SPARSE_BELOW_SHARE * counts.size:
+            filled = _list_pairs(
+                levels, spans, offsets[direction], counts, symmetric, cells, amounts
+            )
+        else:
+            _count_pairs(levels, spans, offsets[direction], counts)
+            filled = _drain(counts, symmetric, cells, amounts)
         if len(weights):
             for n in range(filled):
                 summed[cells[n, 0], cells[n, 1]] += weights[direction] * amounts[n]
@@ -97,6 +107,33 @@ def _count_pairs(levels: Array, spans: Array, offset: int, counts: Array) -> Non
         here, there = levels[start:stop], levels[start - offset : stop - offset]
         for i in range(len(here)):
             counts[there[i], here[i]] += 1
+
+
+@kernel
+def _list_pairs(
+    levels: Array,
+    spans: Array,
+    offset: int,
+    counts: Array,
+    symmetric: bool,
+    cells: Array,
+    amounts: Array,
+) -> Any:
+    """As `_count_pairs` and `_drain`, by listing each cell when its first pair is met."""
+    filled = np.uintp(0)
+    for span in range(len(spans)):
+        start, stop = spans[span, 0], spans[span, 1]
+        here, there = levels[start:stop], levels[start - offset : stop - offset]
+        for n in range(len(here)):
+            i = max(there[n], here[n]) if symmetric else there[n]
+            j = min(there[n], here[n]) if symmetric else here[n]
+            cells[filled, 0], cells[filled, 1] = i - 1, j - 1
+            filled += np.uintp((counts[i, j] == 0) & (there[n] > 0))
+            counts[i, j] += 1
+    for n in range(filled):
+        i, j = cells[n, 0] + np.uint16(1), cells[n, 1] + np.uint16(1)
+        amounts[n], counts[i, j] = counts[i, j], 0
+    return np.int64(filled)
 
 
 @kernel
@@ -205,7 +242,7 @@ def _features(
     out[17] = joint_energy
     out[18] = joint_entropy
     out[19] = (
-        _maximal_correlation(cells, shares, of_row, of_column, symmetric) if varies else is_flat
+        maximal_correlation(cells, shares, of_row, of_column, symmetric) if varies else is_flat
     )
     out[20] = highest
     out[21] = mean + column_mean  # SumAverage
@@ -227,64 +264,67 @@ def _mean_and_variance(shares: Array, first: int) -> tuple[float, float, int]:
 
 
 @kernel
-def _maximal_correlation(
+def maximal_correlation(
     cells: Array, shares: Array, of_row: Array, of_column: Array, symmetric: bool
 ) -> float:
     """The second singular value of P[i,j] / sqrt(p[i] q[j]).
 
-    The first is 1, for the vectors sqrt(p) and sqrt(q), whose product is taken away here.
+    The first is 1, for the vectors sqrt(p) and sqrt(q), whose product is taken away here. If
+    `symmetric`, only the lower half of P is listed.
     """
     size = len(of_row)
-    places, row_roots, column_roots = np.empty(size, np.uintp), np.empty(size), np.empty(size)
+    places, row_roots, column_roots = np.empty(size, np.uint16), np.empty(size), np.empty(size)
     present = 0
     for i in range(size):
         places[i] = present
         row_roots[present], column_roots[present] = math.sqrt(of_row[i]), math.sqrt(of_column[i])
         present += of_row[i] + of_column[i] > 0
-    matrix = np.empty((present, present))
-    for i in range(present):
-        for j in range(present):
-            matrix[i, j] = -row_roots[i] * column_roots[j]
-    for n in range(len(shares)):
-        i, j = cells[n, 0], cells[n, 1]
-        scaled = shares[n] / math.sqrt(of_row[i] * of_column[j] + _EPSILON)
-        matrix[places[i], places[j]] += scaled
-        if symmetric and i != j:
-            matrix[places[j], places[i]] += scaled
-    return largest_singular_value(matrix)
+    # Cells of one row would wait for each other's sums, so the list is dealt out in turns.
+    turn = -(-len(shares) // _INTERLEAVED)
+    rows, columns = (
+        np.zeros(turn * _INTERLEAVED, np.uint16),
+        np.zeros(turn * _INTERLEAVED, np.uint16),
+    )
+    weights = np.zeros(len(rows))
+    for hand in range(_INTERLEAVED):
+        for n in range(hand * turn, min((hand + 1) * turn, len(shares))):
+            i, j, slot = cells[n, 0], cells[n, 1], (n - hand * turn) * _INTERLEAVED + hand
+            rows[slot], columns[slot] = places[i], places[j]
+            scaled = shares[n] / math.sqrt(of_row[i] * of_column[j] + _EPSILON)
+            weights[slot] = scaled / 2 if symmetric and i == j else scaled
+    return _largest_singular_value(
+        rows, columns, weights, row_roots[:present], column_roots[:present], symmetric
+    )
 
 
 @kernel
-def largest_singular_value(matrix: Array) -> float:
-    """By Lanczos steps on the matrix's transpose times itself.
+def _largest_singular_value(
+    rows: Array, columns: Array, weights: Array, left: Array, right: Array, symmetric: bool
+) -> float:
+    """Of a matrix that is listed by its cells, less the outer product of `left` and `right`.
 
-    This is 6 times as quick as NumPy (benchmarks/libraries.py).
+    By Lanczos steps on its transpose times itself. benchmarks/libraries.py sets it against NumPy.
     """
-    rows, size = matrix.shape
+    size = len(left)
     most_steps = 4 * size + 20
     diagonal, beside = np.empty(most_steps), np.empty(most_steps)
-    vector, following = np.empty(size), np.zeros(size)
-    transposed, products = matrix.T.copy(), np.empty(rows)
+    vector, following, products = np.empty(size), np.zeros(size), np.empty(size)
     # Any start will do that has no pattern.
-    length = 0.0
     for j in range(size):
-        vector[j] = ((j + 1) * (j + 1) * _GOLDEN_RATIO) % 1 - 0.5
-        length += vector[j] * vector[j]
+        turns = (j + 1) * (j + 1) * _GOLDEN_RATIO
+        vector[j] = turns - math.floor(turns) - 0.5
+    length = math.sqrt(_dot(vector, vector))
     for j in range(size):
-        vector[j] /= math.sqrt(length)
+        vector[j] /= length
     estimate = 0.0
     for step in range(most_steps):
         products[:] = 0
-        _add_rows(transposed, vector, products)
-        _add_rows(matrix, products, following)
-        along = 0.0
-        for i in range(rows):
-            along += products[i] * products[i]
-        length = 0.0
+        _add_product(rows, columns, weights, left, right, symmetric, vector, products)
+        _add_product(columns, rows, weights, right, left, symmetric, products, following)
+        along = _dot(products, products)
         for j in range(size):
             following[j] -= along * vector[j]
-            length += following[j] * following[j]
-        length = math.sqrt(length)
+        length = math.sqrt(_dot(following, following))
         diagonal[step], beside[step] = along, length
         exhausted = length <= _LANCZOS_TOLERANCE * along + 1e-30
         if exhausted or step + 1 >= size or (step + 1) % _STEPS_BETWEEN_CHECKS == 0:
@@ -293,17 +333,42 @@ def largest_singular_value(matrix: Array) -> float:
             if exhausted or residual <= _LANCZOS_TOLERANCE * estimate:
                 break
         for j in range(size):
-            vector[j], following[j] = following[j] / length, -length * vector[j]
+            vector[j], following[j] = following[j] * (1 / length), -length * vector[j]
     return math.sqrt(max(estimate, 0.0))
 
 
 @kernel
-def _add_rows(matrix: Array, weights: Array, total: Array) -> None:
-    """Unlike a row of dot products, this runs many terms at a time in a fixed order."""
-    for i in range(len(matrix)):
-        row, weight = matrix[i], weights[i]
-        for j in range(len(row)):
-            total[j] += row[j] * weight
+def _add_product(
+    rows: Array,
+    columns: Array,
+    weights: Array,
+    left: Array,
+    right: Array,
+    symmetric: bool,
+    vector: Array,
+    total: Array,
+) -> None:
+    along = _dot(right, vector)
+    for i in range(len(total)):
+        total[i] -= along * left[i]
+    for n in range(len(weights)):
+        i, j, weight = rows[n], columns[n], weights[n]
+        total[i] += weight * vector[j]
+        if symmetric:
+            total[j] += weight * vector[i]
+
+
+@kernel
+def _dot(first: Array, second: Array) -> float:
+    """In four sums, which need not wait for each other."""
+    a = b = c = d = 0.0
+    for quarter in range(len(first) // 4):
+        i = 4 * quarter
+        a, b = a + first[i] * second[i], b + first[i + 1] * second[i + 1]
+        c, d = c + first[i + 2] * second[i + 2], d + first[i + 3] * second[i + 3]
+    for i in range(len(first) & -4, len(first)):
+        a += first[i] * second[i]
+    return a + b + c + d
 
 
 @kernel

@@ -79,7 +79,7 @@ def prepared(
     if options.kept_range:
         kept = np.zeros(mask.values.shape, bool)
         limits = _limits(image.values[box][outline], options)
-        kept[box] = within(image.values[box], outline, limits)
+        kept[box] = within(image.values[box], limits) & outline
         mask = mask.holding(kept)
         require_voxels(mask, "No voxel of the mask lies within resegmentRange.")
         # PyRadiomics then takes the shape within the new bounds, even without resegmentShape.
@@ -94,12 +94,12 @@ def require_voxels(mask: Raster, message: str = "The region is empty.") -> None:
         raise TooSmallError(message)
 
 
-def within(image: Array, inside: Array, limits: Sequence[float]) -> Array:
-    """The mask less its voxels below the first limit, or above the second if there is one."""
+def within(image: Array, limits: Sequence[float]) -> Array:
+    """The voxels that are not below the first limit, nor above the second if there is one."""
     kept = image >= limits[0]
     if len(limits) > 1:
         kept &= image <= limits[1]
-    return np.logical_and(kept, inside, out=kept)
+    return kept
 
 
 def _with_box(values: Array, old: Box, new: Box) -> tuple[Array, Box]:

@@ -52,6 +52,12 @@ class Region:
         spans = ((flat[1:] != flat[:-1]).nonzero()[0] + 1).reshape(-1, 2)
         return cls(spans, box.shape, int(np.count_nonzero(flat)))
 
+    def where(self, kept: Array) -> Region:
+        """Only the voxels for which `kept`, listed as the region's values are, is true."""
+        count = int(np.count_nonzero(kept))
+        spans = np.empty((len(self.spans) + self.count - count, 2), self.spans.dtype)
+        return Region(spans[: _cut_spans(self.spans, kept, spans)], self.shape, count)
+
     def offsets(self, steps: Array) -> Array:
         """How far back in the flat box each of these `directions` lies."""
         return steps @ (-self.shape[1] * self.shape[2], -self.shape[2], -1)
@@ -104,6 +110,23 @@ def _check_count(steps: float, subject: str) -> None:
             f"{subject} give {steps + 1:,.0f} grey levels; the limit is {MAXIMUM_LEVELS:,}. "
             "Use wider bins or a narrower range."
         )
+
+
+@kernel
+def _cut_spans(spans: Array, kept: Array, pieces: Array) -> int:
+    taken = count = 0
+    for span in range(len(spans)):
+        first, stop = spans[span, 0], spans[span, 1]
+        flags, start = kept[taken : taken + stop - first], first
+        for i in range(len(flags)):
+            if not flags[i]:
+                pieces[count, 0], pieces[count, 1] = start, first + i
+                count += first + i > start
+                start = first + i + 1
+        pieces[count, 0], pieces[count, 1] = start, stop
+        count += stop > start
+        taken += len(flags)
+    return count
 
 
 @kernel

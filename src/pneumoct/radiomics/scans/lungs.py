@@ -1,7 +1,6 @@
 """Whether a user's mask is of both lungs; their aeration, and their quality control."""
 
 import numpy as np
-from scipy import ndimage
 
 from pneumoct.measure.aeration import Aeration, measure_aeration
 from pneumoct.notes import Code, Note
@@ -11,6 +10,8 @@ from pneumoct.segment.qc.segmentation import coverage_notes
 from pneumoct.segment.qc.signs import Signs
 from pneumoct.segment.user_masks.sides import label_sides
 from pneumoct.segment.working_grid import WorkingGrid
+from pneumoct.volume.components import labelled
+from pneumoct.volume.filters import grown
 from pneumoct.volume.geometry import Array, bounding_box, thinning
 from pneumoct.volume.images import CTVolume
 
@@ -21,7 +22,6 @@ _MOST_AIR_LEFT_OUT = 0.15
 _MOST_AIR_AROUND = 0.3
 _SAMPLE_MM = 3.0
 _ABOVE_AND_BELOW_MM = 50.0
-_IN_PLANE = ndimage.generate_binary_structure(2, 1)[None]
 
 
 def is_whole_lungs(ct: CTVolume, inside: Array) -> bool:
@@ -35,13 +35,13 @@ def is_whole_lungs(ct: CTVolume, inside: Array) -> bool:
     if not _is_aerated(hu[mask]):
         return False
     other_air = (hu < _AERATED_BELOW_HU) & ~mask
-    inner, outer = (ndimage.binary_dilation(mask, _IN_PLANE, iterations=n) for n in (1, 3))
+    inner, outer = (grown(mask, n, in_plane=True) for n in (1, 3))
     around = outer & ~inner
     if np.count_nonzero(other_air & around) > _MOST_AIR_AROUND * np.count_nonzero(around):
         return False
     # The air around the patient is what joins a rim that is laid round each slice.
     rimmed = np.pad(other_air, ((0, 0), (1, 1), (1, 1)), constant_values=True)
-    pockets, _ = ndimage.label(rimmed, np.pad(_IN_PLANE, ((1, 1), (0, 0), (0, 0))))
+    pockets, _ = labelled(rimmed, in_plane=True)
     enclosed = other_air & (pockets != pockets[:, :1, :1])[:, 1:-1, 1:-1]
     # The hollow of the table lies behind the rows of the mask.
     beside = enclosed[:, rows.start // step : rows.stop // step + 1]

@@ -89,6 +89,8 @@ def _only(labels: Array, number: int) -> tuple[Array, Box | None]:
     """One label and its bounds, with one pass over the whole of a scan's mask."""
     if (outer := bounds_of(labels)) is None:
         return np.zeros(labels.shape, bool), None
+    if number == 1 and labels.itemsize == 1 and labels[outer].max() == 1:
+        return labels.view(bool), outer
     # For a nodule, clearing a whole scan's worth of memory would take longer than its features.
     is_small = labels[outer].size < _SMALL_SHARE * labels.size
     inside = blank_labels(labels.shape, mostly_blank=is_small).view(bool)
