@@ -12,15 +12,19 @@ from pneumoct.batch.records import GONE, MISSING, RECORD, CohortFolder, Row, Sta
 from pneumoct.batch.settings import CaseSettings
 from pneumoct.batch.summary import Summary, doubtful_first, fixed_columns, table_row
 from pneumoct.errors import PneumoctError
+from pneumoct.io.output import ForeignFileError
 from pneumoct.results.scans import ScanLocation
 from pneumoct.results.stored import REVIEW, file_stamps
 
 
 class ReviewedCohort:
-    """Keeps the tables in step with the cases. `problem` says why they are behind, if they are."""
+    """Keeps the tables in step with the cases. `problem` says why they are behind, if they are.
 
-    def __init__(self, path: Path) -> None:
-        self.folder, self._in_use = CohortFolder(path), Lock()
+    With `overwrite`, a table that was changed by hand is replaced.
+    """
+
+    def __init__(self, path: Path, *, overwrite: bool = False) -> None:
+        self.folder, self._overwrite, self._in_use = CohortFolder(path), overwrite, Lock()
         self.problem: str | None = None
         self._summary: Summary | None = None
         self._stamp: str | None = None
@@ -86,7 +90,7 @@ class ReviewedCohort:
     def _write(self) -> None:
         with self.folder.writing():
             if summary := self._summary if self._is_current() else self._read():
-                summary.write(overwrite=False)
+                summary.write(overwrite=self._overwrite)
                 self._stamp = file_stamps([self.folder.path / RECORD])
 
     @contextmanager
@@ -95,4 +99,14 @@ class ReviewedCohort:
             yield
             self.problem = None
         except (PneumoctError, OSError) as error:
-            self.problem = f"The case is saved, but the cohort's tables are behind. {error}"
+            self.problem = f"The case is saved, but the cohort's tables are behind. {advice(error)}"
+
+
+def advice(error: Exception) -> str:
+    """The error in words for a reader, who cannot give the editor another folder."""
+    if not isinstance(error, ForeignFileError):
+        return str(error)
+    return (
+        f"{', '.join(error.names)} was edited outside pneumoct, and is left as it is. Rename it or "
+        "move it away and go on, or start the editor again with `overwrite`."
+    )
