@@ -95,10 +95,8 @@ def test_a_result_outlasts_later_series_and_each_object_is_sent_once(chest, tmp_
         send(port, coarse_chest(chest, SeriesNumber=3)[:6])
         wait_for(finished)
         assert log().count(": ok, score") == 2
-        # The rule prefers a sharp kernel, but these values are no HU.
-        send(
-            port, coarse_chest(chest, SeriesNumber=4, ConvolutionKernel="B70f", RescaleIntercept=0)
-        )
+        # The rule prefers the earlier series, but these values are no HU.
+        send(port, coarse_chest(chest, SeriesNumber=1, RescaleIntercept=0))
         wait_for(finished)
         assert ": kept, The earlier result is kept" in log()
     assert stored_bytes(tmp_path / "cases") == result

@@ -26,6 +26,7 @@ class ReceivedStudy:
 
     `received` is touched with each image, and `open` lasts until a sender has ended properly.
     `settled-DIGEST` is an object that was sent or given up, and `put-off-DIGEST` one to send again.
+    `offered-DIGEST` is a state of the result whose objects were taken up for sending.
     """
 
     path: Path
@@ -96,6 +97,13 @@ class Inbox:
             self._used_bytes += len(content) - replaced_bytes
             flush(study.images)
             flush(study.path)
+
+    def add_without_images(self, case: str) -> None:
+        """A study whose images were deleted, but whose result is to be sent again."""
+        study = ReceivedStudy(self.path / _digest(case))
+        publish_file(study.path / "case", case, overwrite=True)
+        for mark in ("analysed", "finished", "received"):
+            study.set(mark)
 
     def hang_up(self, sender: object, *, properly: bool) -> None:
         with self._lock:

@@ -13,28 +13,29 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat
 
 from pneumoct.batch.case import Job, run_case
 from pneumoct.batch.records import INCOMING, CohortFolder, Status
-from pneumoct.batch.settings import CaseSettings, RadiomicsChoice
+from pneumoct.batch.settings import AnalysisSettings, CaseSettings
 from pneumoct.batch.workers import LostTask, run_isolated
 from pneumoct.errors import InputError, OutputError
-from pneumoct.io.output import file_sha256
-from pneumoct.io.result_files import DICOM_OBJECTS
-from pneumoct.models.document import WorkflowSettings
+from pneumoct.io.output import file_sha256, text_sha256
+from pneumoct.io.result_files import DICOM_OBJECTS, RESULT
 from pneumoct.node.inbox import Inbox, ReceivedStudy
 from pneumoct.node.receiver import Caller, NodeAddress, start_receiver
 from pneumoct.node.sender import Destination, Hindrance
+from pneumoct.notes import Code
 from pneumoct.progress import Progress, silent
 from pneumoct.results.reader_work import Protected, protected
 from pneumoct.results.scans import ScanLocation
+from pneumoct.results.stored import REVIEW, file_stamps, read_result
 from pneumoct.subprocesses import IsolatedProcess
 from pneumoct.threads import thread_count
 from pneumoct.volume.feature_regions import EACH_LABEL
 
 
-class NodeSettings(WorkflowSettings):
+class NodeSettings(AnalysisSettings):
     """How a node listens, analyses and sends.
 
     Args:
@@ -43,12 +44,13 @@ class NodeSettings(WorkflowSettings):
         title: This node's AE title.
         allow: The callers to accept, each as TITLE, TITLE@ADDRESS or TITLE@NETWORK/BITS.
         send_to: Where each result's SEG, SR and PDF go, as TITLE@HOST:PORT.
-        quiet_seconds: A study is complete when nothing of it has come for this long.
+        quiet_seconds: A study is complete when nothing of it has come for this long. A corrected
+            result is sent again when it has not been saved for as long.
         keep_hours: Received images are deleted this long after their results are sent, unless a
             reader has worked on the case.
         disk_gb: Images are refused while the received ones fill this much.
-        radiomics: As in `CaseSettings`, like `model`, `segmenter`, `orientation`, `hu_offset`,
-            `window` and `timeout`.
+        radiomics: As in `CaseSettings`, like `bands`, `save_bands`, `airways`, `vessels`, `model`,
+            `segmenter`, `lobe_model`, `orientation`, `hu_offset`, `window` and `timeout`.
         certificate: This node's certificate (PEM). With it, callers must use TLS.
         key: Its private key.
         authority: Callers and the destination must show a certificate signed by this.
@@ -66,13 +68,6 @@ class NodeSettings(WorkflowSettings):
     quiet_seconds: NonNegativeFloat = 30
     keep_hours: NonNegativeFloat = 24
     disk_gb: NonNegativeFloat = 50
-    radiomics: RadiomicsChoice = False
-    model: Path | None = None
-    segmenter: Path | None = None
-    orientation: str | None = None
-    hu_offset: float | None = None
-    window: tuple[float, float] | None = None
-    timeout: PositiveFloat = 900
     certificate: Path | None = None
     key: Path | None = None
     authority: Path | None = None
@@ -114,7 +109,7 @@ class NodeSettings(WorkflowSettings):
         return context
 
 
-_POLL_SECONDS = 0.5
+_POLL_SECONDS, _SEARCH_SECONDS = 0.5, 10
 LONGEST_RETRY_SECONDS = 300
 # Then the study waits, images and all, for a restart or a new image.
 ANALYSIS_ATTEMPTS = 3
@@ -178,7 +173,10 @@ def run_node(
 
 @dataclass
 class Node:
-    """A study is `analysed`, then `finished` once its results are sent, and later deleted."""
+    """A study is `analysed`, then `finished` once its results are sent, and later deleted.
+
+    A result that a reader saves anew makes its study unfinished again.
+    """
 
     folder: CohortFolder
     inbox: Inbox
@@ -188,11 +186,20 @@ class Node:
     log: Callable[[str], None]
     _setbacks: Counter[Arrival] = field(default_factory=Counter)
     _not_before: dict[Arrival, float] = field(default_factory=dict)
+    _next_search: float = 0
 
     def tend(self) -> None:
         """Take each study one step further, if it is ready for one."""
+        if self.destination and time.monotonic() >= self._next_search:
+            self._take_up_late_corrections()
+            self._next_search = time.monotonic() + _SEARCH_SECONDS
         for study in self.inbox.studies():
             received = study.time_of("received")
+            if self.destination and study.time_of("finished") and self._has_changed(study):
+                if not self._has_come_to_rest(study):
+                    continue
+                study.clear("finished")
+                self._not_before.pop((study, received), None)
             if time.monotonic() < self._not_before.get((study, received), 0):
                 continue
             if finished := study.time_of("finished"):
@@ -215,6 +222,37 @@ class Node:
                     self._setbacks.pop((study, received), None)
                     self._not_before.pop((study, received), None)
 
+    def _result_mark(self, study: ReceivedStudy) -> str:
+        """Changes whenever the result is written."""
+        stamp = file_stamps([self.folder.result(study.case) / RESULT])
+        return f"offered-{text_sha256(stamp)[:32]}"
+
+    def _has_changed(self, study: ReceivedStudy) -> bool:
+        result = self.folder.result(study.case)
+        reviewed = (result / REVIEW).is_dir() and (result / RESULT).is_file()
+        return reviewed and not study.time_of(self._result_mark(study))
+
+    def _has_come_to_rest(self, study: ReceivedStudy) -> bool:
+        """Each sending adds three series to the archive, so saves in a row are sent once."""
+        try:
+            saved = (self.folder.result(study.case) / RESULT).stat().st_mtime
+        except FileNotFoundError:
+            return False
+        return time.time() - saved >= self.settings.quiet_seconds
+
+    def _take_up_late_corrections(self) -> None:
+        """Those that a reader has made after the study had left the inbox."""
+        held = {study.case for study in self.inbox.studies()}
+        for result in (path.parent for path in self.folder.path.glob(f"cases/*/{REVIEW}")):
+            if result.name not in held:
+                with suppress(InputError):
+                    stored = read_result(result).document
+                    unusable = any(note.code == Code.RATED_UNUSABLE for note in stored.notes)
+                    if DICOM_OBJECTS[0] in stored.files and (
+                        stored.provenance.edits or stored.provenance.settled or unusable
+                    ):
+                        self.inbox.add_without_images(result.name)
+
     def _let_go(self, study: ReceivedStudy, received: float | None) -> None:
         """Without its images, a reader's work could neither be finished nor trained on."""
         case, arrival = study.case, (study, received)
@@ -224,7 +262,7 @@ class Node:
                 if self.inbox.delete(study):
                     self.log(f"{case}: its received images were deleted.")
                 return
-        elif arrival not in self._not_before:
+        elif arrival not in self._not_before and study.images.exists():
             self.log(f"{case}: its received images are kept, since a reader has worked on it.")
         self._not_before[arrival] = time.monotonic() + LONGEST_RETRY_SECONDS
 
@@ -248,7 +286,9 @@ class Node:
 
     def _deliver(self, study: ReceivedStudy) -> str | None:
         """Send each object that is neither sent nor given up. Returns why some must wait."""
-        record = self.folder.read(study.case)
+        # Taken first, so that a save during the sending is noticed afterwards.
+        mark, record = self._result_mark(study), self.folder.read(study.case)
+        study.set(mark)
         if self.destination is None or record.status == Status.REFUSED:
             return None
         if not record.row:
