@@ -1,7 +1,7 @@
 """Lobe Dice after simulated clicks on each fissure, starting from the lungs' shape alone.
 
 Each mask is given to the lobe network of the fold that held it out. A click lands on the true
-fissure, give or take a millimetre, and the clicks come one at a time, as in the editor.
+fissure, give or take a millimetre.
 Usage: python recipes/fissure_clicks.py WORK, with the four folds' lobe networks in WORK
 """
 
@@ -60,8 +60,7 @@ def scored(start: np.ndarray, true: np.ndarray, spacing_mm: tuple[float, ...], s
         lobes, rng = start, np.random.default_rng(seed)
         for fissure, points in on_fissures.items():
             clicks = place(points, rng) + rng.normal(0, HAND_ERROR_MM, (CLICKS, 3)) / spacing_mm
-            for count in range(1, CLICKS + 1):
-                lobes = refit_fissure(lobes, spacing_mm, fissure, clicks[:count])
+            lobes = refit_fissure(lobes, spacing_mm, fissure, clicks)
         scores[name] = dices(lobes, true)
     return scores
 

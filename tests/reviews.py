@@ -7,12 +7,14 @@ from urllib.parse import quote
 
 import numpy as np
 from phantom import save_nifti
+from programs import wait_for
 
 import pneumoct
 from pneumoct.review.codes import unpacked
 
 # Voxels of the phantom.
 IN_LESION, IN_CLEAR_LEFT_LUNG, IN_LEFT_WALL = (14, 36, 17), (20, 22, 47), (18, 26, 58)
+AXIAL, CORONAL, SAGITTAL = (f"#views > :nth-child({n})" for n in (1, 2, 3))
 
 
 def analysed(phantom, folder, **options):
@@ -51,16 +53,28 @@ class Tab:
         self.scene, self.state = json.loads(content)["scene"], json.loads(content)["state"]
 
     def act(self, action, status=200, **body):
+        """Waits for a save that it starts. One that fails counts as the status 422."""
+        found, answer = self.send(action, **body)
+        if found == 200 and action in ("save", "rating", "settle"):
+            wait_for(lambda: not self.refresh()["saving"])
+            answer = self.state | {"error": self.state["failure"]}
+            found = 422 if answer["error"] else 200
+        assert found == status, answer
+        return self.state if status == 200 else answer["error"]
+
+    def send(self, action, **body):
         text = json.dumps({"version": self.state["version"]} | body)
-        found, content = fetch(f"{self.address}/{action}", text.encode())
-        assert found == status, content
-        if status != 200:
-            return json.loads(content)["error"]
-        self.state = json.loads(content)
+        status, content = fetch(f"{self.address}/{action}", text.encode())
+        if status == 200:
+            self.state = json.loads(content)
+        return status, json.loads(content)
+
+    def refresh(self):
+        self.state = json.loads(fetch(f"{self.address}/state")[1])
         return self.state
 
-    def edit(self, edit, status=200):
-        return self.act("edit", status, edit=edit)
+    def edit(self, edit, status=200, hidden=()):
+        return self.act("edit", status, edit=edit, hidden=hidden)
 
     def rate(self, rating, status=200):
         return self.act("rating", status, before=self.state["verdict"]["rating"], rating=rating)
@@ -74,7 +88,8 @@ class Tab:
         planes = (
             fetch(f"{self.address}/planes/0/{n}")[1][2 * rows * columns :] for n in range(slices)
         )
-        return unpacked(np.frombuffer(b"".join(planes), np.uint8).reshape(slices, rows, columns))
+        codes = np.frombuffer(b"".join(planes), np.uint8).reshape(slices, rows, columns)
+        return unpacked(codes, self.scene["structures"])
 
 
 def saved_masks(folder):
@@ -89,10 +104,64 @@ def assert_same_masks(found, wanted):
 
 def on_screen(page, scene, voxel, axis=0):
     """Where the view of one axis, fitted to the scene's box, shows a voxel."""
-    view = page.locator("#views > div").nth(axis).bounding_box()
-    shown = [own for own in (2, 1, 0) if own != axis]
-    box, spacing, point = (np.array(own)[shown] for own in (scene["box"], scene["spacing"], voxel))
+    element = f"document.querySelector('#views').children[{axis}]"
+    view = page.evaluate(f"{element}.getBoundingClientRect().toJSON()")
+    shown = [other for other in (2, 1, 0) if other != axis]
+    box, spacing, point = (np.array(of)[shown] for of in (scene["box"], scene["spacing"], voxel))
     size = np.array([view["width"], view["height"]])
     scale = (size / (np.diff(box)[:, 0] * spacing)).min()
     offset = (point - (box.sum(axis=1) - 1) / 2) * spacing * scale * (1, -1 if axis else 1)
     return (np.array([view["x"], view["y"]]) + size / 2 + offset).tolist()
+
+
+class Reader:
+    """The editor's page in either browser, used as a reader would."""
+
+    def __init__(self, page, address, case="result"):
+        self.page, self.scene = page, Tab(address, case).scene
+        self.keys, self.click = page.keyboard, page.click
+        self.ready()
+
+    def read(self, selector, attribute="textContent"):
+        return self.page.evaluate(f"document.querySelector({json.dumps(selector)})?.{attribute}")
+
+    def sees(self, selector, text):
+        """Waits until the element is shown, with this in its text."""
+        try:
+            wait_for(lambda: text in (self.shown_text(selector) or ""), 60)
+        except AssertionError:
+            found = {each: self.shown_text(each) for each in (selector, "#message", "#warnings")}
+            raise AssertionError(f"{text!r} is not shown: {found}") from None
+
+    def shown_text(self, selector):
+        return self.read(selector) if self.read(selector, "checkVisibility()") else None
+
+    def ready(self):
+        wait_for(lambda: self.read("#cover", "hidden"), 60)
+
+    def reload(self):
+        self.page.reload()
+        self.ready()
+
+    def idle(self):
+        """Until every action so far is answered."""
+        self.page.evaluate("import('./api.js').then((api) => api.allAnswered())")
+
+    def go_to(self, voxel):
+        """Point at the voxel, on its axial slice."""
+        self.page.mouse.move(*(place := on_screen(self.page, self.scene, voxel)))
+        count = self.scene["shape"][0]
+        steps = count - voxel[0] - int(self.read(f"{AXIAL} .caption").split()[1])
+        for _ in range(abs(steps)):
+            self.keys.press("ArrowDown" if steps > 0 else "ArrowUp")
+        self.sees(f"{AXIAL} .caption", f"Axial {count - voxel[0]} of")
+        return place
+
+    def draw(self, first, *others):
+        """A click, or a drag through some voxels of one slice."""
+        self.go_to(first)
+        self.page.mouse.down()
+        for voxel in others:
+            self.page.mouse.move(*on_screen(self.page, self.scene, voxel))
+        self.page.mouse.up()
+        self.idle()

@@ -191,7 +191,7 @@ class Machine:
         scan = [np.array_equal(case.ct.hu, hu) for hu in self.scans].index(True)
         masks = (
             unpacked(codes)["lesions"].tobytes()
-            for codes in (case.history.saved, case.history.codes)
+            for codes in (case.history.saved.codes, case.history.codes)
         )
         found = (scan, *masks, verdict.rating, verdict.remark, verdict.outdated)
         agree = [

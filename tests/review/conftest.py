@@ -1,4 +1,5 @@
 import shutil
+import threading
 
 import pytest
 from batches import write_cohort
@@ -6,6 +7,7 @@ from cohorts import read_rows, write_rows
 from reviews import Tab, analysed
 
 from pneumoct import run_batch
+from pneumoct.results.folder import ResultFolder
 from pneumoct.review.server import review_results
 
 
@@ -43,3 +45,23 @@ def manifest(tmp_path_factory):
 @pytest.fixture
 def batch(manifest, tmp_path):
     return shutil.copytree(manifest.with_name("batch"), tmp_path / "batch")
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """A report takes most of a save's time."""
+    monkeypatch.setattr("pneumoct.results.folder.scan_page", lambda *_, **__: "")
+
+
+@pytest.fixture
+def saves_may_end(monkeypatch, no_pictures):
+    """Each save lasts, with its folder locked, until this is set."""
+    event, save = threading.Event(), ResultFolder.save
+
+    def slow_save(*arguments, **options):
+        assert event.wait(120)
+        return save(*arguments, **options)
+
+    monkeypatch.setattr(ResultFolder, "save", slow_save)
+    yield event
+    event.set()

@@ -205,6 +205,9 @@ def test_the_networks_doubts_outlast_a_stroke(chest_result, tmp_path):
         ct, stored, {n: own * right for n, own in stored_masks(ct, stored).items()}
     )
     assert one_lung.severity.withheld
+    fewer = stored_masks(ct, stored) | {"lesions": found.lesions * right}
+    severity = remeasure(ct, stored, fewer).severity
+    assert severity.score_range[0] <= severity.score <= severity.score_range[1]
     assert one_lung.document.provenance.masks["lungs"] == "user"
     assert one_lung.document.provenance.edits["lungs"].first_made_by == "network"
 
@@ -271,8 +274,8 @@ def test_a_second_tab_or_server_overwrites_nothing(server, tab, out):
             assert "changed elsewhere" in other.edit(dab(IN_CLEAR_LEFT_LUNG), 409)
             other.act("save", 409)
             other.state["version"] = tab.state["version"]
-            other.rate(1, 409)
-            assert "first" in other.act("remark", 409, before="", remark="second")
+            assert "rated the case 5" in other.rate(1, 409)
+            other.act("remark", 409, before="", remark="second")
             assert not other.masks()["lesions"].any()
     assert read_verdict(out) == Verdict(rating=5, remark="first")
 
@@ -359,16 +362,16 @@ def test_a_run_that_a_save_overtakes_gives_way(out, phantom, monkeypatch):
 def test_a_new_run_leaves_unsaved_strokes_their_masks_and_their_scan(server, tab, out, phantom):
     tab.rate(2)
     assert tab.edit(dab(IN_CLEAR_LEFT_LUNG))["verdict"]["outdated"]
-    assert "Save them first" in tab.rate(4, 422)
     drawn = tab.masks()
     with pytest.raises(InputError, match="never replaced by others"):
         pneumoct.analyze_scan(phantom.ct, out, removed="right_middle")
     with pytest.raises(InputError, match="another scan"):
         pneumoct.analyze_scan(make_phantom(1).ct, out, overwrite=True, **phantom.masks)
     pneumoct.analyze_scan(phantom.ct, out, label="Again")
-    tab.act("save", 409)
-    assert_same_masks((tab := Tab(server.address)).masks(), drawn)
+    assert_same_masks(Tab(server.address).masks(), drawn)
     tab.act("save")
+    assert_same_masks(saved_masks(out), drawn)
+    assert read_result(out).document.label == "Again"
     assert read_verdict(out) == Verdict(rating=2, outdated=True)
 
 

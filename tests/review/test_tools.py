@@ -1,7 +1,10 @@
 """What each tool does to the masks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from matplotlib.path import Path as Polygon
 from pydantic import TypeAdapter
 from reviews import IN_CLEAR_LEFT_LUNG, IN_LEFT_WALL, IN_LESION, dab, removal
 from scipy import ndimage
@@ -9,9 +12,18 @@ from scipy import ndimage
 from pneumoct import InputError
 from pneumoct.measure.overlap import dice
 from pneumoct.measure.severity import measure_opacity, total_severity
-from pneumoct.review.codes import History, packed, unpacked
-from pneumoct.review.routes import live_figures, side_letters
-from pneumoct.review.tools import PAINTS, Tool, box_of_members, connected_piece, under_stroke
+from pneumoct.review.codes import CODE_COUNT, LABELS, packed, unpacked, with_labels
+from pneumoct.review.growing import REACHES
+from pneumoct.review.history import History
+from pneumoct.review.messages import live_figures, side_letters
+from pneumoct.review.selections import (
+    between_slices,
+    box_of_members,
+    connected_piece,
+    under_stroke,
+    within_outline,
+)
+from pneumoct.review.tools import PAINTS, Canvas, Tool
 from pneumoct.segment.lobes.fissure_clicks import FISSURES, refit_fissure
 from pneumoct.segment.upright import Upright
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe
@@ -27,10 +39,10 @@ def history(phantom):
 
 @pytest.fixture
 def use(phantom, history):
-    def apply(edit):
-        change = TOOL.validate_python(edit).change(phantom.ct, history.codes)
-        history.apply(change.where_it_alters(history.codes), "edit")
-        return unpacked(history.codes)
+    def apply(edit, hu=phantom.hu):
+        canvas = Canvas(replace(phantom, hu=hu).ct, history, (), lambda: history.saved.codes)
+        history.apply(TOOL.validate_python(edit).step(canvas), "edit")
+        return unpacked(history.codes, LABELS)
 
     return apply
 
@@ -133,7 +145,7 @@ def test_any_edits_keep_the_masks_consistent_and_the_live_figures_true(use, hist
             assert row[name] == pytest.approx(getattr(measured, name))
     while history.undoable:
         history.apply(history.undoable[-1], "undo")
-    assert history.unsaved == 0
+    assert history.digest == history.saved.digest
     np.testing.assert_array_equal(unpacked(history.codes)["lobes"], phantom.lobes)
     while history.redoable:
         history.apply(history.redoable[-1], "redo")
@@ -157,7 +169,7 @@ def test_five_clicks_bring_a_fissure_back(chest, name):
 
 def test_a_fissure_needs_its_own_lung_and_both_its_lobes(use, phantom):
     with pytest.raises(InputError, match="inside the right lung"):
-        use({"tool": "fissure", "fissure": "right_oblique", "points": [IN_CLEAR_LEFT_LUNG]})
+        use({"tool": "fissure", "fissure": "right_oblique", "point": IN_CLEAR_LEFT_LUNG})
     two_lobes = np.where(phantom.lobes == Lobe.RIGHT_MIDDLE, np.uint8(3), phantom.lobes)
     with pytest.raises(InputError, match="No two lobes meet"):
         refit_fissure(two_lobes, (7, 4, 5), FISSURES["right_horizontal"], np.array([IN_LESION]))
@@ -179,3 +191,136 @@ def test_the_box_of_some_codes_is_the_smallest_around_them(seed):
     codes.put(random.choice(codes.size, 12, replace=False), np.arange(12) % 4)
     members = np.array([False, True, False, True])
     assert box_of_members(codes, members) == bounding_box(members[codes])
+
+
+def test_each_code_is_one_set_of_labels():
+    codes = np.arange(CODE_COUNT, dtype=np.uint8)
+    np.testing.assert_array_equal(with_labels(0 * codes, LABELS), codes)
+    volume = codes.reshape(2, 9, 10)
+    np.testing.assert_array_equal(packed(unpacked(volume, LABELS)), volume)
+
+
+def test_airways_and_vessels_are_edited_without_touching_another_mask(use, phantom):
+    use(dab(IN_LESION, "vessel", 12))
+    assert use(dab(IN_LEFT_WALL, "central_airway", 8))["airways"][IN_LEFT_WALL] == 1
+    assert set(use(removal(IN_LEFT_WALL, paint="peripheral_airway"))["airways"].flat) == {0, 2}
+    masks = use(removal(IN_LESION))
+    assert not masks["vessels"].any()
+    for name in ("lobes", "lesions"):
+        np.testing.assert_array_equal(masks[name], getattr(phantom, name))
+
+
+def eraser(voxel, radius_mm=40):
+    return {"tool": "eraser", "axis": 0, "points": [voxel], "radius_mm": radius_mm}
+
+
+def test_the_effusion_brush_keeps_off_aerated_lung_and_its_vessels(use, phantom):
+    hu = phantom.hu.copy()
+    hu[IN_CLEAR_LEFT_LUNG] = 40
+    use(dab(IN_CLEAR_LEFT_LUNG, "effusion"), hu)
+    masks = use(dab(IN_LEFT_WALL, "effusion", 30), hu)
+    np.testing.assert_array_equal(masks["lobes"], phantom.lobes)
+    assert masks["pleura"][IN_LEFT_WALL]
+    assert phantom.hu[masks["pleura"] > 0].min() > -300
+
+
+@pytest.mark.parametrize("wipe", [eraser, removal])
+@pytest.mark.parametrize("saved", [False, True])
+def test_wiping_pleura_brings_back_the_lung_that_it_covered(use, history, phantom, wipe, saved):
+    drawn = use(dab(IN_LESION, "effusion", 30, off_aerated_lung=False))
+    assert not drawn["lungs"][IN_LESION]
+    if saved:
+        history.undoable.clear()
+    masks = use(wipe(IN_LESION))
+    np.testing.assert_array_equal(masks["lobes"], phantom.lobes)
+    covered = drawn["pleura"] > 0
+    np.testing.assert_array_equal(masks["lesions"][covered], phantom.lesions[covered])
+    assert not masks["pleura"].any()
+
+
+def test_the_networks_free_air_becomes_lung_and_its_fluid_does_not(use, history, phantom):
+    use(dab(IN_CLEAR_LEFT_LUNG, "pneumothorax", 12))
+    use(dab(IN_LEFT_WALL, "effusion", 6))
+    history.saved, history.undoable = history.snapshot(), []
+    assert use({"tool": "no_free_air"})["pleura"].max() == 1
+    masks = use(eraser(IN_LEFT_WALL))
+    np.testing.assert_array_equal(masks["lungs"], phantom.lungs)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_outline_takes_the_voxels_that_it_goes_around(seed):
+    rng, shape, axis = np.random.default_rng(seed), (14, 20, 17), seed % 3
+    angles = np.sort(rng.uniform(0, 2 * np.pi, 12))[:: 1 if seed % 2 else -1]
+    line = 7 + rng.uniform(2, 12, (12, 1)) * np.column_stack([np.cos(angles), np.sin(angles)])
+    # A hand goes on past where it began.
+    points = np.insert(np.vstack([line, line[:3]]), axis, 5, axis=1)
+    found = np.zeros(shape, bool)
+    found.put(
+        within_outline(shape, axis, np.vstack([points, points[1::-1]])).flat_indices(shape), 1
+    )
+    plane = found.take(5, axis)
+    wanted = Polygon(line).contains_points(np.argwhere(np.ones_like(plane)))
+    np.testing.assert_array_equal(plane.ravel(), wanted)
+    assert found.sum() == plane.sum() > 0
+
+
+def test_a_fill_follows_a_thin_crescent_and_joins_no_distant_shapes():
+    rows, columns = np.indices((70, 140))
+
+    def crescent(row):
+        return (abs(np.hypot(rows - row, columns - 35) - 25) < 2) & (rows > row + 10)
+
+    far = np.hypot(rows - 30, columns - 120) < 6
+    filled = between_slices({0: crescent(20), 3: far, 8: crescent(28), 5: far}, (1, 1))
+    assert sorted(filled) == list(range(1, 8))
+    for index, shape in filled.items():
+        assert dice(shape, crescent(20 + index) | (far & (index == 4))) > 0.95
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_a_fill_paints_between_the_drawn_slices_and_goes_on_from_there(use, axis):
+    def draw(offset):
+        voxel = np.add(IN_CLEAR_LEFT_LUNG, offset * np.eye(3, dtype=int)[axis]).tolist()
+        use(dab(voxel, "consolidation", 12, axis=axis, flat=True))
+
+    def filled():
+        lesions = use({"tool": "fill", "paint": "consolidation"})["lesions"]
+        areas = np.moveaxis(lesions == 2, axis, 0).sum(axis=(1, 2))
+        assert len(set(areas[areas > 0])) == 1
+        return (np.flatnonzero(areas) - IN_CLEAR_LEFT_LUNG[axis]).tolist()
+
+    draw(-3)
+    with pytest.raises(InputError, match="two or more slices"):
+        filled()
+    draw(0)
+    assert filled() == [-3, -2, -1, 0]
+    draw(4)
+    assert filled() == list(range(-3, 5))
+
+
+def grow(voxel, finding="opacity", **options):
+    return {"tool": "grow", "point": voxel, "finding": finding} | options
+
+
+def test_a_click_grows_a_missed_opacity_and_a_longer_reach_takes_more(use, history, phantom):
+    use(removal(IN_LESION))
+    assert dice(use(grow(IN_LESION))["lesions"] == 1, phantom.lesions > 0) > 0.85
+    before = np.zeros(phantom.hu.shape, bool)
+    for reach in (0, 8, 16, len(REACHES) - 1):
+        history.apply(history.undoable[-1], "undo")
+        masks = use(grow(IN_LESION, reach=reach))
+        now = masks["lesions"] > 0
+        assert now[before].all()
+        assert now.sum() > before.sum()
+        assert set(masks["lungs"][now]) == {1}
+        before = now
+    np.testing.assert_array_equal(masks["lobes"], phantom.lobes)
+
+
+@pytest.mark.parametrize(("finding", "density"), [("effusion", 5), ("pneumothorax", -1000)])
+def test_a_click_grows_pleura_that_was_taken_for_lung(use, phantom, finding, density):
+    pleura = (phantom.lungs == 2) & (np.indices(phantom.hu.shape)[1] > 32)
+    hu = np.where(pleura, density, np.where(phantom.hu > -100, phantom.hu + 50, phantom.hu))
+    assert dice(use(grow((14, 36, 48), finding), hu)["pleura"] > 0, pleura) > 0.8
+    with pytest.raises(InputError, match="air at that point"):
+        use(grow(IN_LESION, finding), hu)

@@ -3,28 +3,25 @@
 verdict.json   the rating and the remark
 original/      result.json and the masks as they were before the first correction
 draft/         edits that are not saved yet
+undone/        edits that were discarded or undone, which the editor can bring back
+fissures.json  the clicks through which the saved fissures pass
 lock           held while any of these, or the result, is being changed
 """
 
-import hashlib
-import io
 import json
 import shutil
-import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Literal, cast, get_args
+from typing import Annotated, Literal
 
-import numpy as np
 from pydantic import Field
 
 from pneumoct.errors import InputError
 from pneumoct.io.output import file_sha256, json_text, publish_file, text_sha256
 from pneumoct.io.result_files import RESULT
-from pneumoct.io.stored_json import refuse_later_format, stored_json
+from pneumoct.io.stored_json import stored_json
 from pneumoct.models.document import Document
 from pneumoct.notes import Code
 from pneumoct.results.stored import (
@@ -35,7 +32,6 @@ from pneumoct.results.stored import (
     locked,
     read_result,
 )
-from pneumoct.volume.geometry import Array
 from pneumoct.volume.structures import OPTIONAL, REQUIRED, STRUCTURES
 
 _VERDICT_VERSION = 1
@@ -54,14 +50,9 @@ Remark = Annotated[str, Field(max_length=LONGEST_REMARK)]
 
 _VERDICT, _ORIGINAL = f"{REVIEW}/verdict.json", f"{REVIEW}/original"
 
-_DRAFT_VERSION = 1
-# A voxel's code holds all of its labels, in seven bits.
-CODE_COUNT = 128
-Move = Literal["edit", "undo", "redo"]
-
-_DRAFT = "draft"
+DRAFT = "draft"
 # Not the copies that a file manager or a syncing service may put beside them.
-_STEPS = "[0-9]" * 6 + ".npz"
+DRAFT_STEPS = "[0-9]" * 6 + ".npz"
 
 
 class Verdict(Document):
@@ -136,15 +127,16 @@ def masks_key(folder: Path) -> str:
 
 
 def read_verdict(folder: Path) -> Verdict:
+    verdict = verdict_on_saved_masks(folder)
+    edited = verdict.rating and has_draft(folder)
+    return verdict.model_copy(update={"outdated": True}) if edited else verdict
+
+
+def verdict_on_saved_masks(folder: Path) -> Verdict:
+    """Unsaved edits do not outdate it."""
     stored = _stored_verdict(folder)
-    outdated = bool(stored.rating) and (has_draft(folder) or stored.masks != masks_key(folder))
+    outdated = bool(stored.rating) and stored.masks != masks_key(folder)
     return Verdict(rating=stored.rating, remark=stored.remark, outdated=outdated)
-
-
-def is_rated_unusable(folder: Path) -> bool:
-    """Of the saved masks, whatever unsaved edits they have."""
-    stored = _stored_verdict(folder)
-    return stored.rating == UNUSABLE_RATING and stored.masks == masks_key(folder)
 
 
 def write_verdict(folder: Path, verdict: Verdict) -> None:
@@ -154,12 +146,18 @@ def write_verdict(folder: Path, verdict: Verdict) -> None:
         _store(folder, _StoredVerdict(rating=verdict.rating, remark=verdict.remark, masks=masks))
 
 
+def write_remark(folder: Path, remark: str) -> None:
+    """The caller sees to it that the folder is locked."""
+    _store(folder, _stored_verdict(folder).model_copy(update={"remark": remark}))
+
+
 @contextmanager
 def rating_carried_over(folder: Path) -> Iterator[None]:
     """For writing the same masks again, whose files another release may have packed otherwise."""
-    verdict, before = _stored_verdict(folder), masks_key(folder)
+    before = masks_key(folder)
     yield
-    if verdict.masks == before and (after := masks_key(folder)) != before:
+    after, verdict = masks_key(folder), _stored_verdict(folder)
+    if verdict.masks == before != after:
         _store(folder, verdict.model_copy(update={"masks": after}))
 
 
@@ -190,75 +188,5 @@ def _store(folder: Path, verdict: _StoredVerdict) -> None:
     publish_file(folder / _VERDICT, json_text(verdict.model_dump()), overwrite=True)
 
 
-@dataclass(frozen=True, eq=False)
-class VoxelChange:
-    """New codes for some voxels, by their flat indices."""
-
-    indices: Array
-    codes: Array
-
-    @classmethod
-    def between(cls, before: Array, after: Array) -> "VoxelChange":
-        indices = np.flatnonzero(before != after)
-        return cls(indices, after.take(indices))
-
-    def where_it_alters(self, codes: Array) -> "VoxelChange":
-        alters = codes.take(self.indices) != self.codes
-        return VoxelChange(self.indices[alters].astype(np.uint32), self.codes[alters])
-
-
 def has_draft(result_folder: Path) -> bool:
-    return any((result_folder / REVIEW / _DRAFT).glob(f"*/{_STEPS}"))
-
-
-class Draft:
-    """Edits that are not saved yet. Each is on the disk before the editor shows it as done.
-
-    It is a numbered file for each edit, undo and redo, with the new codes of the voxels that it
-    changed, in a folder that is named after the scan's voxels. Replaying it twice does no harm, so
-    a kill during a save leaves nothing to repair.
-    """
-
-    def __init__(self, result_folder: Path, hu: Array) -> None:
-        sample = np.ascontiguousarray(hu[::4, ::8, ::8], "<f4")
-        scan = hashlib.sha256(f"{hu.shape}".encode() + sample.tobytes()).hexdigest()[:16]
-        self._folder, self._voxels = result_folder / REVIEW / _DRAFT / scan, hu.size
-
-    def files(self) -> list[Path]:
-        return sorted(self._folder.glob(_STEPS))
-
-    def append(self, change: VoxelChange, move: Move) -> None:
-        content, files = io.BytesIO(), self.files()
-        np.savez(content, format_version=_DRAFT_VERSION, move=move, **vars(change))
-        number = int(files[-1].stem) + 1 if files else 1
-        publish_file(self._folder / f"{number:06}.npz", content.getvalue(), overwrite=False)
-
-    def steps(self) -> Iterator[tuple[VoxelChange, Move]]:
-        for path in self.files():
-            try:
-                yield self._read(path)
-            except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-                raise InputError(
-                    f"The unsaved edit {path} is damaged. Remove it to go on without it."
-                ) from error
-
-    def clear(self) -> None:
-        """The oldest go first: what a kill then leaves still ends as the saved masks do."""
-        for path in self.files():
-            path.unlink()
-        # Version 0.4 put new scans over drafts. Those are kept, but are no edits of these masks.
-        for other in {step.parent for step in self._folder.parent.glob(f"*/{_STEPS}")}:
-            other.rename(other.parent.with_name(f"{_DRAFT}-of-scan-{other.name}"))
-
-    def _read(self, path: Path) -> tuple[VoxelChange, Move]:
-        with np.load(path, allow_pickle=False) as stored:
-            refuse_later_format(path, int(stored["format_version"]), _DRAFT_VERSION)
-            indices, codes, move = stored["indices"], stored["codes"], str(stored["move"])
-            if (
-                move not in get_args(Move)
-                or (indices.dtype, codes.dtype, indices.shape) != (np.uint32, np.uint8, codes.shape)
-                or indices.max(initial=0) >= self._voxels
-                or codes.max(initial=0) >= CODE_COUNT
-            ):
-                raise ValueError("not a change of this scan")
-        return VoxelChange(indices, codes), cast(Move, move)
+    return any((result_folder / REVIEW / DRAFT).glob(f"*/{DRAFT_STEPS}"))

@@ -16,16 +16,18 @@ from pneumoct.classify.classifier import Classifier, FeatureModel, open_classifi
 from pneumoct.errors import InputError, PneumoctError
 from pneumoct.io.demographics import parse_sex
 from pneumoct.io.masks import MaskSource
+from pneumoct.measure.bands import BandSource
 from pneumoct.notes import Code, Note
 from pneumoct.radiomics.settings import Settings
 from pneumoct.radiomics.stored import StoredSettings
 from pneumoct.results.migration import inputs_in_version_0_4, key_in_version_0_4
-from pneumoct.results.reader_work import is_rated_unusable, original_result
+from pneumoct.results.reader_work import original_result, verdict_on_saved_masks
 from pneumoct.results.scans import hints
 from pneumoct.results.stored import StoredResult, read_result
+from pneumoct.segment.lobes.fissure_clicks import FISSURES
 from pneumoct.segment.qc.segmentation import WITHHOLDING
 from pneumoct.segment.segmentation import Segmentation
-from pneumoct.volume.anatomy import Pleura
+from pneumoct.volume.anatomy import Lobe, Pleura
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume, LabelMap, Maker, ReadOptions
 from pneumoct.volume.structures import LOBES, PLEURA, REQUIRED, STRUCTURES
@@ -61,42 +63,54 @@ def remeasure(
     stored: StoredResult,
     masks: Mapping[str, Array] | None = None,
     *,
+    bands: BandSource | None = None,
     radiomics: Settings | bool = False,
     region_mask: MaskSource | None = None,
     settled: Collection[str] | None = None,
+    with_trees: Segmentation | None = None,
 ) -> Analysis:
     """Measure `masks`, or else the result's own, exactly as they are, and say what was edited.
 
     The checks on a network's mask go on applying to it, so a withheld score is given when its
     cause is mended or `settled`, and not after any one stroke. What is settled stays so by default.
+    `with_trees` has the stored masks, and trees that were found since.
     """
     masks = masks or stored_masks(ct, stored)
     original = original_result(stored)
     first = _first_segmentation(ct, original)
     edits = recorded_edits(original)
+    # Trees may have been added since the first correction.
+    if later := masks.keys() - first.masks.keys():
+        with_trees = with_trees or segment(ct, earlier=stored)
+        edits |= {name: edit for name, edit in recorded_edits(stored).items() if name in later}
+    if with_trees:
+        models = {**with_trees.models, **first.models}
+        first = replace(first, masks={**with_trees.masks, **first.masks}, models=models)
+        masks = {name: mask.labels for name, mask in first.masks.items()} | dict(masks)
     for name, mask in first.masks.items():
         if edit := _edit(mask, masks[name], edits.get(name), outline_counts=name != LOBES.name):
             edits[name] = edit
-    found = replace(
+    edited = replace(
         first, masks={name: replace(mask, labels=masks[name]) for name, mask in first.masks.items()}
     )
     result = measure(
         ct,
-        _noting(found, first, edits),
+        _noting(edited, first, edits),
+        bands=bands,
         radiomics=radiomics,
         region_mask=region_mask,
         earlier=stored,
         settled=stored.document.provenance.settled if settled is None else settled,
     )
     result = _noting_settled(result).revised(label=stored.document.label)
-    return _with_edits(result, edits) if edits else _with_score_ranges(result, original)
+    return _with_edits(result, edits) if edits else result
 
 
 def with_rating(analysis: Analysis, folder: Path, *, unusable: bool | None = None) -> Analysis:
     """With a warning if its masks are `unusable`: by default, if they are rated so in `folder`."""
     if unusable is None:
         with suppress(InputError):
-            unusable = is_rated_unusable(folder) and all(
+            unusable = verdict_on_saved_masks(folder).unusable and all(
                 np.array_equal(analysis.ct.aligned(mask), analysis.segmentation.masks[name].labels)
                 for name, mask in read_result(folder).masks.items()
                 if name in analysis.segmentation.masks
@@ -253,12 +267,25 @@ def _noting(found: Segmentation, first: Segmentation, edits: Mapping[str, Edit])
         found = replace(found, masks={**found.masks, PLEURA.name: pleura})
     if LOBES.name in edits:
         notes = tuple(note for note in found.notes if note.code != Code.LOBES_ESTIMATED)
-        found = replace(found, notes=notes, fissures_seen_percent=None)
+        redrawn = _redrawn_fissures(first.lobes, found.lobes)
+        # The others are still estimates, and give the score its range.
+        seen = {n: p for n, p in (found.fissures_seen_percent or {}).items() if n not in redrawn}
+        found = replace(found, notes=notes, fissures_seen_percent=seen or None)
     added = (
         Note(Code.CORRECTED, f"A reader corrected the {STRUCTURES[name].noun} mask: {_said(edit)}.")
         for name, edit in edits.items()
     )
     return replace(found, notes=(*added, *found.notes))
+
+
+def _redrawn_fissures(first: Array, lobes: Array) -> set[str]:
+    """Those across which a reader has moved lung."""
+    moved = np.zeros((len(Lobe) + 1,) * 2, bool)
+    for before, after in zip(first, lobes, strict=True):
+        changed = before != after
+        moved[before[changed], after[changed]] = True
+    moved |= moved.T
+    return {name for name, f in FISSURES.items() if moved[f.below, list(f.above)].any()}
 
 
 def _noting_settled(result: Analysis) -> Analysis:
@@ -295,14 +322,3 @@ def _with_edits(result: Analysis, edits: dict[str, Edit]) -> Analysis:
     }
     result = replace(result, segmentation=replace(result.segmentation, masks=masks))
     return result.with_provenance(edits=edits, masks={name: masks[name].made_by for name in masks})
-
-
-def _with_score_ranges(result: Analysis, original: StoredResult) -> Analysis:
-    """Only the lobe network can work them out, and they hold while the masks are its own."""
-    before, now = original.lobes, result.lobes
-    if any(now[key].score != before[key].score for key in now):
-        return result
-    return result.revised(
-        severity=replace(result.severity, score_range=original.severity.score_range),
-        lobes={key: replace(now[key], score_range=before[key].score_range) for key in now},
-    )

@@ -1,48 +1,63 @@
 """A case's masks as one volume, so that an edit changes them together and they never disagree.
 
-Each voxel's code has its lobe in the lowest three bits, its opacity in the next two, and its
-pleural finding in two more. The lungs are the lobes. Opacity lies inside them, pleura outside.
+Each voxel has one byte, its code, for all of its labels. The lungs are the lobes. Opacity lies
+inside them and pleura outside, so those two share a digit. Airways and vessels may lie anywhere.
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from pneumoct.results.reader_work import CODE_COUNT, Move, VoxelChange
 from pneumoct.segment.user_masks.numbering import relabelled
 from pneumoct.volume.anatomy import SIDE_OF_LOBE
 from pneumoct.volume.geometry import Array
 
+# What each label adds to a code.
+_VALUES = {
+    name: np.array(values, np.uint8)
+    for name, values in {
+        "lobes": range(6),
+        "lesions": (0, 6, 12),
+        "pleura": (0, 18, 24),
+        "airways": (0, 30, 60),
+        "vessels": (0, 90),
+    }.items()
+}
+CODE_COUNT = 180
+_CODES = np.arange(CODE_COUNT, dtype=np.uint8)
+# Each structure's label for each code.
+LABELS = {
+    "lobes": _CODES % 6,
+    "lesions": np.array([0, 1, 2, 0, 0], np.uint8)[_CODES // 6 % 5],
+    "pleura": np.array([0, 0, 0, 1, 2], np.uint8)[_CODES // 6 % 5],
+    "airways": _CODES // 30 % 3,
+    "vessels": _CODES // 90,
+}
+LOBE, LESION, PLEURA = LABELS["lobes"], LABELS["lesions"], LABELS["pleura"]
+SIDE = SIDE_OF_LOBE[LOBE]
 
-class BitField(NamedTuple):
-    shift: int
-    mask: int
 
-    def of(self, codes: Array) -> Array:
-        return (codes >> self.shift) & self.mask
-
-    def code(self, label: int) -> int:
-        return int(label) << self.shift
-
-
-LOBE, LESION, PLEURA = BitField(0, 7), BitField(3, 3), BitField(5, 3)
-FIELDS = {"lobes": LOBE, "lesions": LESION, "pleura": PLEURA}
-ALL_CODES = np.arange(CODE_COUNT, dtype=np.uint8)
+def with_labels(codes: Array, labels: Mapping[str, Array | int]) -> Array:
+    """The codes with other labels of some structures."""
+    changed = codes.copy()
+    for name, label in labels.items():
+        changed -= _VALUES[name][LABELS[name]][codes]
+        changed += _VALUES[name][label]
+    return changed
 
 
 def packed(masks: Mapping[str, Array]) -> Array:
     codes = np.array(masks["lobes"], np.uint8, order="C")
-    for name in ("lesions", "pleura"):
-        for plane, labels in zip(codes, masks[name], strict=True):
-            # A product, since NumPy shifts bytes one at a time.
-            plane |= labels * np.uint8(FIELDS[name].code(1))
+    for name in _VALUES.keys() & masks.keys() - {"lobes"}:
+        codes += relabelled(masks[name], _VALUES[name])
     return codes
 
 
-def unpacked(codes: Array) -> dict[str, Array]:
-    masks = {name: relabelled(codes, FIELDS[name].of(ALL_CODES)) for name in FIELDS}
-    return {"lungs": relabelled(masks["lobes"], SIDE_OF_LOBE)} | masks
+def unpacked(
+    codes: Array, names: Iterable[str] = ("lobes", "lesions", "pleura")
+) -> dict[str, Array]:
+    return {"lungs": relabelled(codes, SIDE)} | {n: relabelled(codes, LABELS[n]) for n in names}
 
 
 def counted(codes: Array) -> Array:
@@ -53,36 +68,27 @@ def counted(codes: Array) -> Array:
     return counts
 
 
-class History:
-    """`counts` has the voxels of each code, and `unsaved` how many differ from the saved ones."""
+@dataclass(frozen=True, eq=False)
+class VoxelChange:
+    """New codes for some voxels, by their flat indices, which ascend."""
 
-    def __init__(self, saved: Array) -> None:
-        self.saved, self.codes = saved, saved.copy()
-        self.counts, self.unsaved = counted(saved), 0
-        self.undoable: list[VoxelChange] = []
-        self.redoable: list[VoxelChange] = []
+    indices: Array
+    codes: Array
 
-    def leaves_lung(self, change: VoxelChange) -> bool:
-        lost = np.count_nonzero(LOBE.of(self.codes.take(change.indices)))
-        lung_voxels = self.counts[LOBE.of(ALL_CODES) > 0].sum()
-        return bool(lost < lung_voxels or LOBE.of(change.codes).any())
+    @classmethod
+    def between(cls, before: Array, after: Array) -> "VoxelChange":
+        indices = np.flatnonzero(before != after)
+        return cls(indices, after.take(indices))
 
-    def apply(self, change: VoxelChange, move: Move) -> None:
-        before, saved = self.codes.take(change.indices), self.saved.take(change.indices)
-        self.counts = self.counts + counted(change.codes) - counted(before)
-        self.unsaved += int(np.count_nonzero(change.codes != saved))
-        self.unsaved -= int(np.count_nonzero(before != saved))
-        self.codes.put(change.indices, change.codes)
-        # A draft that is replayed may undo what was done before the last save.
-        if move == "undo":
-            del self.undoable[-1:]
-        elif move == "redo":
-            del self.redoable[-1:]
-        else:
-            self.redoable.clear()
-        (self.redoable if move == "undo" else self.undoable).append(
-            VoxelChange(change.indices, before)
-        )
+    def where_it_alters(self, codes: Array) -> "VoxelChange":
+        return self._part(codes.take(self.indices) != self.codes)
 
-    def mark_saved(self) -> None:
-        self.saved, self.unsaved = self.codes.copy(), 0
+    def sparing(self, codes: Array, structures: Collection[str]) -> "VoxelChange":
+        """Without the voxels in which it would alter one of these."""
+        before, kept = codes.take(self.indices), np.ones(len(self.indices), bool)
+        for name in structures:
+            kept &= LABELS[name][before] == LABELS[name][self.codes]
+        return self._part(kept)
+
+    def _part(self, kept: Array) -> "VoxelChange":
+        return VoxelChange(self.indices[kept].astype(np.uint32), self.codes[kept])

@@ -148,6 +148,7 @@ class ReviewServer:
         """Stop, once any save that is under way has ended."""
         self._server.should_exit = True
         self._thread.join()
+        self._workspace.wait_for_saves()
 
     def __enter__(self) -> Self:
         return self
@@ -173,7 +174,7 @@ def review_results(
         scan: The scan, or the batch's input, if it has moved or was analysed by someone else.
         model: The classifier that the results were made with, in the same cases.
         port: The default is any free one.
-        overwrite: Let a save replace a report or table of features that was edited by hand.
+        overwrite: Let a save replace a report or a table that was edited by hand.
         explain: Rewords each error before the browser shows it.
         progress: Called before the scan is looked for, and afterwards.
 
@@ -187,10 +188,10 @@ def review_results(
     if model:
         open_classifier(model).require_scans()
     progress(0, 1, "Finding the scan")
-    workspace = Workspace(folder, scan)
+    workspace = Workspace(folder, scan, overwrite=overwrite)
     workspace.require_scans()
     workspace.start_opening(workspace.names[0])
     progress(1, 1)
     classifier = Path(model).absolute() if model else None
-    editor = Editor(workspace, model=classifier, overwrite=overwrite, explain=explain)
+    editor = Editor(workspace, model=classifier, explain=explain)
     return ReviewServer(editor, port)

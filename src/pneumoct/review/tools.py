@@ -1,48 +1,64 @@
-"""The editor's tools. Each is a request from the browser that works out its change to the codes."""
+"""The editor's tools. Each is a request from the browser that works out its step."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Annotated, Literal
+from abc import abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Literal
 
-import cv2
 import numpy as np
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, TypeAdapter
 from scipy import ndimage
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from pneumoct.errors import InputError
+from pneumoct.measure.kinds import classify_lesions
 from pneumoct.models.document import Document
-from pneumoct.results.reader_work import VoxelChange
-from pneumoct.review.codes import ALL_CODES, FIELDS, LESION, LOBE, PLEURA
-from pneumoct.segment.lobes.fissure_clicks import FISSURES, refit_fissure
+from pneumoct.review.codes import LABELS, LESION, LOBE, PLEURA, SIDE, VoxelChange, with_labels
+from pneumoct.review.growing import AERATED_BELOW_HU, REACHES, Finding, Growth
+from pneumoct.review.history import History, Step
+from pneumoct.review.selections import (
+    Selection,
+    between_slices,
+    box_around,
+    box_of_members,
+    connected_piece,
+    under_stroke,
+    within_outline,
+)
+from pneumoct.segment.lobes.fissure_clicks import (
+    FISSURES,
+    ClickedFissure,
+    passes_through,
+    refit_fissure,
+)
 from pneumoct.segment.user_masks.numbering import relabelled
-from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lesion, Lobe, Pleura
-from pneumoct.volume.geometry import Array, Box
+from pneumoct.volume.anatomy import VESSEL, Airway, Lesion, Lobe, Pleura
+from pneumoct.volume.filters import box_opened
+from pneumoct.volume.geometry import Array, widened
 from pneumoct.volume.images import CTVolume
 
 LARGEST_RADIUS_MM = 40
+MOST_CLICKS = 200
+# What is solid but thinner than this, within the lung, is a vessel.
+_VESSEL_MM = 6.0
 _NEIGHBOURHOOD_MM = 20.0
 _NEAREST_CELLS = 300_000
-_SIDE_OF_CODE = SIDE_OF_LOBE.take(LOBE.of(ALL_CODES), mode="clip")
+
+Erasable = Literal["lesions", "pleura", "airways", "vessels"]
 
 
 @dataclass(frozen=True, eq=False)
-class Selection:
-    """`inside` marks voxels of a box."""
+class Canvas:
+    """What a tool works on. `first_codes` gives the masks from before any correction."""
 
-    box: Box
-    inside: Array
+    ct: CTVolume
+    history: History
+    hidden: Collection[str]
+    first_codes: Callable[[], Array]
+    growths: dict[object, Growth] = field(default_factory=dict)
 
-    def flat_indices(self, shape: tuple[int, ...]) -> Array:
-        slices, rows, columns = (np.arange(side.start, side.stop) for side in self.box)
-        in_slice = rows[:, None] * shape[2] + columns
-        parts = (
-            in_slice[inside] + index * shape[1] * shape[2]
-            for index, inside in zip(slices, self.inside, strict=True)
-        )
-        return np.concatenate([np.empty(0, int), *parts])
+    @property
+    def codes(self) -> Array:
+        return self.history.codes
 
 
 @dataclass(frozen=True)
@@ -56,14 +72,8 @@ class Paint:
     labels: dict[str, int]
     is_lung: bool = False
 
-    def over(self, codes: Array) -> Array:
-        for name, label in self.labels.items():
-            bits = FIELDS[name]
-            codes = codes & (255 - bits.code(bits.mask)) | bits.code(label)
-        return codes
 
-
-_NOTHING = dict.fromkeys(FIELDS, 0)
+_NOTHING = {"lobes": 0, "lesions": 0, "pleura": 0}
 PAINTS = {
     "ground_glass": Paint("Ground glass", {"lesions": Lesion.GROUND_GLASS, "pleura": 0}, True),
     "consolidation": Paint("Consolidation", {"lesions": Lesion.CONSOLIDATION, "pleura": 0}, True),
@@ -71,6 +81,9 @@ PAINTS = {
     "pneumothorax": Paint("Pneumothorax", _NOTHING | {"pleura": Pleura.PNEUMOTHORAX}),
     "clear_lung": Paint("Clear lung", {"lesions": 0, "pleura": 0}, True),
     "not_lung": Paint("Not lung", _NOTHING),
+    "central_airway": Paint("Trachea, main bronchi", {"airways": Airway.CENTRAL}),
+    "peripheral_airway": Paint("Other bronchi", {"airways": Airway.PERIPHERAL}),
+    "vessel": Paint("Vessel", {"vessels": VESSEL}),
 } | {
     lobe.key: Paint(f"{lobe.title_text} lobe", {"lobes": lobe, "pleura": 0}, True) for lobe in Lobe
 }
@@ -90,107 +103,286 @@ Coordinate = Annotated[float, Field(ge=-1e5, le=1e5)]
 Point = tuple[Coordinate, Coordinate, Coordinate]
 
 
-class _Stroke(Document):
+class _Tool(Document):
+    # Whether it becomes a step even if no voxel changes, because later steps build on it.
+    counts_without_effect: ClassVar[bool] = False
+
+    @abstractmethod
+    def step(self, canvas: Canvas) -> Step: ...
+
+
+class _Drawing(_Tool):
     """`points` are voxel indices on one slice of `axis`."""
 
     axis: Literal[0, 1, 2]
     points: list[Point] = Field(min_length=1, max_length=4000)
-    radius_mm: float = Field(gt=0, le=LARGEST_RADIUS_MM)
-    flat: bool = False
     range_hu: tuple[float | None, float | None] = (None, None)
 
-    def reached(self, ct: CTVolume) -> Selection:
-        grid, points = ct.geometry, np.array(self.points)
-        if np.ptp(points[:, self.axis]):
+    @property
+    def slice_index(self) -> int:
+        return round(self.points[0][self.axis])
+
+    @abstractmethod
+    def under(self, ct: CTVolume) -> Selection: ...
+
+    @abstractmethod
+    def change(self, canvas: Canvas, under: Selection) -> VoxelChange: ...
+
+    def step(self, canvas: Canvas) -> Step:
+        if np.ptp(np.array(self.points)[:, self.axis]):
             raise InputError("A stroke must lie on one slice.")
-        under = under_stroke(
-            grid.shape, grid.spacing_mm, self.axis, points, self.radius_mm, flat=self.flat
-        )
+        return Step(self.change(canvas, self.under(canvas.ct)), tool=self.model_dump())
+
+    def _in_range(self, ct: CTVolume, under: Selection) -> Selection:
+        inside = under.inside.copy()
         for limit, keeps in zip(self.range_hu, (np.greater_equal, np.less_equal), strict=True):
             if limit is not None:
-                under.inside[...] &= keeps(ct.hu[under.box], limit)
+                inside &= keeps(ct.hu[under.box], limit)
+        return Selection(under.box, inside)
+
+
+class _Stroke(_Drawing):
+    radius_mm: float = Field(gt=0, le=LARGEST_RADIUS_MM)
+    flat: bool = False
+
+    def under(self, ct: CTVolume) -> Selection:
+        grid, points = ct.geometry, np.array(self.points)
+        return under_stroke(
+            grid.shape, grid.spacing_mm, self.axis, points, self.radius_mm, flat=self.flat
+        )
+
+
+class _Painting(_Drawing):
+    """`off_aerated_lung` holds for effusion alone."""
+
+    paint: PaintName
+    inside_lungs: bool = False
+    off_aerated_lung: bool = True
+
+    def change(self, canvas: Canvas, under: Selection) -> VoxelChange:
+        under = self._in_range(canvas.ct, under)
+        if self.inside_lungs:
+            under.inside[...] &= relabelled(canvas.codes[under.box], LOBE) > 0
+        if self.paint == "effusion" and self.off_aerated_lung and under.inside.any():
+            under.inside[...] &= _airless(canvas, under)
+        return _painted(canvas, under.flat_indices(canvas.codes.shape), PAINTS[self.paint])
+
+
+class Brush(_Stroke, _Painting):
+    tool: Literal["brush"] = "brush"
+
+
+class Outline(_Painting):
+    """Paints what a line goes around, on its slice."""
+
+    tool: Literal["outline"] = "outline"
+    counts_without_effect: ClassVar[bool] = True
+
+    def under(self, ct: CTVolume) -> Selection:
+        under = within_outline(ct.hu.shape, self.axis, np.array(self.points))
+        if not under.inside.any():
+            raise InputError("Hold the button down, and draw a line around the finding.")
         return under
 
 
-class Brush(_Stroke):
-    tool: Literal["brush"] = "brush"
-    paint: PaintName
-    inside_lungs: bool = False
-
-    def change(self, ct: CTVolume, codes: Array) -> VoxelChange:
-        under = self.reached(ct)
-        if self.inside_lungs:
-            under.inside[...] &= LOBE.of(codes[under.box]) > 0
-        return _painted(ct, codes, under.flat_indices(codes.shape), PAINTS[self.paint])
-
-
 class Eraser(_Stroke):
-    """It leaves clear lung where there was opacity, and nothing where there was pleura."""
-
     tool: Literal["eraser"] = "eraser"
-    structures: list[Literal["lesions", "pleura"]] = Field(["lesions", "pleura"], max_length=2)
+    structures: list[Erasable] = Field(["lesions", "pleura"], max_length=4)
 
-    def change(self, ct: CTVolume, codes: Array) -> VoxelChange:
-        indices = self.reached(ct).flat_indices(codes.shape)
-        return _painted(ct, codes, indices, Paint("", dict.fromkeys(self.structures, 0)))
+    def change(self, canvas: Canvas, under: Selection) -> VoxelChange:
+        indices = self._in_range(canvas.ct, under).flat_indices(canvas.codes.shape)
+        return _erased(canvas, indices, self.structures)
 
 
-class Piece(Document):
-    """Repaints a connected piece of opacity, pleura or stray lung, or removes it."""
+_DRAWING: TypeAdapter[Brush | Outline | Eraser] = TypeAdapter(
+    Annotated[Brush | Outline | Eraser, Field(discriminator="tool")]
+)
+
+
+class Fill(_Tool):
+    """Paints between the slices that were last drawn with `paint`, or without one, erases."""
+
+    tool: Literal["fill"] = "fill"
+    paint: PaintName | None = None
+
+    def drawn(self, history: History) -> tuple[list[dict[str, Any]], list[int]]:
+        """The latest run of drawings along one axis, in order, and the slices to fill between.
+
+        One slice that is drawn after a fill goes on from the nearest of that fill's.
+        """
+        run: list[dict[str, Any]] = []
+        slices: set[int] = set()
+        continuing = None
+        for tool in (step.tool for step in reversed(history.undoable)):
+            if tool == self.model_dump() and len(slices) == 1:
+                (continuing,) = slices
+                continue
+            if "axis" not in tool or (run and tool["axis"] != run[0]["axis"]):
+                break
+            run.append(tool)
+            if tool.get("paint") == self.paint:
+                slices.add(round(tool["points"][0][tool["axis"]]))
+        if continuing is not None:
+            slices = set(sorted(slices, key=lambda index: abs(index - continuing))[:2])
+        return run[::-1], sorted(slices)
+
+    def step(self, canvas: Canvas) -> Step:
+        run, slices = self.drawn(canvas.history)
+        if len(slices) < 2:
+            raise InputError("Draw on two or more slices first, with a gap between them.")
+        grid, axis = canvas.ct.geometry, run[0]["axis"]
+        plane_shape, plane_mm = (np.delete(of, axis) for of in (grid.shape, grid.spacing_mm))
+        shapes = {index: np.zeros(plane_shape, bool) for index in slices}
+        for tool in run:
+            drawing = _DRAWING.validate_python(tool)
+            if adds := tool.get("paint") == self.paint:
+                model = drawing
+            if drawing.slice_index in shapes and (adds or isinstance(drawing, Eraser)):
+                under = drawing.under(canvas.ct).on_slice(axis, drawing.slice_index, plane_shape)
+                shapes[drawing.slice_index][under] = adds
+        if not (filled := between_slices(shapes, plane_mm.tolist())):
+            raise InputError(
+                "There is nothing to fill: the drawn slices have no gap between them, or their "
+                "shapes lie far apart."
+            )
+        return Step(model.change(canvas, Selection.of_slices(axis, filled)), tool=self.model_dump())
+
+
+class Grow(_Tool):
+    """Adds what is like the clicked voxel, in 3D. Without a `reach`, it finds one."""
+
+    tool: Literal["grow"] = "grow"
+    counts_without_effect: ClassVar[bool] = True
+    point: Point
+    finding: Finding
+    reach: int | None = Field(default=None, ge=0, lt=len(REACHES))
+
+    @classmethod
+    def last_in(cls, history: History) -> "Grow | None":
+        tool = history.undoable[-1].tool if history.undoable else {}
+        return cls.model_validate(tool) if tool.get("tool") == "grow" else None
+
+    def step(self, canvas: Canvas) -> Step:
+        ct, codes = canvas.ct, canvas.codes
+        # Kept, so that another reach is quick.
+        if (key := (canvas.history.digest, self.point, self.finding)) not in canvas.growths:
+            canvas.growths.clear()
+            voxel = _voxel(self.point, codes.shape)
+            canvas.growths[key] = Growth.of(ct, codes, voxel, self.finding)
+        growth = canvas.growths[key]
+        reach = growth.likeliest_reach if self.reach is None else self.reach
+        grown = growth.within(reach)
+        tool = self.model_dump() | {"reach": reach}
+        if self.finding != "opacity":
+            indices = grown.flat_indices(codes.shape)
+            return Step(_painted(canvas, indices, PAINTS[self.finding]), tool=tool)
+        kinds = classify_lesions(ct.hu[grown.box], grown.inside, ct.geometry.spacing_mm)
+        # What is marked already keeps its kind.
+        marked = relabelled(codes[grown.box], LESION)
+        indices, labels = grown.flat_indices(codes.shape), np.where(marked, marked, kinds)
+        after = _painted(canvas, indices, PAINTS["clear_lung"]).codes
+        change = VoxelChange(indices, with_labels(after, {"lesions": labels[grown.inside]}))
+        return Step(change, tool=tool)
+
+
+class Piece(_Tool):
+    """Repaints or removes a connected piece of the topmost structure, or of stray lung."""
 
     tool: Literal["piece"] = "piece"
     point: Point
     paint: PaintName | None = None
     one_kind: bool = False
 
-    def change(self, ct: CTVolume, codes: Array) -> VoxelChange:
-        voxel = _voxel(self.point, codes.shape)
-        code = codes[voxel]
-        if LESION.of(code):
-            kinds, removed = LESION.of(ALL_CODES), "clear_lung"
-            members = kinds == LESION.of(code) if self.one_kind else kinds > 0
-        elif PLEURA.of(code):
-            members, removed = PLEURA.of(ALL_CODES) == PLEURA.of(code), "not_lung"
-        elif code:
-            members, removed = _of_side(_SIDE_OF_CODE[code]), "not_lung"
-        else:
+    def step(self, canvas: Canvas) -> Step:
+        codes = canvas.codes
+        code = codes[voxel := _voxel(self.point, codes.shape)]
+        if not code:
             raise InputError("Nothing is marked there.")
-        piece = connected_piece(codes, voxel, members)
-        if code == LOBE.of(code):
-            whole = np.count_nonzero(relabelled(codes, members))
-            if 2 * len(piece) > whole:
+        findings = [name for name in reversed(LABELS) if name != "lobes" and LABELS[name][code]]
+        if findings:
+            name = min(findings, key=lambda name: name in canvas.hidden)
+            alike = self.one_kind or name == "pleura"
+            labels = LABELS[name]
+            piece = connected_piece(codes, voxel, labels == labels[code] if alike else labels > 0)
+            if self.paint is None:
+                return Step(_erased(canvas, piece, [name]))
+        else:
+            piece = connected_piece(codes, voxel, members := np.equal(SIDE, SIDE[code]))
+            if 2 * len(piece) > canvas.history.counts[members].sum():
                 raise InputError(
                     "That is the lung itself. Click on a finding, or on a stray piece."
                 )
-        return _painted(ct, codes, piece, PAINTS[self.paint or removed])
+        return Step(_painted(canvas, piece, PAINTS[self.paint or "not_lung"]))
 
 
-class FissureClicks(Document):
-    """All the clicks on one fissure so far, the newest last."""
+class NoFreeAir(_Tool):
+    """Dismisses all free air. It becomes lung, as a bulla is."""
+
+    tool: Literal["no_free_air"] = "no_free_air"
+
+    def step(self, canvas: Canvas) -> Step:
+        air = relabelled(canvas.codes, np.equal(PLEURA, Pleura.PNEUMOTHORAX))
+        return Step(_erased(canvas, np.flatnonzero(air), ["pleura"]))
+
+
+class FissureClick(_Tool):
+    """Adds a click on a fissure, or removes one, and refits it through all that it then has."""
 
     tool: Literal["fissure"] = "fissure"
+    counts_without_effect: ClassVar[bool] = True
     fissure: Annotated[str, _one_of(list(FISSURES))]
-    points: list[Point] = Field(min_length=1, max_length=200)
+    point: Point
+    remove: bool = False
 
-    def change(self, ct: CTVolume, codes: Array) -> VoxelChange:
-        fissure = FISSURES[self.fissure]
-        if _SIDE_OF_CODE[codes[_voxel(self.points[-1], codes.shape)]] != fissure.side:
-            raise InputError(
-                f"Click inside the {fissure.side.key} lung, or choose another fissure."
-            )
-        box = box_of_members(codes, _of_side(fissure.side))
-        lobes, clicks = codes[box] & LOBE.mask, np.subtract(self.points, [s.start for s in box])
-        refitted = refit_fissure(lobes, ct.geometry.spacing_mm, fissure, clicks)
+    def step(self, canvas: Canvas) -> Step:
+        codes, spacing_mm = canvas.codes, canvas.ct.geometry.spacing_mm
+        fissure, others = FISSURES[self.fissure], dict(canvas.history.fissures)
+        earlier = others.pop(self.fissure, None)
+        clicks = [click for click in (earlier.clicks if earlier else ()) if click != self.point]
+        if self.remove and not earlier:
+            raise InputError("That fissure has no clicks.")
+        if not self.remove:
+            if SIDE[codes[_voxel(self.point, codes.shape)]] != fissure.side:
+                raise InputError(
+                    f"Click inside the {fissure.side.key} lung, or choose another fissure."
+                )
+            if len(clicks) >= MOST_CLICKS:
+                raise InputError(f"A fissure takes up to {MOST_CLICKS} clicks. Remove some first.")
+            clicks.append(self.point)
+        box = box_of_members(codes, np.equal(SIDE, fissure.side))
+        lobes, corner = relabelled(codes[box], LOBE), np.array([side.start for side in box])
+        start = earlier or ClickedFissure.of(lobes, spacing_mm, fissure).shifted(corner)
+        clicked = start.model_copy(update={"clicks": clicks})
+        boxed = clicked.shifted(-corner)
+        refitted = refit_fissure(lobes, spacing_mm, fissure, boxed)
+        if not self.remove:
+            self._require_fit(lobes, refitted, spacing_mm, boxed)
         moved = refitted != lobes
         indices = Selection(box, moved).flat_indices(codes.shape)
-        return VoxelChange(indices, codes.take(indices) - lobes[moved] + refitted[moved])
+        change = VoxelChange(indices, with_labels(codes.take(indices), {"lobes": refitted[moved]}))
+        return Step(change, others | ({self.fissure: clicked} if clicks else {}))
+
+    def _require_fit(
+        self, before: Array, after: Array, spacing_mm: tuple[float, ...], clicked: ClickedFissure
+    ) -> None:
+        fissure = FISSURES[self.fissure]
+        *earlier, newest = clicked.clicks
+        if not passes_through(after, spacing_mm, fissure, newest) or any(
+            passes_through(before, spacing_mm, fissure, click)
+            and not passes_through(after, spacing_mm, fissure, click)
+            for click in earlier
+        ):
+            advice = "Remove the click that it contradicts" if earlier else "Click nearer to it"
+            raise InputError(
+                f"The {fissure.title.lower()} fissure cannot pass through that point, so nothing "
+                f"was changed. {advice}, or choose another fissure."
+            )
 
 
-Tool = Annotated[Brush | Eraser | Piece | FissureClicks, Field(discriminator="tool")]
-
-
-def _of_side(side: int) -> Array:
-    return np.equal(_SIDE_OF_CODE, side)
+Tool = Annotated[
+    Brush | Outline | Eraser | Fill | Grow | Piece | NoFreeAir | FissureClick,
+    Field(discriminator="tool"),
+]
 
 
 def _voxel(point: tuple[float, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -200,12 +392,58 @@ def _voxel(point: tuple[float, ...], shape: tuple[int, ...]) -> tuple[int, ...]:
     return voxel
 
 
-def _painted(ct: CTVolume, codes: Array, indices: Array, paint: Paint) -> VoxelChange:
-    after = paint.over(codes.take(indices))
-    if paint.is_lung and (new := LOBE.of(after) == 0).any():
-        voxels = np.column_stack(np.unravel_index(indices[new], codes.shape))
-        after[new] |= _nearest_lobes(codes, ct.geometry.spacing_mm, voxels)
+def _airless(canvas: Canvas, under: Selection) -> Array:
+    """Where in the selection's box fluid could lie: not in air, nor in a lung's vessels."""
+    sizes = np.ceil(np.divide(_VESSEL_MM, canvas.ct.geometry.spacing_mm)).astype(int)
+    outer, inner = widened(under.box, sizes, canvas.codes.shape)
+    solid = canvas.ct.hu[outer] >= AERATED_BELOW_HU
+    in_lung = relabelled(canvas.codes[under.box], LOBE) > 0
+    return np.where(in_lung, box_opened(solid, sizes.tolist())[inner], solid[inner])
+
+
+def _painted(canvas: Canvas, indices: Array, paint: Paint) -> VoxelChange:
+    after = with_labels(canvas.codes.take(indices), paint.labels)
+    if paint.is_lung:
+        after = _as_lung(canvas, indices, after, LOBE[after] == 0)
     return VoxelChange(indices, after)
+
+
+def _erased(canvas: Canvas, indices: Array, structures: Collection[str]) -> VoxelChange:
+    """Opacity leaves clear lung. Pleura leaves what it was painted over; where it was there from
+    the start, it leaves lung if it holds air, and else nothing."""
+    before = canvas.codes.take(indices)
+    after = with_labels(before, dict.fromkeys(structures, 0))
+    if "pleura" in structures and (covered := PLEURA[before] > 0).any():
+        under = _under_pleura(canvas, indices[covered])
+        labels = {"lobes": LOBE[under], "lesions": LESION[under]}
+        after[covered] = with_labels(after[covered], labels)
+        covered[covered] = PLEURA[under] > 0
+        aerated = canvas.ct.hu[np.unravel_index(indices, canvas.codes.shape)] < AERATED_BELOW_HU
+        was_air = PLEURA[before] == Pleura.PNEUMOTHORAX
+        after = _as_lung(canvas, indices, after, covered & (aerated | was_air))
+    return VoxelChange(indices, after)
+
+
+def _under_pleura(canvas: Canvas, indices: Array) -> Array:
+    """The latest code of each voxel that was no pleura, if it ever had one."""
+    under = canvas.codes.take(indices)
+    for step in reversed(canvas.history.undoable):
+        if len(changed := step.change.indices) and (pending := PLEURA[under] > 0).any():
+            places = np.searchsorted(changed, indices).clip(max=len(changed) - 1)
+            pending &= changed[places] == indices
+            under[pending] = step.change.codes[places[pending]]
+    if (pending := PLEURA[under] > 0).any():
+        under[pending] = canvas.first_codes().take(indices[pending])
+    return under
+
+
+def _as_lung(canvas: Canvas, indices: Array, codes: Array, new: Array) -> Array:
+    """`codes` with the nearest lobe in the `new` voxels."""
+    if new.any():
+        voxels = np.column_stack(np.unravel_index(indices[new], canvas.codes.shape))
+        lobes = _nearest_lobes(canvas.codes, canvas.ct.geometry.spacing_mm, voxels)
+        codes[new] = with_labels(codes[new], {"lobes": lobes})
+    return codes
 
 
 def _nearest_lobes(codes: Array, spacing_mm: tuple[float, ...], voxels: Array) -> Array:
@@ -213,103 +451,9 @@ def _nearest_lobes(codes: Array, spacing_mm: tuple[float, ...], voxels: Array) -
     for reach in (np.divide(_NEIGHBOURHOOD_MM, spacing_mm), np.array(codes.shape)):
         box = box_around(voxels, reach, codes.shape)
         stride = int(np.ceil((codes[box].size / _NEAREST_CELLS) ** (1 / 3)))
-        lobes = LOBE.of(codes[box][::stride, ::stride, ::stride])
+        lobes = LOBE[codes[box][::stride, ::stride, ::stride]]
         if lobes.any():
             nearest = ndimage.distance_transform_edt(lobes == 0, spacing_mm, False, True)
             cells = (voxels - [side.start for side in box]) // stride
             return lobes[tuple(nearest)][tuple(cells.T)]
     raise InputError("No lobe is near. Paint with one of the lobes first.")
-
-
-def under_stroke(
-    shape: tuple[int, ...],
-    spacing_mm: Sequence[float],
-    axis: int,
-    points: Array,
-    radius_mm: float,
-    *,
-    flat: bool,
-) -> Selection:
-    """What a ball sweeps along points on one slice of `axis`, or a disc if it is `flat`."""
-    spacing, in_plane = np.array(spacing_mm), [n for n in range(3) if n != axis]
-    reach = radius_mm / spacing
-    reach[axis] *= not flat
-    box = box_around(points, reach, shape)
-    squared_mm = np.full([box[n].stop - box[n].start for n in in_plane], np.inf)
-    corner = np.array([box[n].start for n in in_plane])
-    path = points[:, in_plane] - corner
-    for start, end in pairwise([path[0], *path]):
-        near = box_around(np.array([start, end]), reach[in_plane], squared_mm.shape)
-        offsets = (np.moveaxis(np.mgrid[near], 0, -1) - start) * spacing[in_plane]
-        step = (end - start) * spacing[in_plane]
-        along = np.clip(offsets @ step / max(step @ step, 1e-9), 0, 1)
-        to_segment = ((offsets - along[..., None] * step) ** 2).sum(axis=-1)
-        np.minimum(squared_mm[near], to_segment, out=squared_mm[near])
-    # However small the brush, it takes the voxel that it points at.
-    pointed = np.rint(path).astype(int)
-    squared_mm[tuple(pointed[((pointed >= 0) & (pointed < squared_mm.shape)).all(axis=1)].T)] = 0
-    depths_mm = (np.arange(box[axis].start, box[axis].stop) - round(points[0, axis])) * spacing[
-        axis
-    ]
-    left = np.where(flat & (depths_mm != 0), -1, radius_mm**2 - depths_mm**2)
-    return Selection(box, np.moveaxis(squared_mm <= left[:, None, None], 0, axis))
-
-
-def connected_piece(codes: Array, voxel: tuple[int, ...], members: Array) -> Array:
-    """The flat indices of the voxels that are joined to `voxel`, by faces, edges or corners.
-
-    `members` says of each code whether it belongs. The search joins runs of voxels along the rows,
-    of which a chest has hundreds of times fewer than it has voxels.
-    """
-    _, rows, columns = codes.shape
-    # With a blank after each row and a blank row after each slice, no run leaves its row.
-    width, area = columns + 1, (columns + 1) * (rows + 1)
-    padded, table, found = np.zeros((rows + 1, width), np.uint8), _table(members), []
-    for index, plane in enumerate(codes):
-        if cv2.countNonZero(member := cv2.LUT(plane, table)):
-            padded[:rows, :columns] = member
-            found.append(np.flatnonzero(np.diff(padded.ravel() > 0, prepend=False)) + index * area)
-    starts, stops = np.concatenate(found).reshape(-1, 2).T
-
-    touching = []
-    for offset in (width, area - width, area, area + width):
-        first = np.searchsorted(stops, starts + offset)
-        counts = np.searchsorted(starts, stops + offset, "right") - first
-        touching.append([np.repeat(np.arange(len(starts)), counts), _ranges(first, counts)])
-    pairs = np.concatenate(touching, axis=1)
-    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(len(starts),) * 2)
-    pieces = connected_components(graph, directed=False)[1]
-
-    clicked = np.searchsorted(starts, np.dot(voxel, (area, width, 1)), "right") - 1
-    starts, stops = (ends[pieces == pieces[clicked]] for ends in (starts, stops))
-    places = (starts // area, starts % area // width, starts % width)
-    return _ranges(np.ravel_multi_index(places, codes.shape), stops - starts)
-
-
-def box_of_members(codes: Array, members: Array) -> Box:
-    """The smallest box around the voxels whose codes belong, found without a copy of the volume."""
-    table, corners = _table(members), []
-    for index, plane in enumerate(codes):
-        left, top, width, height = cv2.boundingRect(plane)
-        marked = plane[top : top + height, left : left + width]
-        x, y, width, height = cv2.boundingRect(cv2.LUT(marked, table)) if width else (0, 0, 0, 0)
-        if width:
-            first = np.array([index, top + y, left + x])
-            corners += [first, first + np.array([0, height - 1, width - 1])]
-    return box_around(np.array(corners), np.zeros(3), codes.shape)
-
-
-def _table(members: Array) -> Array:
-    """OpenCV wants an entry for every byte."""
-    return np.pad(np.asarray(members, np.uint8), (0, 256 - len(members)))
-
-
-def _ranges(starts: Array, counts: Array) -> Array:
-    """`counts` numbers from each of `starts` on, one range after another."""
-    return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
-
-
-def box_around(points: Array, reach: Array, shape: tuple[int, ...]) -> Box:
-    starts = np.clip(np.floor(points.min(axis=0) - reach), 0, shape).astype(int)
-    stops = np.clip(np.ceil(points.max(axis=0) + reach) + 1, 0, shape).astype(int)
-    return tuple(map(slice, starts.tolist(), stops.tolist()))

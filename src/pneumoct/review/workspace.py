@@ -26,12 +26,17 @@ _KEPT_OPEN = 3
 
 class Workspace:
     """`scan` is a result's scan, or a batch's input. `locations` has its scans, by the name of
-    their result's folder. `cohort` is the batch's, also if only one of its cases is open."""
+    their result's folder. `cohort` is the batch's, also if only one of its cases is open.
+    With `overwrite`, a report or table that was edited by hand is replaced."""
 
     def __init__(
-        self, folder: str | os.PathLike[str], scan: str | os.PathLike[str] | None = None
+        self,
+        folder: str | os.PathLike[str],
+        scan: str | os.PathLike[str] | None = None,
+        *,
+        overwrite: bool = False,
     ) -> None:
-        given = Path(folder)
+        given, self.overwrite = Path(folder), overwrite
         self.folder = (given.parent if given.name == RESULT else given).resolve()
         finish_saving(self.folder)
         if not given.exists():
@@ -43,13 +48,15 @@ class Workspace:
             raise InputError(f"{folder} holds neither a result of `analyze` nor a batch.")
         cohort = CohortFolder(self.folder if self.is_batch else self.folder.parent.parent)
         is_case = self.folder == cohort.result(self.folder.name) and bool(cohort.cases())
-        self.cohort = ReviewedCohort(cohort.path) if self.is_batch or is_case else None
+        in_cohort = self.is_batch or is_case
+        self.cohort = ReviewedCohort(cohort.path, overwrite=overwrite) if in_cohort else None
         self.names: list[str] = []
         if not self.rows():
             raise InputError(f"{folder} has no case with a result yet.")
         self.locations = self._given_locations(Path(scan)) if scan else {}
         self._open: dict[str, Future[OpenCase]] = {}
         self._opening, self._readers = Lock(), ThreadPoolExecutor(2)
+        self._comparer = ThreadPoolExecutor(1)
 
     def rows(self) -> list[Row]:
         """The work list. It keeps its order while cases are corrected, and new ones go last."""
@@ -99,14 +106,31 @@ class Workspace:
             if opening is None or (opening.done() and opening.exception()):
                 opening = self._readers.submit(self._opened, folder)
             self._open[name] = opening
-            for old in list(self._open)[:-_KEPT_OPEN]:
+            for old in set(list(self._open)[:-_KEPT_OPEN]) - self.saving().keys():
                 del self._open[old]
         return opening
 
+    def saving(self) -> dict[str, OpenCase]:
+        """The cases whose saves are under way."""
+        return {
+            name: opening.result()
+            for name, opening in self._open.copy().items()
+            if opening.done() and not opening.exception() and opening.result().saving
+        }
+
+    def start_comparing(self, name: str) -> None:
+        if self.cohort:
+            self._comparer.submit(self.cohort.compare_again, name, self.locations)
+
+    def wait_for_saves(self) -> None:
+        for case in self.saving().values():
+            case.wait_for_saves()
+        self._comparer.submit(lambda: None).result()
+
     def _opened(self, folder: Path) -> OpenCase:
         case = OpenCase(folder, self.scan_of)
-        if has_draft(folder) and not case.history.unsaved:
-            # A kill came before the draft was cleared, as it is at the end of any action.
+        if has_draft(folder) and case.history.digest == case.history.saved.digest:
+            # A kill came before the draft was set aside, as it is at the end of any action.
             with suppress(PneumoctError):
                 case.discard(case.version)
             if self.cohort:

@@ -4,7 +4,9 @@ const UNREACHABLE =
   "The server does not answer, so your last action was not carried out. All before it is kept. " +
   "Start pneumoct review again, and open its new address.";
 
+// A request that is kept alive arrives even if the tab closes. Browsers allow this up to 64 kB.
 const KEPT_ALIVE_LETTERS = 15000;
+const POLL_MS = 200;
 
 async function request(path, options) {
   const response = await fetch(path, options).catch(() => {
@@ -18,47 +20,49 @@ async function request(path, options) {
 export const getJson = async (path) => (await request(path)).json();
 export const casePath = (name) => `cases/${encodeURIComponent(name)}`;
 
-// One open case. Its actions go out one at a time, each with the version that the last one left.
+// The actions of all cases go out one at a time. The server answers each without waiting for a
+// save, so few wait here, and closing the tab asks first while any does.
+let queue = Promise.resolve(true);
+const unsent = new Set();
+
+export const allAnswered = () => queue;
+export const hasUnsentActions = () => unsent.size > 0;
+
+// One open case. Each action names the version of the masks that the last one left.
 export class CaseLink {
-  #queue = Promise.resolve(true);
-  #waiting = 0;
+  #timer = null;
 
   // `changed` gets each new state, and `refused` the reason why an action failed.
-  constructor(name, state, { changed, refused }) {
+  constructor(name, state, { started, changed, refused }) {
     this.name = name;
     this.state = state;
+    this.started = started;
     this.changed = changed;
     this.refused = refused;
+    this.#followSaving();
   }
 
-  // `body` may be a function of the state that the action finds. Resolves to whether it succeeded.
+  // `body` may be a function of the state that the action finds, which gives null to call it off.
+  // Resolves to whether it succeeded.
+  /** @param {object | ((state: any) => object | null)} body */
   act(action, body = {}) {
+    const ticket = Symbol(action);
+    unsent.add(ticket);
+    this.started(action);
     return this.#inTurn(async () => {
       const fields = typeof body === "function" ? body(this.state) : body;
+      if (!fields) return this.state;
       const text = JSON.stringify({ version: this.state.version, ...fields });
-      const response = await request(`${casePath(this.name)}/${action}`, {
-        method: "POST",
-        headers: { "content-type": "application/json" },
-        body: text,
-        // So that it arrives even if the tab closes. Browsers allow this up to 64 kB.
-        keepalive: text.length < KEPT_ALIVE_LETTERS,
-      });
-      return response.json();
-    }, action);
+      const keepalive = text.length < KEPT_ALIVE_LETTERS;
+      if (keepalive) unsent.delete(ticket);
+      const headers = { "content-type": "application/json" };
+      return (await request(`${casePath(this.name)}/${action}`, { method: "POST", headers, body: text, keepalive })).json();
+    }, action).finally(() => unsent.delete(ticket));
   }
 
-  // Catch up with what other tabs have done.
+  // Catch up with what other tabs, or a save, have done.
   refresh() {
     return this.#inTurn(() => this.#fetchState());
-  }
-
-  // Whether closing the tab now would lose an action. The one under way is with the server.
-  get unsent() {
-    return this.#waiting > 1;
-  }
-
-  idle() {
-    return this.#queue;
   }
 
   async plane(axis, index) {
@@ -69,21 +73,28 @@ export class CaseLink {
     return getJson(`${casePath(this.name)}/state`);
   }
 
+  // Also after the reader has gone on to another case, so that a save never fails unnoticed.
+  #followSaving() {
+    clearTimeout(this.#timer);
+    if (this.state.saving) this.#timer = setTimeout(() => this.refresh(), POLL_MS);
+  }
+
   #inTurn(work, action) {
-    this.#waiting++;
-    this.#queue = this.#queue.then(async () => {
+    const answered = queue.then(async () => {
       let refusal;
       try {
         this.state = await work();
       } catch (error) {
         refusal = error;
-        this.state = await this.#fetchState().catch(() => this.state);
+        const cutOff = this.state.saving ? { saving: false, unsaved: true, failure: "The server stopped during the save." } : {};
+        this.state = await this.#fetchState().catch(() => ({ ...this.state, notice: null, ...cutOff }));
       }
-      this.#waiting--;
+      this.#followSaving();
       this.changed(this.state, action);
-      if (refusal) this.refused(refusal.message);
+      if (refusal) this.refused(refusal.message, action);
       return !refusal;
     });
-    return this.#queue;
+    queue = answered.catch(() => false);
+    return answered;
   }
 }

@@ -3,6 +3,7 @@ import { Choice, byId, keyedButton } from "./dom.js";
 import { PLANES } from "./viewer-view.js";
 
 const ZOOM_STEP = 1.3;
+const LAYER_KEYS = { lobes: "L", lesions: "O", pleura: "P", airways: "Shift+A", vessels: "V" };
 
 export class Display {
   /** @param {import("./views.js").Views} views */
@@ -10,7 +11,7 @@ export class Display {
     this.views = views;
     this.windows = windows;
     const planeButtons = PLANES.map(({ title }, axis) => keyedButton(title[0], axis, title));
-    new Choice("plane", planeButtons, (axis) => views.enlarge(Number(axis)));
+    this.planeChoice = new Choice("plane", planeButtons, (axis) => views.enlarge(Number(axis)));
 
     const windowButtons = Object.keys(windows).map((title) => keyedButton("", title, title));
     this.windowChoice = new Choice("window", windowButtons, (title) => this.setWindow(windows[title]));
@@ -19,8 +20,8 @@ export class Display {
       byId(id).addEventListener("change", () => this.setWindow([byId("level").valueAsNumber, byId("width").valueAsNumber]));
     }
 
-    this.layerButtons = views.scene.layers.map(({ title }) => {
-      const button = byId("layers").appendChild(keyedButton(title[0], title, title));
+    this.layerButtons = views.scene.layers.map(({ name, title }) => {
+      const button = byId("layers").appendChild(keyedButton(LAYER_KEYS[name], name, title));
       Object.assign(button, { ariaPressed: true }).dataset.help = `Show or hide ${title.toLowerCase()}`;
       button.addEventListener("click", () => {
         button.ariaPressed = button.ariaPressed !== "true";
@@ -37,6 +38,33 @@ export class Display {
     });
   }
 
+  get settings() {
+    const { level, width } = this.views.scene.window;
+    return { plane: this.planeChoice.value, window: [level, width], layers: this.layerButtons.map(({ ariaPressed }) => ariaPressed) };
+  }
+
+  set settings({ plane, window, layers }) {
+    this.planeChoice.value = plane;
+    this.views.enlarge(Number(plane));
+    this.setWindow(window);
+    for (const [n, button] of this.layerButtons.entries()) button.ariaPressed = layers[n];
+  }
+
+  get hiddenLayers() {
+    return this.views.scene.layers.filter(({ shown }, n) => !shown && !this.layerButtons[n].hidden).map(({ name }) => name);
+  }
+
+  // Only those of the structures that the case has.
+  offerLayers(structures) {
+    for (const button of this.layerButtons) button.hidden = !structures.includes(button.value);
+    this.peek(false);
+  }
+
+  reveal(name) {
+    this.layerButtons.find(({ value }) => value === name).ariaPressed = "true";
+    this.peek(false);
+  }
+
   setWindow([level, width]) {
     const window = Number.isFinite(level + width) ? { level, width: Math.max(width, 1) } : this.views.scene.window;
     this.views.scene.window = window;
@@ -50,7 +78,7 @@ export class Display {
   // Hide every layer for a moment, or show those that are switched on.
   peek(bare) {
     for (const [n, layer] of this.views.scene.layers.entries()) {
-      layer.shown = !bare && this.layerButtons[n].ariaPressed === "true";
+      layer.shown = !bare && !this.layerButtons[n].hidden && this.layerButtons[n].ariaPressed === "true";
     }
     this.views.scene.crosshair = !bare;
     this.views.repaint();

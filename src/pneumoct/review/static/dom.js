@@ -63,3 +63,15 @@ export class Choice {
 export function showMessage(text) {
   Object.assign(byId("message"), { textContent: text ?? "", hidden: !text, onclick: () => showMessage() });
 }
+
+const warnings = new Map();
+
+// It stays for as long as its cause does. One about a case leads there.
+export function showWarning(key, text, caseName = "") {
+  if ((warnings.get(key)?.lastChild.textContent ?? "") === (text || "")) return;
+  warnings.get(key)?.remove();
+  warnings.delete(key);
+  if (!text) return;
+  const link = caseName ? make("a", { href: `#${encodeURIComponent(caseName)}` }, caseName) : "";
+  warnings.set(key, byId("warnings").appendChild(make("p", {}, link, text)));
+}

@@ -2,9 +2,9 @@
 import { byId, figure, make, swatch } from "./dom.js";
 
 export function showFigures(state, layers) {
-  const { lobes, lungs, maximum, pleura_ml: pleura } = state.figures;
+  const { lobes, lungs, maximum, pleura_ml: pleura, trees_ml: trees } = state.figures;
   const { parts } = layers.find(({ name }) => name === "lobes");
-  const hasMoved = state.unsaved && lungs.score !== state.saved_score;
+  const hasMoved = state.unsaved && !state.saving && lungs.score !== state.saved_score;
   byId("score").textContent = lungs.score ?? "Withheld";
   byId("maximum").textContent = state.withheld ? "" : `/ ${maximum}`;
   byId("score-was").textContent = hasMoved ? `saved: ${state.saved_score}` : "";
@@ -18,7 +18,7 @@ export function showFigures(state, layers) {
     return make("tr", {}, title, ...cells.map((text) => make("td", {}, text)));
   };
   byId("figures").replaceChildren(...[...lobes, lungs].map(row));
-  byId("pleura").textContent = Object.entries(pleura)
+  byId("pleura").textContent = Object.entries({ ...pleura, ...trees })
     .filter(([, ml]) => ml)
     .map(([name, ml]) => `${name[0].toUpperCase()}${name.slice(1)} ${figure(ml, ml < 10 ? 1 : 0)} ml`)
     .join(" · ");

@@ -2,7 +2,7 @@
 import { all, byId, make, targetOf } from "./dom.js";
 import { SLICE_KEYS, stepCursor } from "./viewer-view.js";
 
-const SIZE_STEP = 1.25;
+const SIZE_SHARE = 0.25;
 
 // Such as "Ctrl+Shift+Z". Digits go by their place, as Shift makes other signs of them.
 function nameOf(event) {
@@ -21,7 +21,9 @@ function work(control, key) {
   } else if (control.matches(".choices")) {
     (control.querySelector("[aria-pressed=true] + button") ?? control.firstElementChild).click();
   } else if (control.matches("[type=range]")) {
-    control.value = key === "]" ? Math.ceil(control.value * SIZE_STEP) : Math.floor(control.value / SIZE_STEP);
+    if (control.disabled) return;
+    const step = control.id === "size" ? Math.ceil(control.value * SIZE_SHARE) : 1;
+    control.valueAsNumber += key === "]" ? step : -step;
     control.dispatchEvent(new Event("input"));
   } else if (control.matches("textarea")) {
     control.focus();
@@ -62,11 +64,12 @@ export function listenToKeys(views, display, pointer) {
       if (event.key === "Escape") targetOf(event).blur();
       return;
     }
-    const control = controls.find(({ dataset }) => dataset.key.split(" ").includes(name));
+    const keyed = controls.filter(({ dataset }) => dataset.key.toUpperCase().split(" ").includes(name.toUpperCase()));
+    const control = keyed.find((each) => each.checkVisibility()) ?? keyed[0];
     if (views.held || control?.closest("[inert]")) {
       // Nothing may change under a stroke, or in a case that is not open yet.
     } else if (control) {
-      if (!(event.repeat && control.closest("#ratings"))) work(control, name);
+      if (!(event.repeat && control.closest("#results"))) work(control, name);
     } else if (event.key in SLICE_KEYS && views.active.picture) {
       stepCursor(views.scene, views.active.axis, SLICE_KEYS[event.key]);
       views.followCursor().then(() => pointer.showPointed());

@@ -1,10 +1,12 @@
 // The editor: opening a case, and keeping its parts in step with the server's state.
-import { CaseLink, casePath, getJson } from "./api.js";
+import { CaseLink, allAnswered, casePath, getJson, hasUnsentActions } from "./api.js";
 import { Display } from "./display.js";
-import { all, byId, showMessage } from "./dom.js";
+import { all, byId, showMessage, showWarning } from "./dom.js";
 import { showFigures } from "./figures.js";
 import { listenToKeys } from "./keys.js";
+import { keepSettings, recalled, remember } from "./memory.js";
 import { Pointer } from "./pointer.js";
+import { Remark } from "./remark.js";
 import { Toolbox } from "./toolbox.js";
 import { Verdict } from "./verdict.js";
 import { Views } from "./views.js";
@@ -14,24 +16,32 @@ const [setup, listed] = await Promise.all([getJson("setup"), getJson("cases")]).
   byId("cover").textContent = error.message;
   throw error;
 });
+document.body.classList.toggle("batch", listed.is_batch);
 const views = new Views(setup.layers);
 const display = new Display(views, setup.windows);
-const toolbox = new Toolbox(setup, () => views.redrawMarks());
+const toolbox = new Toolbox(setup, views, display);
 const pointer = new Pointer(views, toolbox, display);
-const verdict = new Verdict(setup, save);
+const verdict = new Verdict(setup, display);
+const remark = new Remark(setup);
 const workList = new WorkList(setup, listed);
 // The open case, or null while one is being opened.
 /** @type {CaseLink} */
 let link = null;
 let shownVersion = null;
-let saving = false;
 let opening = null;
 
-function showState(state, action) {
+// Of any case: what went wrong with one that the reader has left must still be said.
+function follow(source, action) {
+  const { name, state } = source;
+  remark.follow(source);
+  showWarning(`save ${name}`, state.failure && `Not saved, nor is a rating that was given with it. Your edits are kept. ${state.failure}`, name);
+  showWarning("tables", state.problem);
+  if (source !== link) return;
   showFigures(state, setup.layers);
   verdict.show(state);
+  toolbox.show();
   showStatus(state);
-  if (action) showMessage(state.problem);
+  if (action && state.notice) showMessage(state.notice);
   // A stroke that changed nothing, or was refused, must not stay on the screen either.
   if (state.version !== shownVersion || action === "edit") views.reload().then(() => pointer.showPointed());
   shownVersion = state.version;
@@ -40,37 +50,28 @@ function showState(state, action) {
 function showStatus(state) {
   let status = state.corrected ? "Corrected and saved" : "Not edited";
   if (state.unsaved) status = "Edits not yet in the report";
-  byId("status").value = saving ? "Measuring and saving…" : status;
+  byId("status").value = state.saving ? "Measuring and saving…" : status;
   byId("status").className = state.unsaved ? "unsaved" : "";
   byId("undo").disabled = !state.undoable;
   byId("redo").disabled = !state.redoable;
-  byId("save").disabled = byId("discard").disabled = !state.unsaved || saving;
+  byId("save").disabled = byId("discard").disabled = !state.unsaved;
   byId("restore").disabled = !state.corrected && !state.unsaved;
-}
-
-// Resolves to whether the masks on the screen are now the saved ones.
-async function save(opened) {
-  await opened.idle();
-  if (!opened.state.unsaved) return true;
-  saving = true;
-  if (opened === link) showStatus(opened.state);
-  const saved = await opened.act("save");
-  saving = false;
-  if (link) showStatus(link.state);
-  return saved;
 }
 
 function cover(text) {
   Object.assign(byId("cover"), { textContent: text, hidden: !text });
-  for (const part of all("#results, #undo, #redo, #save")) part.inert = Boolean(text);
+  for (const part of all("#results, #undo, #redo, #save, .needs-case")) part.inert = Boolean(text);
   if (text) byId("status").value = "";
   byId("results").style.visibility = text ? "hidden" : "";
 }
 
+const rememberPlace = () => link && remember(`place ${link.name}`, views.place);
+
 async function openCase() {
   const [name, turn] = [workList.wanted, Symbol()];
   opening = turn;
-  verdict.flush();
+  rememberPlace();
+  remark.open(null);
   link = null;
   workList.showPlace(name);
   byId("heading").textContent = listed.is_batch ? name : "";
@@ -78,18 +79,25 @@ async function openCase() {
   cover("Opening…");
   showMessage();
   try {
+    await allAnswered();
     const { scene, state } = await getJson(casePath(name));
     if (turn !== opening) return;
     const opened = new CaseLink(name, state, {
-      changed: (now, action) => opened === link && showState(now, action),
-      refused: (reason) => showMessage(opened === link ? reason : `${name}: ${reason}`),
+      started: (action) => action !== "remark" && showMessage(),
+      changed: (_, action) => follow(opened, action),
+      refused: (reason, action) => {
+        // A remark that clashes has its own warning.
+        if (action !== "remark" || !remark.clashes) showMessage(opened === link ? reason : `${name}: ${reason}`);
+      },
     });
-    await views.open(opened, scene);
+    display.offerLayers(scene.structures);
+    await views.open(opened, scene, recalled(`place ${name}`));
     if (turn !== opening) return;
     [link, shownVersion] = [opened, state.version];
-    pointer.open(link);
-    verdict.open(link);
-    showState(state);
+    verdict.link = link;
+    toolbox.open(link, scene.structures);
+    remark.open(link);
+    follow(link);
     byId("heading").textContent ||= state.heading;
     document.title = `${byId("heading").textContent} · pneumoct review`;
     cover("");
@@ -99,12 +107,15 @@ async function openCase() {
 }
 
 byId("notice").textContent = setup.notice;
-byId("save").addEventListener("click", () => save(link));
+byId("save").addEventListener("click", () => link.act("save", ({ unsaved }) => (unsaved ? {} : null)));
 for (const action of ["undo", "redo", "discard", "restore"]) {
   byId(action).addEventListener("click", () => link.act(action));
 }
 listenToKeys(views, display, pointer);
+keepSettings("display", display);
+keepSettings("toolbox", toolbox);
+addEventListener("pagehide", rememberPlace);
 addEventListener("hashchange", openCase);
 addEventListener("focus", () => link?.refresh());
-addEventListener("beforeunload", (event) => link?.unsent && event.preventDefault());
+addEventListener("beforeunload", (event) => (hasUnsentActions() || remark.clashes) && event.preventDefault());
 openCase();

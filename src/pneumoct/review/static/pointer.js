@@ -10,14 +10,10 @@ const WINDOW_SHARE_PER_PIXEL = 0.003;
 const CLICK_SHOWN_MM = 4;
 
 export class Pointer {
-  /** @type {import("./api.js").CaseLink} */
-  link = null;
   /** @type {{ view: import("./viewer-view.js").PlaneView, event: PointerEvent }} */
   #hover = null;
   /** @type {Stroke} */
   #stroke = null;
-  // Each is { fissure, point, depth }, where undoing to below `depth` takes it back.
-  #clicks = [];
 
   /**
    * @param {import("./views.js").Views} views
@@ -41,11 +37,6 @@ export class Pointer {
       });
       view.decoration = () => this.#hasMarks(view) && ((context) => this.#decorate(view, context));
     }
-  }
-
-  open(link) {
-    this.link = link;
-    this.#clicks = [];
   }
 
   showPointed() {
@@ -78,12 +69,10 @@ export class Pointer {
       const follow = (event) => view.voxelAt(event) && this.views.moveCursor(view.voxelAt(event).voxel);
       follow(press);
       drag(follow);
-    } else if (tool === "brush" || tool === "eraser") {
+    } else if (["brush", "outline", "eraser"].includes(tool)) {
       this.#draw(view, press, drag);
-    } else if (under && tool === "fissure") {
-      this.#clickFissure(view.pointAt(press));
     } else if (under) {
-      this.#edit(this.toolbox.piece(under.voxel));
+      this.toolbox.click(view.pointAt(press));
     }
   }
 
@@ -108,41 +97,21 @@ export class Pointer {
       (event) => stroke.add(view.pointAt(event)),
       () => {
         this.#stroke = this.views.held = null;
-        this.#edit(stroke.edit);
+        view.redrawMarks();
+        this.toolbox.edit(stroke.edit);
       },
     );
   }
 
-  async #clickFissure(point) {
-    const { link, toolbox: { fissure } } = this;
-    const done = await link.act("edit", (state) => {
-      this.#clicks = this.#standingClicks(state);
-      const earlier = this.#clicks.filter((click) => click.fissure === fissure).map((click) => click.point);
-      return { edit: { tool: "fissure", fissure, points: [...earlier, point] } };
-    });
-    if (done) this.#clicks.push({ fissure, point, depth: link.state.undoable });
-    this.views.redrawMarks();
-  }
-
-  #edit(edit) {
-    this.link.act("edit", (state) => {
-      this.#clicks = this.#standingClicks(state);
-      return { edit };
-    });
-  }
-
-  #standingClicks(state) {
-    return this.#clicks.filter(({ depth }) => depth <= state.undoable);
-  }
-
   #hasMarks(view) {
     const { tool } = this.toolbox;
-    if (tool === "fissure") return this.#clicks.length > 0;
+    if (tool === "fissure") return this.toolbox.clicks.length > 0;
+    if (tool === "outline") return this.#stroke?.view === view;
     return this.#hover?.view === view && (tool === "brush" || tool === "eraser");
   }
 
   #decorate(view, context) {
-    const { tool, fissure, radiusMm, colour } = this.toolbox;
+    const { tool, clicks, radiusMm, colour } = this.toolbox;
     const ring = (point, radius, style) => {
       context.beginPath();
       context.arc(...view.toScreen(point), radius, 0, 2 * Math.PI);
@@ -150,19 +119,23 @@ export class Pointer {
         Object.assign(context, { strokeStyle, lineWidth }).stroke();
       }
     };
-    // Lung that is being added has no lobe to show until the server has chosen one.
-    if (this.#stroke?.view === view && this.#stroke.options.paint === "clear_lung") {
-      context.beginPath();
-      for (const point of this.#stroke.points) context.lineTo(...view.toScreen(point));
+    const stroke = this.#stroke?.view === view ? this.#stroke : null;
+    context.beginPath();
+    for (const point of stroke?.points ?? []) context.lineTo(...view.toScreen(point));
+    if (tool === "outline") {
+      context.closePath();
+      Object.assign(context, { strokeStyle: cssColour(colour), lineWidth: 1.5, lineJoin: "round" }).stroke();
+    } else if (stroke?.options.paint === "clear_lung") {
+      // Lung that is being added has no lobe to show until the server has chosen one.
       const lineWidth = 2 * radiusMm * view.pixelsPerMm;
       Object.assign(context, { strokeStyle: "#7dbbf244", lineWidth, lineCap: "round", lineJoin: "round" }).stroke();
     }
     if (this.#hover?.view === view && (tool === "brush" || tool === "eraser")) {
       ring(view.pointAt(this.#hover.event), radiusMm * view.pixelsPerMm, cssColour(colour));
     }
-    for (const click of tool === "fissure" ? this.#standingClicks(this.link.state) : []) {
-      const awayMm = Math.abs(click.point[view.axis] - view.picture.index) * view.scene.spacing[view.axis];
-      if (click.fissure === fissure && awayMm <= CLICK_SHOWN_MM) ring(click.point, 4, "#fff");
+    for (const click of tool === "fissure" ? clicks : []) {
+      const awayMm = Math.abs(click[view.axis] - view.picture.index) * view.scene.spacing[view.axis];
+      if (awayMm <= Math.max(CLICK_SHOWN_MM, view.scene.spacing[view.axis] / 2)) ring(click, 4, "#fff");
     }
   }
 }

@@ -1,4 +1,4 @@
-// A stroke of the brush or eraser. It is shown on its own slice at once; the server does it in 3D.
+// A stroke or an outline. A stroke is shown on its own slice at once; the server does it in 3D.
 import { clamp } from "./viewer-view.js";
 
 // The server takes no more in one request.
@@ -9,8 +9,9 @@ export class Stroke {
   #frame = 0;
 
   /** @param {import("./viewer-view.js").PlaneView} view `labels` is what the stroke leaves, by layer name. */
-  constructor(view, { options, labels }) {
+  constructor(view, { options, labels, lowest = -Infinity }) {
     this.view = view;
+    this.lowest = lowest;
     this.options = options;
     const { layers } = view.scene;
     this.lobes = view.picture.labels[layers.findIndex(({ name }) => name === "lobes")];
@@ -26,6 +27,7 @@ export class Stroke {
     const last = this.points.at(-1);
     if (this.points.length >= MOST_POINTS || (last && Math.hypot(...point.map((index, n) => index - last[n])) < 0.5)) return;
     this.points.push(point);
+    if (this.options.tool === "outline") return this.view.redrawMarks();
     this.#sweep(last ?? point, point);
     this.#frame ||= requestAnimationFrame(() => {
       this.#frame = 0;
@@ -49,7 +51,7 @@ export class Stroke {
         const offset = row * shape[columns] + column;
         const hu = picture.values[offset];
         if ((x - along * stepX) ** 2 + (y - along * stepY) ** 2 > radius ** 2) continue;
-        if (hu < (low ?? hu) || hu > (high ?? hu) || (keepInside && !this.lobes[offset])) continue;
+        if (hu < this.lowest || hu < (low ?? hu) || hu > (high ?? hu) || (keepInside && !this.lobes[offset])) continue;
         for (const [layer, label] of this.painted) layer[offset] = label;
       }
     }

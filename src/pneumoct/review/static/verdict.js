@@ -1,69 +1,45 @@
-// The rating and the remark. Both go to the folder as they are given.
+// The reader's judgement: the rating, and the answers to the doubts of quality control.
 import { all, byId, keyedButton } from "./dom.js";
-
-const TYPING_PAUSE_MS = 500;
 
 export class Verdict {
   /** @type {import("./api.js").CaseLink} */
-  #link = null;
-  #timer = null;
-  // The stored remark that the text in the box was typed over.
-  #base = "";
-  #sending = 0;
+  link = null;
 
-  // `saveMasks` resolves to whether the masks on the screen are the saved ones.
-  constructor(setup, saveMasks) {
+  /** @param {import("./display.js").Display} display */
+  constructor(setup, display) {
     this.setup = setup;
+    const rate = (rating) => this.link.act("rating", ({ verdict }) => ({ before: verdict.rating, rating }));
     for (const [rating, title] of Object.entries(setup.ratings)) {
       const button = byId("ratings").appendChild(keyedButton(`Shift+${rating}`, rating, rating));
       button.dataset.help = `Rate: ${title}`;
-      button.addEventListener("click", async ({ detail }) => {
-        // The second half of a double click would take the rating back.
-        if (detail > 1) return;
-        const link = this.#link;
-        await link.idle();
-        const { rating: before, outdated } = link.state.verdict;
-        // Pressing it again takes the rating back.
-        const again = before === Number(rating) && !outdated && !link.state.unsaved;
-        if (await saveMasks(link)) link.act("rating", { before, rating: again ? null : Number(rating) });
-      });
+      button.addEventListener("click", () => rate(Number(rating)));
     }
-    byId("remark").maxLength = setup.longest_remark;
-    byId("remark").addEventListener("input", () => {
-      clearTimeout(this.#timer);
-      this.#timer = setTimeout(() => this.flush(), TYPING_PAUSE_MS);
+    byId("unrate").addEventListener("click", () => rate(null));
+    for (const button of all("[data-doubt]")) {
+      const body = { doubt: button.dataset.doubt, settled: button.value === "settle" };
+      button.addEventListener("click", () => this.link.act("settle", body));
+    }
+    byId("dismiss-air").addEventListener("click", () => {
+      display.reveal("pleura");
+      this.link.act("edit", { edit: { tool: "no_free_air" } });
+      this.link.act("save", ({ unsaved }) => (unsaved ? {} : null));
     });
-    byId("remark").addEventListener("blur", () => this.flush());
-    for (const name of ["pagehide", "beforeunload"]) addEventListener(name, () => this.flush());
   }
 
-  open(link) {
-    this.#link = link;
-    byId("remark").value = this.#base = link.state.verdict.remark;
-  }
-
-  async flush() {
-    if (this.#timer === null) return;
-    clearTimeout(this.#timer);
-    this.#timer = null;
-    const [link, before, remark] = [this.#link, this.#base, byId("remark").value.toWellFormed()];
-    this.#base = remark;
-    this.#sending++;
-    const stored = await link.act("remark", { before, remark });
-    this.#sending--;
-    // The refusal has shown the other text, so typing on replaces it knowingly.
-    if (!stored && link === this.#link) this.#base = link.state.verdict.remark;
-  }
-
-  show({ verdict: { rating, remark, outdated } }) {
+  show(state) {
+    const { rating, outdated } = state.verdict;
     for (const button of all("#ratings button")) {
       button.ariaPressed = String(Number(button.value) === rating && !outdated);
     }
     const approved = rating >= this.setup.approved_from && !outdated;
     let text = `${this.setup.ratings[rating]}${approved ? ": approved for training" : ""}`;
     if (rating === null) text = `1 is unusable. From ${this.setup.approved_from}, it is approved.`;
-    if (outdated) text = `It was rated ${rating}, but its masks were replaced since.`;
+    if (outdated) text = `It was rated ${rating}, but its masks have changed since.`;
     Object.assign(byId("rating-text"), { textContent: text, className: approved ? "approved" : "" });
-    if (!this.#sending && byId("remark").value === this.#base) byId("remark").value = this.#base = remark;
+    byId("unrate").hidden = rating === null;
+    byId("air-suspected").hidden = !state.air_suspected;
+    byId("air-confirmed").hidden = !state.air_confirmed;
+    byId("overrule").hidden = !state.withheld || state.overruled;
+    byId("overruled").hidden = !state.overruled;
   }
 }

@@ -7,6 +7,7 @@ export class Views {
   #link = null;
   // Raised whenever the masks may have changed, which outdates each picture.
   #edition = 0;
+  #structures = [];
   #fetching = new Map();
   #ahead = new Map();
   // The view in which a stroke is being drawn shows that stroke until it ends.
@@ -35,12 +36,21 @@ export class Views {
     for (const view of this.all) view.element.classList.toggle("large", view === this.large);
   }
 
-  async open(link, scene) {
+  // Where the reader is in the case.
+  get place() {
+    return { shape: this.scene.shape, cursor: this.scene.cursor, cameras: this.all.map(({ camera }) => camera) };
+  }
+
+  async open(link, scene, place) {
     this.#link = link;
+    this.#structures = scene.structures;
     Object.assign(this.scene, scene);
+    const returns = `${place?.shape}` === `${scene.shape}`;
+    if (returns) this.scene.cursor = place.cursor;
     for (const view of this.all) {
       view.picture = null;
-      view.fit();
+      if (returns) view.camera = place.cameras[view.axis];
+      else view.fit();
     }
     await this.reload();
   }
@@ -109,9 +119,10 @@ export class Views {
   #unpack({ plane }, buffer) {
     const [width, height] = [this.scene.shape[plane.columns], this.scene.shape[plane.rows]];
     const codes = new Uint8Array(buffer, 2 * width * height);
-    const labels = this.layers.map(({ shift, mask }) => {
-      const layer = new Uint8Array(codes.length);
-      for (let i = 0; i < layer.length; i++) layer[i] = (codes[i] >> shift) & mask;
+    const labels = this.layers.map(({ name, labelOfCode }) => {
+      if (!this.#structures.includes(name)) return new Uint8Array(0);
+      const [layer, table] = [new Uint8Array(codes.length), Uint8Array.from(labelOfCode)];
+      for (let i = 0; i < layer.length; i++) layer[i] = table[codes[i]];
       return layer;
     });
     return { values: new Int16Array(buffer, 0, width * height), width, height, labels };

@@ -67,7 +67,7 @@ export class WorkList {
       cell((row.warnings ?? "").replaceAll(" ", ", ").replaceAll("_", " "), "warning"),
       row.draft ? cell("unsaved edits", "warning") : cell(row.corrected ? "corrected" : ""),
       cell(rating ? `${rating} ${outdated ? "(of earlier masks)" : this.setup.ratings[rating]}` : "", approved ? "approved" : ""),
-      cell(remark),
+      make("td", { title: remark }, make("div", { className: "remark" }, remark)),
     );
   }
 }
