@@ -21,6 +21,7 @@ from pneumoct.cli import (
     slices,
     train,
 )
+from pneumoct.cli.imports import skip_optional_imports
 from pneumoct.cli.terminal import say, tell
 from pneumoct.cli.usage import StrictCommand, with_flags
 from pneumoct.errors import PneumoctError
@@ -65,6 +66,7 @@ def command_line() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     reuse_freed_memory()
+    skip_optional_imports()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows has a narrow encoding. What it lacks is escaped, as on stderr.
         sys.stdout.reconfigure(errors="backslashreplace")
