@@ -139,6 +139,10 @@ def verdict_on_saved_masks(folder: Path) -> Verdict:
     return Verdict(rating=stored.rating, remark=stored.remark, outdated=outdated)
 
 
+def is_rated_unusable(folder: Path) -> bool:
+    return verdict_on_saved_masks(folder).unusable
+
+
 def write_verdict(folder: Path, verdict: Verdict) -> None:
     """Store a verdict on the masks that the folder holds. An outdated one stays with its own."""
     with locked(folder):

@@ -21,7 +21,7 @@ from pneumoct.notes import Code, Note
 from pneumoct.radiomics.settings import Settings
 from pneumoct.radiomics.stored import StoredSettings
 from pneumoct.results.migration import inputs_in_version_0_4, key_in_version_0_4
-from pneumoct.results.reader_work import original_result, verdict_on_saved_masks
+from pneumoct.results.reader_work import is_rated_unusable, original_result
 from pneumoct.results.scans import hints
 from pneumoct.results.stored import StoredResult, read_result
 from pneumoct.segment.lobes.fissure_clicks import FISSURES
@@ -110,7 +110,7 @@ def with_rating(analysis: Analysis, folder: Path, *, unusable: bool | None = Non
     """With a warning if its masks are `unusable`: by default, if they are rated so in `folder`."""
     if unusable is None:
         with suppress(InputError):
-            unusable = verdict_on_saved_masks(folder).unusable and all(
+            unusable = is_rated_unusable(folder) and all(
                 np.array_equal(analysis.ct.aligned(mask), analysis.segmentation.masks[name].labels)
                 for name, mask in read_result(folder).masks.items()
                 if name in analysis.segmentation.masks
