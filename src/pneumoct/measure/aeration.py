@@ -154,6 +154,8 @@ def measure_aeration(hu: Array, lungs: Array, lobes: Array, geometry: Geometry) 
         curves = [peak.curve(part, floor_bins) for peak, part in zip(peaks, by_part, strict=True)]
         # Each voxel of a subdivision has the same part in its curve as the others of its density.
         shares = np.divide(curves, by_part, out=np.zeros_like(by_part), where=by_part > 0)
+        # A borrowed curve was not checked against the histogram, and may stand far above it.
+        np.minimum(shares, 1, out=shares, where=np.equal(methods, "borrowed")[:, None])
         aerated = counts * shares[:, None]
     else:
         counts = histograms.counts

@@ -223,11 +223,10 @@ def _interpolated(hu: Array, position: float, inside: Array, steps: _ValueSteps 
 
 def _floor_hu(levels: Array, tallies: Array) -> float | None:
     """Where the scan was clipped: a value at the air end, far more common than those above it."""
+    candidates = (levels >= -1030) & ((levels <= -990) | (levels == levels.min(initial=-950)))
     spikes = [
         levels[index]
-        for index in np.flatnonzero(
-            (levels[:-3] <= -990) & (levels[:-3] >= -1030) & (tallies[:-3] > 20)
-        )
+        for index in np.flatnonzero(candidates[:-3])
         if tallies[index] > 2 * tallies[index + 1 : index + 4].mean() + 20
     ]
     return float(max(spikes)) if spikes else None
