@@ -114,6 +114,7 @@ def test_demo_measures_about_what_it_paints(run, tmp_path):
         (["--radiomics", "--no-range", "--range", "-900", "0"], 2),
         (["--segmenter", "network"], 1),
         (["--lobe-model", "network"], 1),
+        (["--airway-model", "network"], 1),
         (["--sex", "F"], 1),
     ],
 )

@@ -31,7 +31,7 @@ from pneumoct.io.result_files import RESULT
 from pneumoct.measure import kinds, severity
 from pneumoct.measure.bands import Band, BandSource, user_bands
 from pneumoct.measure.noise import NoiseFilter
-from pneumoct.models.cards import LobesCard
+from pneumoct.models.cards import AirwaysCard, LobesCard
 from pneumoct.models.folder import ModelFolder
 from pneumoct.radiomics.row import Features
 from pneumoct.radiomics.scans.regions import region_features
@@ -53,6 +53,7 @@ from pneumoct.volume.structures import LESIONS, OPTIONAL, STRUCTURES
 ClassifierSource = str | os.PathLike[str] | Classifier
 SegmenterSource = str | os.PathLike[str] | Segmenter
 LobeModelSource = str | os.PathLike[str] | ModelFolder[LobesCard]
+AirwayModelSource = str | os.PathLike[str] | ModelFolder[AirwaysCard]
 LesionKinds = Literal["drawn", "density"]
 
 
@@ -68,6 +69,7 @@ def analyze(
     covariates: Mapping[str, Value] | None = None,
     segmenter: SegmenterSource | None = None,
     lobe_model: LobeModelSource | None = None,
+    airway_model: AirwayModelSource | None = None,
     lesion_kinds: LesionKinds | None = None,
     earlier: Result | None = None,
     removed: str | Iterable[str] = (),
@@ -79,7 +81,8 @@ def analyze(
         ct: A `CTVolume`, or anything that `read_ct` takes.
         bands, radiomics, region_mask: As for `measure`.
         model, covariates: As for `classify`.
-        airways, vessels, segmenter, lobe_model, lesion_kinds, earlier, removed: As for `segment`.
+        airways, vessels, segmenter, lobe_model, airway_model: As for `segment`.
+        lesion_kinds, earlier, removed: As for `segment`.
         masks: Your own `lungs`, `lobes`, `lesions` or `pleura`, as for `segment`.
 
     >>> from pneumoct.demo.simulation import small_sample
@@ -101,6 +104,7 @@ def analyze(
         vessels=vessels,
         segmenter=segmenter,
         lobe_model=lobe_model,
+        airway_model=airway_model,
         lesion_kinds=lesion_kinds,
         earlier=earlier,
         removed=removed,
@@ -119,6 +123,7 @@ def segment(
     vessels: MaskSource | bool | None = False,
     segmenter: SegmenterSource | None = None,
     lobe_model: LobeModelSource | None = None,
+    airway_model: AirwayModelSource | None = None,
     lesion_kinds: LesionKinds | None = None,
     earlier: Result | None = None,
     removed: str | Iterable[str] = (),
@@ -130,7 +135,7 @@ def segment(
         ct: A `CTVolume`, or anything that `read_ct` takes.
         airways, vessels: True also finds that tree, to be measured. Or give your own mask of it.
         segmenter: The folder of a lung and lesion network to use in place of the shipped one.
-        lobe_model: Likewise, that of a network which places the lobes.
+        lobe_model, airway_model: Likewise, of one that places the lobes or finds the airways.
         lesion_kinds: "drawn" takes 1 in `lesions` as ground glass and 2 as consolidation;
             "density" splits them anew. By default the mask itself tells.
         earlier: A result of this scan, fresh or stored. Its masks stand in for the networks'.
@@ -163,6 +168,10 @@ def segment(
         raise InputError("`lobe_model` has no effect, since the lobes are given.")
     if isinstance(lobe_model, str | os.PathLike):
         lobe_model = ModelFolder.open(Path(lobe_model), LobesCard)
+    if airway_model is not None and airways is not True:
+        raise InputError("`airway_model` has no effect without `airways`.")
+    if isinstance(airway_model, str | os.PathLike):
+        airway_model = ModelFolder.open(Path(airway_model), AirwaysCard)
     ct = as_ct(ct, sources.values())
     given = _given_masks(ct, sources, lesion_kinds)
     require_air_and_tissue(ct)
@@ -175,6 +184,7 @@ def segment(
         removed=gone,
         wanted=wanted,
         lobe_model=lobe_model,
+        airway_model=airway_model,
     )
 
 
@@ -368,7 +378,7 @@ def _given_masks(
 ) -> dict[str, GivenMask]:
     """`sources` has a path or an image for some structures, by name."""
     given = {
-        name: given_mask(STRUCTURES[name], read_mask_layers(source, ct), ct)
+        name: given_mask(STRUCTURES[name], read_mask_layers(source, ct, trees=name in OPTIONAL), ct)
         for name, source in sources.items()
     }
     if not (lesions := given.get(LESIONS.name)):

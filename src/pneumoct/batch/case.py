@@ -236,6 +236,7 @@ def _analysed(
         ct,
         segmenter=settings.loaded_segmenter(),
         lobe_model=None if "lobes" in masks else settings.lobe_model,
+        airway_model=settings.airway_model if masks.get("airways") is True else None,
         bands=settings.bands,
         radiomics=radiomics or False,
         region_mask=job.region_mask,

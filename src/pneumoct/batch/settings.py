@@ -12,7 +12,7 @@ from pneumoct.errors import InputError
 from pneumoct.io.output import file_sha256
 from pneumoct.io.reading import check_read_options
 from pneumoct.measure.bands import Band, user_bands
-from pneumoct.models.cards import MASK_CARDS, LobesCard
+from pneumoct.models.cards import MASK_CARDS, AirwaysCard, LobesCard
 from pneumoct.models.document import WorkflowSettings
 from pneumoct.models.folder import CARD, ModelFolder
 from pneumoct.radiomics.settings import Settings
@@ -39,6 +39,7 @@ class AnalysisSettings(WorkflowSettings):
     model: FullPath | None = None
     segmenter: FullPath | None = None
     lobe_model: FullPath | None = None
+    airway_model: FullPath | None = None
     orientation: str | None = None
     hu_offset: float | None = None
     window: tuple[float, float] | None = None
@@ -56,7 +57,7 @@ class CaseSettings(AnalysisSettings):
             parameter file, regions or both.
         model: The folder of a classifier to apply.
         segmenter: The folder of a network to segment with, in place of the shipped one.
-        lobe_model: Likewise, that of a network which places the lobes.
+        lobe_model, airway_model: Likewise, of one that places the lobes or finds the airways.
         orientation, hu_offset, window: As for `read_ct`. They hold for every scan.
         timeout: A case that takes more seconds than this fails.
         pdf: Also write the report as a PDF.
@@ -77,6 +78,8 @@ class CaseSettings(AnalysisSettings):
 
     def model_post_init(self, context: object) -> None:
         check_read_options(self.read_options)
+        if not self.airways:
+            self.refuse_given("airway_model", because="`airways` is not asked for")
 
     @property
     def read_options(self) -> ReadOptions:
@@ -107,6 +110,8 @@ class CaseSettings(AnalysisSettings):
             Segmenter.open(self.segmenter)
         if self.lobe_model:
             ModelFolder.open(self.lobe_model, LobesCard)
+        if self.airway_model:
+            ModelFolder.open(self.airway_model, AirwaysCard)
 
     def loaded_model(self) -> Classifier | None:
         """Loaded once in each process, like the segmenter, and again if it is trained anew."""
@@ -126,7 +131,7 @@ class CaseSettings(AnalysisSettings):
             (self.trees, self.bands, self.save_bands),
             self.model and file_sha256(self.model / CARD),
             self.segmenter and digest_of_run(ModelFolder.open(self.segmenter, *MASK_CARDS)),
-            self.lobe_model and file_sha256(self.lobe_model / CARD),
+            [one and file_sha256(one / CARD) for one in (self.lobe_model, self.airway_model)],
         ]
 
 

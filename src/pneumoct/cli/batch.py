@@ -32,6 +32,7 @@ def batch(
     model: options.Classifier = None,
     segmenter: options.Segmenter = None,
     lobe_model: options.LobeModel = None,
+    airway_model: options.AirwayModel = None,
     orientation: options.Orientation = None,
     hu_offset: options.HuOffset = None,
     window: options.Window = None,

@@ -91,6 +91,9 @@ Segmenter = Annotated[
 LobeModel = Annotated[
     Path | None, Option(help="Place the lobes with this network, from `pneumoct train lobes`.")
 ]
+AirwayModel = Annotated[
+    Path | None, Option(help="Find the airways with this network, from `pneumoct train airways`.")
+]
 Pdf = Annotated[bool, Option("--pdf", help="Also write the report as a PDF.")]
 Dicom = Annotated[
     bool,

@@ -13,6 +13,7 @@ import numpy as np
 from pneumoct.analysis.document import Inputs
 from pneumoct.analysis.result import Analysis, stored_notes
 from pneumoct.analysis.steps import (
+    AirwayModelSource,
     ClassifierSource,
     LesionKinds,
     LobeModelSource,
@@ -125,6 +126,7 @@ class ResultFolder:
         *,
         segmenter: SegmenterSource | None = None,
         lobe_model: LobeModelSource | None = None,
+        airway_model: AirwayModelSource | None = None,
         bands: BandSource = (),
         radiomics: Settings | bool = False,
         region_mask: MaskSource | None = None,
@@ -141,12 +143,14 @@ class ResultFolder:
         """
         if (kept := self._result_to_keep(ct)) is None:
             given |= {"segmenter": segmenter, "lobe_model": lobe_model}
-            given |= {"model": model, "covariates": covariates}
+            given |= {"airway_model": airway_model, "model": model, "covariates": covariates}
             return analyze(ct, bands=bands, radiomics=radiomics, region_mask=region_mask, **given)
         ct = with_history(kept, ct)
         trees = {name: given.pop(name) for name in OPTIONAL if name in given}
         # A tree that the result lacks replaces nothing, and so is added.
         added = {name: tree for name, tree in trees.items() if tree and name not in kept.masks}
+        if "airways" in added:
+            added["airway_model"] = airway_model
         given |= {n: mask for n in trees.keys() - added for mask in mask_sources(trees[n])}
         stated = {name: value for name, value in given.items() if name not in unchanged}
         # The first command may be repeated, but what says anything new would be passed over.
@@ -382,6 +386,7 @@ def analyze_scan(
     covariates: Mapping[str, Value] | None = None,
     segmenter: SegmenterSource | None = None,
     lobe_model: LobeModelSource | None = None,
+    airway_model: AirwayModelSource | None = None,
     lesion_kinds: LesionKinds | None = None,
     removed: str | Iterable[str] = (),
     pdf: bool = False,
@@ -400,7 +405,8 @@ def analyze_scan(
         scan: A `CTVolume`, or anything that `read_ct` takes.
         output: The folder to write. It is checked before any work is done.
         bands, radiomics, region_mask, model, covariates: As for `analyze`.
-        airways, vessels, segmenter, lobe_model, lesion_kinds, removed: As for `analyze`.
+        airways, vessels, segmenter, lobe_model, airway_model: As for `segment`.
+        lesion_kinds, removed: As for `analyze`.
         pdf, dicom, label, save_bands, overwrite: As for `write_result`.
         progress: Called before each of the three steps, and after the last.
         options: Your own masks, as for `analyze`, and the options of `read_ct`.
@@ -451,6 +457,7 @@ def analyze_scan(
         covariates=covariates,
         segmenter=segmenter,
         lobe_model=lobe_model,
+        airway_model=airway_model,
         lesion_kinds=lesion_kinds,
         removed=removed,
         **masks,
