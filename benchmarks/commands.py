@@ -1,13 +1,14 @@
 """Every command from start to exit, and its library function in a running process.
 
-Usage: python benchmarks/commands.py DATA [WORD]
+Usage: python benchmarks/commands.py DATA [WORD ...]
 
 The chest is `cap_md002`, written as DICOM: once as it is, and once enlarged to 700 slices of
-512 x 512 with noise added. WORD picks the lines that contain it. `batch` and `listen` are timed
-by batch_scaling.py, and `review` by review_speed.py.
+512 x 512 with noise added. Each WORD picks the lines that end in it, or the scans of that size.
+`batch` and `listen` are timed by batch_scaling.py, and `review` by review_speed.py.
 """
 
 import csv
+import os
 import shutil
 import sys
 import tempfile
@@ -15,6 +16,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from measuring import PNEUMOCT, cost_of, machine
@@ -29,7 +31,9 @@ from dicom_writer import save, slices_of
 
 LARGE_SHAPE, NOISE_HU = (700, 512, 512), 25
 TABLE_ROWS, PICTURES = 120, 50
-# A name, the command's arguments, and the same work in the library. Each is given its output.
+BAND = "dense=-500:-100"
+# A name, the command's arguments if there is one, and the same work in the library. Each is given
+# its output.
 Work = tuple[str, list[object], Callable[[Path], object]]
 
 
@@ -50,6 +54,10 @@ def write_scans(source: Path, folder: Path) -> dict[str, Path]:
     return {name: folder / name for name in scans}
 
 
+def draw(result: Path, output: Path, **options: Any) -> None:
+    pneumoct.plot(result, **options).savefig(output.with_suffix(".png"))
+
+
 def on_a_scan(scan: Path, result: Path) -> list[Work]:
     analyze, lungs = partial(pneumoct.analyze_scan, scan), result / "lungs.nii.gz"
     features = partial(pneumoct.write_features, scan)
@@ -59,6 +67,12 @@ def on_a_scan(scan: Path, result: Path) -> list[Work]:
         ("analyze --pdf", ["analyze", scan, "--pdf"], partial(analyze, pdf=True)),
         ("analyze --dicom", ["analyze", scan, "--dicom"], partial(analyze, dicom=True)),
         ("analyze --radiomics", ["analyze", scan, "--radiomics"], partial(analyze, radiomics=True)),
+        ("analyze --airways", ["analyze", scan, "--airways"], partial(analyze, airways=True)),
+        ("analyze --vessels", ["analyze", scan, "--vessels"], partial(analyze, vessels=True)),
+        ("analyze --band", ["analyze", scan, "--band", BAND], partial(analyze, bands=[BAND])),
+        ("plot", [], partial(draw, result)),
+        ("plot montage", [], partial(draw, result, montage=12)),
+        ("plot 3d", [], partial(draw, result, plane="3d")),
         ("features", ["features", scan], features),
         ("features --mask", ["features", scan, "--mask", lungs], partial(features, mask=lungs)),
         ("change", ["change", scan, scan], partial(pneumoct.compare_scans, scan, scan)),
@@ -99,34 +113,48 @@ def on_other_inputs(data: Path, folder: Path) -> list[Work]:
     ]
 
 
+def ending_of(name: str) -> str:
+    return ".csv" if name.startswith(("features", "predict")) else ""
+
+
 def timed(work: Work, folder: Path) -> str:
     name, arguments, function = work
-    ending = ".csv" if name.startswith(("features", "predict")) else ""
+    ending = ending_of(name)
     by_command, by_library = (folder / f"{name} {way}{ending}" for way in ("command", "library"))
-    cost = cost_of(PNEUMOCT, *arguments, *([] if name == "inspect" else ["-o", by_command]))
-    start = time.perf_counter()
+    output = [] if name == "inspect" else ["-o", by_command]
+    cost = cost_of(PNEUMOCT, *arguments, *output) if arguments else ""
+    start, used = time.perf_counter(), time.process_time()
     function(by_library)
-    return f"{cost.seconds:.1f} s | {time.perf_counter() - start:.1f} s | {cost.peak_gb:.2f} GB"
+    seconds, used = time.perf_counter() - start, time.process_time() - used
+    return f"{cost} | {seconds:.2f} s  {used:.2f} processor s"
 
 
-def main(data: Path, folder: Path, word: str) -> None:
-    print(machine())
+def main(data: Path, folder: Path, words: list[str]) -> None:
+    def chosen(size: str, works: list[Work]) -> list[Work]:
+        everything = not words or size in words
+        return [work for work in works if everything or work[0].endswith(tuple(words))]
+
+    def show(size: str, works: list[Work], outputs: Path) -> None:
+        for work in works:
+            print(f"| {size} | `{work[0]}` | {timed(work, outputs)} |", flush=True)
+
+    print(f"{machine()}. Each line has the command, and then the library.")
     reuse_freed_memory()
-    scans = write_scans(data / "unlabelled/cap_md002.nii.gz", folder)
-    # So that the library's lines leave out imports and loading, which a program pays once.
-    pneumoct.analyze_scan(scans["small"], folder / "warm", radiomics=True, dicom=True)
-    for size, scan in scans.items():
+    for size, scan in write_scans(data / "unlabelled/cap_md002.nii.gz", folder).items():
         (outputs := folder / f"{size} outputs").mkdir()
-        pneumoct.analyze_scan(scan, result := outputs / "result")
+        if not (works := chosen(size, on_a_scan(scan, result := outputs / "result"))):
+            continue
+        pneumoct.analyze_scan(scan, result)
         write_verdict(result, Verdict(rating=5))
-        for work in on_a_scan(scan, result):
-            if word in f"{size} {work[0]}":
-                print(f"| {size} | `{work[0]}` | {timed(work, outputs)} |", flush=True)
-    for work in on_other_inputs(data, folder):
-        if word in f"other {work[0]}":
-            print(f"| other | `{work[0]}` | {timed(work, folder)} |", flush=True)
+        if size == "small":
+            # So that the library's lines leave out imports and loading, which a program pays once.
+            for number, (name, _, function) in enumerate(works):
+                function(folder / f"warm {number}{ending_of(name)}")
+        show(size, works, outputs)
+    show("other", chosen("other", on_other_inputs(data, folder)), folder)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(sys.argv[1]), Path(scratch), "".join(sys.argv[2:]))
+        os.environ["XDG_STATE_HOME"] = scratch
+        main(Path(sys.argv[1]), Path(scratch), sys.argv[2:])

@@ -1,5 +1,6 @@
 """Timing a command from start to exit."""
 
+import compileall
 import os
 import platform
 import subprocess
@@ -8,6 +9,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import pneumoct
 from pneumoct.threads import thread_count
 
 PNEUMOCT = Path(sys.executable).with_name("pneumoct")
@@ -17,9 +19,11 @@ PNEUMOCT = Path(sys.executable).with_name("pneumoct")
 class Cost:
     seconds: float
     peak_gb: float
+    processor_seconds: float
 
     def __str__(self) -> str:
-        return f"{self.seconds:6.2f} s  {self.peak_gb:.2f} GB"
+        used = f"{self.processor_seconds:.2f} processor s"
+        return f"{self.seconds:6.2f} s  {used}  {self.peak_gb:.2f} GB"
 
 
 def cost_of(*command: object, repeats: int = 1, **environment: str) -> Cost:
@@ -28,8 +32,11 @@ def cost_of(*command: object, repeats: int = 1, **environment: str) -> Cost:
     launcher = (
         "import resource, subprocess, sys; "
         "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        "used = resource.getrusage(resource.RUSAGE_CHILDREN); "
+        "print(used.ru_maxrss, used.ru_utime + used.ru_stime)"
     )
+    # An installed package is compiled, whereas a checkout may be compiled anew for each run.
+    compileall.compile_dir(Path(pneumoct.__file__).parent, quiet=2)
     costs = []
     for _ in range(repeats):
         start = time.perf_counter()
@@ -42,7 +49,8 @@ def cost_of(*command: object, repeats: int = 1, **environment: str) -> Cost:
         if done.returncode:
             sys.exit(done.stderr)
         unit = 1 if sys.platform == "darwin" else 1024
-        costs.append(Cost(time.perf_counter() - start, int(done.stdout) * unit / 1e9))
+        peak, used = map(float, done.stdout.split())
+        costs.append(Cost(time.perf_counter() - start, peak * unit / 1e9, used))
     return sorted(costs)[len(costs) // 2]
 
 

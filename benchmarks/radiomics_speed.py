@@ -1,7 +1,8 @@
 """Radiomics side by side with pictologics and PyRadiomics, through the public functions.
 
-Usage: make peers; python benchmarks/radiomics_speed.py SCAN
+Usage: make peers; python benchmarks/radiomics_speed.py SCAN [paper]
 
+"paper" leaves out the filtered images, which take PyRadiomics a minute.
 PYRADIOMICS_PYTHON and PICTOLOGICS_PYTHON name the peers' interpreters, if they are elsewhere.
 """
 
@@ -87,7 +88,7 @@ def show(work: str, ours: tuple[float, float], theirs: tuple[float, float]) -> N
     print(f"  {work:32}{sides}{theirs[0] / ours[0]:8.1f} times", flush=True)
 
 
-def main(scan: str, folder: Path) -> None:
+def main(scan: str, folder: Path, *, paper_only: bool) -> None:
     write_inputs(scan, folder)
     out, row = folder / "out.json", folder / "row.csv"
     files = (folder / "ct.nii.gz", folder / "lungs.nii.gz")
@@ -111,6 +112,12 @@ def main(scan: str, folder: Path) -> None:
     for work in ours:
         show(work, (ours[work], our_gb), (theirs[work], their_gb))
 
+    print("features --mask, the paper's set, against PyRadiomics")
+    theirs, seconds, their_gb = run(*peer("pyradiomics"), "paper", *files)
+    show("start to exit", start_to_exit(theirs["values"]), (seconds, their_gb))
+    if paper_only:
+        return
+
     print("Shape and 12 filtered images of both lungs at 2 mm, against PyRadiomics")
     ours, _, our_gb = run(sys.executable, __file__, "filtered", folder)
     theirs, seconds, their_gb = run(*peer("pyradiomics"), "filtered", *files)
@@ -119,10 +126,6 @@ def main(scan: str, folder: Path) -> None:
     show("start to exit", whole, (seconds, their_gb))
     print(f"  with all filters: {cost_of(*command, '--params', folder / 'all-filters.json')}")
 
-    print("features --mask, the paper's set, against PyRadiomics")
-    theirs, seconds, their_gb = run(*peer("pyradiomics"), "paper", *files)
-    show("start to exit", start_to_exit(theirs["values"]), (seconds, their_gb))
-
 
 if __name__ == "__main__":
     if len(sys.argv) == 4:
@@ -130,4 +133,4 @@ if __name__ == "__main__":
         Path(sys.argv[3]).write_text(json.dumps(timed(Path(sys.argv[2]))))
     else:
         with tempfile.TemporaryDirectory() as scratch:
-            main(sys.argv[1], Path(scratch))
+            main(sys.argv[1], Path(scratch), paper_only="paper" in sys.argv[2:])
