@@ -38,6 +38,7 @@ class LabelledCase:
     lobes: Path | None
     pleura: Path | None
     pleura_free: bool
+    airways: Path | None = None
 
     @property
     def has_masks(self) -> bool:
@@ -89,7 +90,7 @@ def read_cases(manifest: Path, *, needs: str) -> list[LabelledCase]:
     table.texts(needs, required=True)
     patients = [name.casefold() for name in table.texts("patient", required=True)]
     folds = _folds(table, patients)
-    paths = {name: table.paths(name) for name in ("path", "lungs", "lobes")}
+    paths = {name: table.paths(name) for name in ("path", "lungs", "lobes", "airways")}
     lesions, pleura = (table.paths(name, keyword=NONE) for name in ("lesions", "pleura"))
     weights = np.nan_to_num(table.numbers("weight"), nan=1.0)
     owners: dict[Path, str] = {}
@@ -117,6 +118,7 @@ def read_cases(manifest: Path, *, needs: str) -> list[LabelledCase]:
             lobes=paths["lobes"][row],
             pleura=pleura[row],
             pleura_free=pleura_cells[row].casefold() == NONE,
+            airways=paths["airways"][row],
         )
         for row in range(len(table))
     ]
