@@ -240,9 +240,9 @@ class DisplayVolume:
     def key_voxel(self) -> tuple[int, int, int]:
         """Where to look first: within the disease of the slice that shows most."""
         index = int(self._interest.argmax())
-        names = (LESIONS.name, PLEURA.name, LOBES.name)
+        names = (LESIONS.name, PLEURA.name)
         planes = (self.layers[name].labels[index] for name in names if name in self.layers)
-        return index, *_busiest_pixel(next(filter(np.any, planes)))
+        return index, *_busiest_pixel(next(filter(np.any, planes), self.lungs[index]))
 
     @property
     def key_slice(self) -> int:

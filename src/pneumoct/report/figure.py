@@ -132,8 +132,9 @@ def _finished(panel: Axes, keys: Sequence[Artist], *, whole: bool) -> Figure:
         figure.subplots_adjust(bottom=room / height)
         figure.legend(handles=keys, loc="lower center", ncols=columns, borderaxespad=0, **style)
     elif keys:
-        below = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "ncols": columns}
-        panel.legend(handles=keys, **below, **style)
+        panel.legend(
+            handles=keys, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=columns, **style
+        )
     return figure
 
 
@@ -190,8 +191,8 @@ def _write(
 def _scale_bar(panel: Axes, width_mm: float, height_mm: float) -> None:
     end_mm, y_mm = 0.97 * width_mm, height_mm - 0.03 * min(width_mm, height_mm)
     edged = [patheffects.withStroke(linewidth=2.6, foreground="black")]
-    line = {"color": "white", "linewidth": 1.4, "solid_capstyle": "butt", "path_effects": edged}
-    panel.add_line(Line2D([end_mm - _SCALE_BAR_MM, end_mm], [y_mm, y_mm], **line))
+    ends_mm = [end_mm - _SCALE_BAR_MM, end_mm]
+    panel.plot(ends_mm, [y_mm] * 2, "w", linewidth=1.4, solid_capstyle="butt", path_effects=edged)
     panel.annotate(
         f"{_SCALE_BAR_MM} mm",
         (end_mm - _SCALE_BAR_MM / 2, y_mm),

@@ -26,7 +26,7 @@ def _css_text(text: str) -> str:
 
 def _message(text: str | None) -> Markup:
     """An error or a note, which names a setting as `hu_offset`, with the command's spelling."""
-    return Markup(with_options(escape(text or ""), "<code>{}</code>"))
+    return Markup(with_options(escape(text or ""), '<code class="option">{}</code>'))
 
 
 def render(template: str, **values: object) -> str:

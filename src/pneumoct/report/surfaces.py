@@ -11,7 +11,7 @@ import numpy as np
 from pneumoct.drawing import Layer
 from pneumoct.volume.filters import blurred
 from pneumoct.volume.geometry import Array, Box, bounds_of, box_of_label
-from pneumoct.volume.structures import AIRWAYS, LESIONS, LOBES, PLEURA, VESSELS
+from pneumoct.volume.structures import AIRWAYS, LESIONS, LOBES, LUNGS, PLEURA, VESSELS
 
 
 class Style(NamedTuple):
@@ -25,6 +25,7 @@ class Style(NamedTuple):
 
 # A low level keeps branches that are thinner than a cell.
 STYLES = {
+    LUNGS.name: Style(4.0, 0.5, 0.26),
     LOBES.name: Style(4.0, 0.5, 0.26),
     LESIONS.name: Style(2.0, 0.4, 0.9),
     PLEURA.name: Style(3.0, 0.35, 0.45),

@@ -109,13 +109,14 @@ class View3D {
   // On paper it cannot be turned, so it is shown from three sides.
   drawForPrint(element) {
     element.hidden = false;
-    for (const [n, figure] of [...element.querySelectorAll("figure")].entries()) {
+    for (const [n, figure] of element.querySelectorAll("figure").entries()) {
       this.draw(figure, PRINT_PIXELS, PRINT_PIXELS, this.azimuth + 90 * n, this.elevation);
     }
   }
 }
 
-function markSides(context, [right, up]) {
+function markSides(context, axes) {
+  const [right, up] = axes;
   const { width, height } = context.canvas;
   const size = Math.min(width, height) / 24;
   Object.assign(context, { font: `700 ${size}px system-ui, sans-serif`, fillStyle: "#1b2530", textAlign: "center", textBaseline: "middle" });
