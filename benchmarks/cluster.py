@@ -12,14 +12,16 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import psutil
 from measuring import PNEUMOCT, machine
 
-from pneumoct import Geometry, read_ct, read_result
+from pneumoct import CaseSettings, Geometry, read_ct, read_result
 from pneumoct.batch.records import CohortFolder
+from pneumoct.batch.workers import run_tasks
 from pneumoct.demo.simulation import SAMPLE_CT
 from pneumoct.io.nifti import write_volume
 from pneumoct.io.output import file_sha256
@@ -28,7 +30,7 @@ from pneumoct.volume.resample import resized
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from programs import free_port, running, wait_for
 
-SHAPE, NOISE_HU, IDLE_SECONDS, PATIENCE_SECONDS = (16, 96, 96), 10, 20, 7200
+SHAPE, NOISE_HU, EMPTY_TASKS, PATIENCE_SECONDS = (16, 96, 96), 10, 500, 7200
 DASK = (sys.executable, "-m", "dask")
 LOCAL = ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard")
 
@@ -66,6 +68,15 @@ def check(output: Path, widths_mm: dict[str, float]) -> None:
         assert all(file_sha256(folder / name) == sha for name, sha in document.files.items()), case
 
 
+def scheduler_seconds(address: str, pid: int, output: Path) -> float:
+    """For each task that does nothing, and answers with as many bytes as a case's record has."""
+    task = partial(os.urandom, next(output.glob("records/*.json")).stat().st_size)
+    tasks, before = dict.fromkeys(map(str, range(EMPTY_TASKS)), task), processor_seconds(pid)
+    answers = dict(run_tasks(tasks, CaseSettings(), scheduler=address))
+    assert all(isinstance(answer, bytes) for answer in answers.values())
+    return (processor_seconds(pid) - before) / EMPTY_TASKS
+
+
 def main(folder: Path, cases: int = 200, workers: int = 3) -> None:
     widths_mm, port, output = write_cases(folder, cases), free_port(), folder / "out"
     address, logs = f"tcp://127.0.0.1:{port}", [folder / f"{n}.log" for n in range(workers)]
@@ -78,10 +89,7 @@ def main(folder: Path, cases: int = 200, workers: int = 3) -> None:
         worker = (*DASK, "worker", address, *LOCAL, "--nthreads", 1, "--no-nanny")
         doomed, *others = (start(*worker, log=log) for log in logs)
         wait_for(lambda: all("Registered to" in log.read_text() for log in logs), PATIENCE_SECONDS)
-        before_idle = processor_seconds(scheduler)
-        time.sleep(IDLE_SECONDS)
         before = {pid: processor_seconds(pid) for pid in (scheduler, doomed, *others)}
-        idle_share = (before[scheduler] - before_idle) / IDLE_SECONDS
 
         began = time.perf_counter()
         command = (PNEUMOCT, "batch", folder / "cases.csv", "-o", output, "--scheduler", address)
@@ -95,6 +103,7 @@ def main(folder: Path, cases: int = 200, workers: int = 3) -> None:
             assert batch.wait(PATIENCE_SECONDS) == 0, (folder / "batch.log").read_text()
         seconds, client = time.perf_counter() - began, sum(os.times()[2:4]) - sum(ended_before[2:4])
         used |= {pid: processor_seconds(pid) for pid in (scheduler, *others)}
+        busy = scheduler_seconds(address, scheduler, output)
     check(output, widths_mm)
     spent = {pid: (used[pid] - before[pid]) / cases for pid in used}
     print(f"{machine()}; {workers} workers, of which one was killed after a third of the cases")
@@ -104,10 +113,8 @@ def main(folder: Path, cases: int = 200, workers: int = 3) -> None:
     print("Processor time for each case:")
     print(f"  workers      {1000 * sum(spent[pid] for pid in (doomed, *others)):6.0f} ms")
     print(f"  the command  {1000 * client / cases:6.1f} ms, with its start and its tables")
-    print(
-        f"  scheduler    {1000 * spent[scheduler]:6.1f} ms, of which it would spend "
-        f"{1000 * idle_share * seconds / cases:.1f} ms if idle ({idle_share:.1%} of a core)"
-    )
+    print(f"  scheduler    {1000 * spent[scheduler]:6.1f} ms, with its heartbeats while it waits")
+    print(f"  scheduler    {1000 * busy:6.1f} ms, when {EMPTY_TASKS} empty tasks keep it busy")
 
 
 if __name__ == "__main__":
