@@ -13,7 +13,6 @@ equal ITK's cubic interpolation to the last digit, and has it from `bspline`.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
 from typing import overload
 
 import cv2
@@ -185,16 +184,21 @@ def sampled(volume: Array, positions: Array) -> Array:
 
 
 def values_at(field: Array, positions: Array | Sequence[Array]) -> Array:
-    """As `sampled`, for a few positions of any shape in a field of any number of axes."""
-    neighbours = []
+    """As `sampled`, for a few positions of any shape in a float field of any number of axes."""
+    flat, corner, by_axis = field.ravel(), 0, []
     for along, size in zip(positions, field.shape, strict=True):
         inside = np.clip(along, 0, size - 1)
-        below = inside.astype(int)
-        share = inside - below
-        neighbours.append([(below, 1 - share), (np.minimum(below + 1, size - 1), share)])
-    corners = (zip(*corner, strict=True) for corner in product(*neighbours))
-    values = sum(field[indices] * np.prod(shares, axis=0) for indices, shares in corners)
-    return np.asarray(values, field.dtype)
+        below = np.minimum(inside.astype(int), max(size - 2, 0))
+        corner = corner * size + below
+        by_axis.append((size, (inside - below).astype(field.dtype)))
+    # Each corner's offset from the first. The last axis alternates fastest, and is blended first.
+    offsets = [0]
+    for size, _ in by_axis:
+        offsets = [offset * size + step for offset in offsets for step in (0, int(size > 1))]
+    values = [flat[offset:].take(corner) for offset in offsets]
+    for _, share in by_axis[::-1]:
+        values = [a + (b - a) * share for a, b in zip(values[::2], values[1::2], strict=True)]
+    return values[0]
 
 
 def sampled_together(volumes: Sequence[Array] | Array, positions: Array) -> Array:
