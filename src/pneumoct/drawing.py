@@ -178,7 +178,7 @@ def slice_interest(
 
 def section(volume: Array, axis: int, index: int) -> Array:
     """The plane that cuts an axis, as radiologists view it: the head, or else the front, is up."""
-    plane = volume[(*(slice(None),) * axis, index)]
+    plane = np.moveaxis(volume, axis, 0)[index]
     return plane[::-1] if axis else plane
 
 

@@ -62,7 +62,7 @@ def slice_figure(
                 plane = replace(overlay, labels=section(overlay.labels, axis, index))
             (_outline if plane.outline else _fill)(panel, plane, extent)
             keys |= _keys(number, plane, lines=plane.outline)
-        left, right = side_letters(axis)
+        left, right = tuple(side_letters(axis))
         caption = f"{PLANES[axis]} {volume.slice_number(axis, index)}"
         if axis == 2 and lungs.any():
             caption += f", {Side(np.median(SIDE_OF_LOBE[lungs[lungs > 0]]).astype(int)).key} lung"
@@ -121,9 +121,9 @@ def _finished(panel: Axes, keys: Sequence[Artist], *, whole: bool) -> Figure:
     assert isinstance(figure, Figure)
     style = {"frameon": False, "fontsize": _TEXT_POINTS, "handlelength": 1.2, "columnspacing": 1.2}
     inches = figure.get_figwidth() * (1 if whole else panel.get_position().width)
-    # A letter is about 0.6 of the font's size wide, and a key with its gaps six letters.
+    # A letter is about 0.54 of the font's size wide, and a key with its gaps five letters.
     entry_inches = (
-        (max((len(str(key.get_label())) for key in keys), default=0) + 6) * 0.6 * _TEXT_POINTS / 72
+        (max((len(str(key.get_label())) for key in keys), default=0) + 5) * 0.54 * _TEXT_POINTS / 72
     )
     columns = max(1, int(inches / entry_inches))
     if keys and whole:
