@@ -185,6 +185,7 @@ class OpenCase:
             if (saved := self._last_saved).digest != self.history.digest:
                 change = VoxelChange.between(self.history.codes, saved.codes)
                 self._apply(Step(change, saved.fissures), "edit")
+                self.failure = None
 
     def restore(self, version: str) -> None:
         """Go back to the masks before any correction, as an edit that can be undone."""
@@ -203,7 +204,7 @@ class OpenCase:
             self._start_saving(writer, self.settled | codes if settled else self.settled - codes)
 
     def rate(self, version: str, before: int | None, rating: int | None, writer: Writer) -> None:
-        """A rating is of saved masks, so these are saved first."""
+        """A rating is of saved masks, so these are saved first. An approval confirms free air."""
         with self._changing(version):
             if (other := self.verdict.rating) not in (before, rating, None):
                 raise ChangedElsewhereError(
@@ -211,16 +212,21 @@ class OpenCase:
                     "replace that."
                 )
             verdict = Verdict(rating=rating, remark=self._saved_verdict.remark)
+            settled, air = self.settled, {Code.PNEUMOTHORAX_SUSPECTED.value}
+            if verdict.approved:
+                settled |= air & {note.code for note in self.stored.notes}
+            elif self.verdict.approved:
+                settled -= air
             if (
                 self._saves
                 or self._edited_outside
                 or self.history.digest != self._last_saved.digest
             ):
-                self._start_saving(writer, self.settled, verdict)
+                self._start_saving(writer, settled, verdict)
                 return
             write_verdict(self.folder, verdict)
-            if self._result_is_behind(verdict):
-                self._start_saving(writer, self.settled)
+            if self._result_is_behind(verdict) or settled != self.settled:
+                self._start_saving(writer, settled)
 
     def remark(self, before: str, remark: str) -> None:
         with self._in_use, self._folder_lock(), self.current():
@@ -315,7 +321,8 @@ class OpenCase:
         if save.history is not self.history:
             raise ChangedElsewhereError("The case was changed elsewhere meanwhile.")
         changed = save.masks.digest != self.history.saved.digest
-        if changed or not save.rating or self._result_is_behind(save.rating):
+        settles = save.settled != set(self.stored.document.provenance.settled)
+        if changed or settles or not save.rating or self._result_is_behind(save.rating):
             masks = unpacked(save.masks.codes, self.structures) if changed else None
             unusable = save.rating.rating == UNUSABLE_RATING if save.rating else None
             writer.rewrite(self.ct, masks, save.settled, unusable)
@@ -323,7 +330,10 @@ class OpenCase:
         with self._in_use:
             self.history.saved, self.stored = save.masks, read_result(self.folder)
             self._edited_outside = False
-            self._draft.drop(save.steps)
+            self._draft.drop(dropped := save.steps.copy())
+            # Their numbers are free again, for steps that no save holds yet.
+            for other in self._saves:
+                other.steps[:] = [step for step in other.steps if step not in dropped]
             if self._saves == [save] and self.history.digest == save.masks.digest:
                 self._draft.set_aside(save.masks.digest)
             self._known_stamps = self._stamps()

@@ -128,6 +128,7 @@ class Draft:
         indices = step.change.indices
         if (
             move not in get_args(Move)
+            or not isinstance(step.tool, dict)
             or (indices.dtype, indices.shape) != (np.uint32, codes.shape)
             or indices.max(initial=0) >= self._voxels
             or codes.max(initial=0) >= CODE_COUNT

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import ndimage
 
 from pneumoct.errors import InputError
-from pneumoct.review.codes import LOBE, SIDE
+from pneumoct.review.codes import LOBE, PLEURA, SIDE
 from pneumoct.review.selections import Selection, box_around, box_of_members
 from pneumoct.segment.user_masks.numbering import relabelled
 from pneumoct.volume.filters import blurred, box_maximum, box_minimum
@@ -43,7 +43,7 @@ _TOLERANCE_HU, _AIR_TOLERANCE_HU, _FOREIGN_HU = 15, 30, 80
 _BONE_FROM_HU, _BALL_MM, _WALL_COST, _SOFT_TISSUE_HU = 130, 28.0, 20, (-30, 80)
 _OUTLINE_SMOOTHING_CELLS = 0.4
 # A finding ends where its volume rises by less than this power of the reach.
-_STALLED_POWER, _LONGEST_GUESS = 1.0, 300
+_STALLED_POWER, _LONGEST_GUESS = 0.45, 300
 
 _CROSS, _SQUARE = (cv2.getStructuringElement(s, (3, 3)) for s in (cv2.MORPH_CROSS, cv2.MORPH_RECT))
 
@@ -74,6 +74,8 @@ class Growth:
         else:
             # A click on what is marked as lung says that the lung's outline is wrong there.
             allowed = (ct.hu[box] >= AERATED_BELOW_HU) & (in_lung | ~lung)
+            if finding == "opacity" and not PLEURA[codes[voxel]]:
+                allowed &= relabelled(codes[box], PLEURA) == 0
         if not allowed[tuple(place)]:
             raise InputError(_NOT_THERE[finding])
 
