@@ -51,7 +51,7 @@ def tab(browser, address, *, refusals=False, **options):
         yield page
     finally:
         page.close()
-    assert not faults
+    assert not faults, faults
 
 
 @contextmanager

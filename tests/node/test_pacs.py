@@ -4,7 +4,9 @@ import re
 import threading
 from collections import Counter
 from contextlib import contextmanager
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from batches import coarse_chest, stored_bytes
 from dicom_writer import save, slices_of
@@ -12,11 +14,15 @@ from programs import wait_for
 from pydicom import uid
 from pydicom.encaps import encapsulate
 from pynetdicom import AE, AllStoragePresentationContexts, evt
+from reviews import saved_masks
 
+from pneumoct import analyze_scan
+from pneumoct.batch.records import CaseRecord, CohortFolder, Status, row_of
 from pneumoct.node.inbox import Inbox
 from pneumoct.node.receiver import NodeAddress, start_receiver
-from pneumoct.node.run import NodeSettings, run_node
+from pneumoct.node.run import Node, NodeSettings, run_node
 from pneumoct.node.sender import Destination, Hindrance
+from pneumoct.results.folder import ResultFolder
 from pneumoct.results.reader_work import Verdict, write_verdict
 from pneumoct.results.scans import find_scan
 from pneumoct.results.stored import read_result
@@ -102,6 +108,32 @@ def test_a_result_outlasts_later_series_and_each_object_is_sent_once(chest, tmp_
     assert stored_bytes(tmp_path / "cases") == result
     assert offered == {"SR": 2, "DOC": 1}
     assert log().count("gave up") == 1
+
+
+def test_a_correction_is_sent_once_also_after_its_study_has_left_the_inbox(phantom, tmp_path):
+    scan = save(tmp_path / "scan", slices_of(phantom.hu, phantom.geometry))
+    folder, sent = CohortFolder(tmp_path / "node"), []
+    result = analyze_scan(scan, folder.result("one"), dicom=True, **phantom.masks)
+    folder.write("one", CaseRecord(outcome=Status.OK, row=row_of(result)))
+    archive = SimpleNamespace(title="PACS", send=lambda file, _: sent.append(file.read_bytes()))
+
+    def sent_after_tending(quiet_seconds=0):
+        settings = NodeSettings(quiet_seconds=quiet_seconds, keep_hours=0)
+        inbox = Inbox(folder.path / "incoming", 10**9)
+        restarted = Node(folder, inbox, settings, archive, None, lambda _: None)
+        for _ in range(3):
+            restarted.tend()
+        return len(sent)
+
+    write_verdict(folder.result("one"), Verdict(remark="Nothing to send"))
+    assert sent_after_tending() == 0
+    for count in (3, 6):
+        masks = saved_masks(folder.result("one"))
+        masks["lesions"] = phantom.lesions * (count == 6) * np.uint8(2)
+        ResultFolder(folder.result("one")).save(result.ct, masks)
+        assert sent_after_tending(quiet_seconds=3600) == count - 3
+        assert sent_after_tending() == sent_after_tending() == count
+        assert (folder.result("one") / "segmentation.dcm").read_bytes() in sent[-3:]
 
 
 def test_a_reviewed_case_keeps_its_images_and_outlasts_later_slices(chest, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import shutil
 from contextlib import contextmanager
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -298,7 +299,7 @@ def test_a_save_that_fails_is_said_in_whichever_case_the_reader_is(window, batch
     assert read_verdict(report.parent).approved
 
 
-def test_clicks_on_a_fissure_go_with_its_masks(reader, tab, out, no_pictures):
+def test_clicks_on_a_fissure_go_with_its_masks(reader, server, tab, out, no_pictures):
     def lobes_after(*voxels):
         for voxel in voxels:
             reader.draw(voxel)
@@ -319,7 +320,8 @@ def test_clicks_on_a_fissure_go_with_its_masks(reader, tab, out, no_pictures):
     five_clicks = lobes_after(*ON_LEFT_FISSURE[1:])
     reader.keys.press("Control+s")
     reader.sees("#status", SAVED)
-    with review_results(out) as later:
+    server.stop()
+    with review_results(out, port=urlsplit(server.address).port) as later:
         reader.page.goto(later.address)
         reader.ready()
         tab = Tab(later.address)
@@ -405,6 +407,8 @@ def test_free_air_and_a_withheld_score_are_the_readers_to_decide(window, out, ph
         assert "pneumothorax_suspected" not in codes
         assert pneumoct.analyze_scan(ct, out).severity.score is not None
         assert "pneumothorax_suspected" in codes_after("#air-confirmed button", "#air-suspected")
+        assert "pneumothorax_confirmed" in codes_after("#ratings [value='4']", "#air-confirmed")
+        assert "pneumothorax_suspected" in codes_after("#unrate", "#air-suspected")
         assert "score_overruled" not in codes_after("#overruled button", "#overrule")
         assert read_result(out).severity.withheld
         reader.click("#dismiss-air")

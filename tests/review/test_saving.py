@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from batches import GEOMETRY, stored_bytes, write_cohort
 from cohorts import read_rows, write_rows
 from dicom_writer import save, slices_of
 from phantom import codes, make_phantom, save_nifti
+from programs import wait_for
 from reviews import (
     IN_CLEAR_LEFT_LUNG,
     IN_LEFT_WALL,
@@ -32,9 +34,11 @@ from pneumoct.classify.answer import Classification
 from pneumoct.classify.classifier import FeatureModel, open_classifier
 from pneumoct.errors import OutputError
 from pneumoct.io.nifti import write_labels
+from pneumoct.results.folder import ResultFolder
 from pneumoct.results.reader_work import Verdict, read_verdict
 from pneumoct.results.remeasure import remeasure, stored_masks
 from pneumoct.results.scans import find_scan
+from pneumoct.review.case import OpenCase
 from pneumoct.review.server import review_results
 from pneumoct.review.training_set import export_approved
 from pneumoct.subprocesses import IsolatedProcess
@@ -90,6 +94,7 @@ def test_restoring_after_two_saves_gives_the_first_result_back(tab, out, first_r
 
 
 @pytest.mark.parametrize("release", ["result-1", "result-2"])
+@pytest.mark.usefixtures("no_pictures")
 def test_a_released_result_is_opened_corrected_and_restored(release, phantom, tmp_path):
     out, first = shutil.copytree(STORED / release, tmp_path / "out"), read_result(STORED / release)
     scan = save_nifti(tmp_path / "scan.nii", phantom.hu, phantom.geometry)
@@ -110,6 +115,54 @@ def test_a_released_result_is_opened_corrected_and_restored(release, phantom, tm
     assert read_result(out).lungs.opacity_percent == first.lungs.opacity_percent
 
 
+def test_the_draft_and_the_rating_of_version_0_5_are_taken_up(phantom, tmp_path, no_pictures):
+    out = shutil.copytree(STORED / "reviewed-0.5.0", tmp_path / "out")
+    scan = save_nifti(tmp_path / "scan.nii", phantom.hu, phantom.geometry)
+    with review_results(out, scan=scan) as server:
+        tab = Tab(server.address)
+        with np.load(out / "shown.npz") as shown:
+            assert_same_masks(tab.masks(), dict(shown))
+        assert (tab.state["undoable"], tab.state["redoable"]) == (4, 1)
+        tab.act("discard")
+    assert read_verdict(out) == Verdict(rating=4, remark="Seen")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_folder_holds_all_that_is_shown_however_saves_and_edits_interleave(
+    seed, out, tmp_path, phantom, monkeypatch, no_pictures
+):
+    random, turns, save = np.random.default_rng(seed), threading.Semaphore(0), ResultFolder.save
+
+    def in_turn(*arguments, **options):
+        assert turns.acquire(timeout=60)
+        return save(*arguments, **options)
+
+    monkeypatch.setattr(ResultFolder, "save", in_turn)
+    monkeypatch.setattr("os.fsync", lambda _: None)
+    with review_results(out) as server:
+        tab, case, waiting = Tab(server.address), server._workspace.case("result"), 0
+        others = random.choice(["edit", "edit", "undo", "redo", "discard", "save", "end"], 8)
+        try:
+            for number, action in enumerate(
+                ("edit", "save", "save", "end", "edit", "end", *others)
+            ):
+                if action == "end" and waiting:
+                    stored, waiting = case.stored, waiting - 1
+                    turns.release()
+                    wait_for(lambda stored=stored: tab.refresh() and case.stored is not stored)
+                elif action != "end":
+                    voxel = random.choice(np.argwhere(phantom.lobes)).tolist()
+                    assert tab.send(action, edit=dab(voxel, "consolidation"))[0] == 200
+                    waiting += action == "save"
+                # As a kill would leave it.
+                with case.current():
+                    copy = shutil.copytree(out, tmp_path / str(number))
+                assert OpenCase(copy, lambda _: case.ct).version == case.version
+        finally:
+            turns.release(20)
+
+
+@pytest.mark.usefixtures("no_pictures")
 def test_a_corrected_result_stays_corrected_without_its_first_masks(out):
     corrected(out)
     removed_ml = read_result(out).document.provenance.edits["lesions"].removed_ml
@@ -127,6 +180,7 @@ def test_a_mask_from_another_editor_outlasts_a_rerun_once_it_is_saved(server, ou
     assert "edited in another program" in (out / "report.html").read_text("utf-8")
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_draft_opens_with_an_undo_of_nothing_and_beside_a_stray_copy(out):
     with review_results(out) as server:
         tab = Tab(server.address)
@@ -172,6 +226,7 @@ def test_one_damaged_rating_does_not_close_the_work_list(batch):
     assert (status, b"damaged" in content) == (422, True)
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_save_compares_the_case_anew_with_the_patients_other_study(tmp_path, monkeypatch):
     monkeypatch.setattr(IsolatedProcess, "call", lambda self, function, seconds: function())
     well, ill = read_rows(manifest := write_cohort(tmp_path, 2))
@@ -229,6 +284,7 @@ def test_a_save_renews_the_features_the_pdf_and_the_dicom_objects(phantom, tmp_p
     np.testing.assert_array_equal(from_seg.segmentation.pleura, drawn["pleura"])
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_save_asks_the_classifier_again_and_without_it_gives_no_answer(
     phantom, tmp_path, monkeypatch
 ):
@@ -263,6 +319,7 @@ def test_a_save_asks_the_classifier_again_and_without_it_gives_no_answer(
     assert read_result(out).classification.abstained is None
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_second_tab_or_server_overwrites_nothing(server, tab, out):
     with review_results(out) as other_server:
         late = [Tab(server.address), Tab(other_server.address)]
@@ -301,6 +358,7 @@ def test_unsaved_edits_and_their_undo_outlast_a_killed_server(out, phantom):
 
 
 @pytest.mark.parametrize("moves", [1, 7, 11])
+@pytest.mark.usefixtures("no_pictures")
 def test_a_kill_or_a_failure_while_files_are_exchanged_loses_nothing(
     out, tmp_path, monkeypatch, moves
 ):
@@ -359,6 +417,7 @@ def test_a_run_that_a_save_overtakes_gives_way(out, phantom, monkeypatch):
     assert not saved_masks(out)["lesions"].any()
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_new_run_leaves_unsaved_strokes_their_masks_and_their_scan(server, tab, out, phantom):
     tab.rate(2)
     assert tab.edit(dab(IN_CLEAR_LEFT_LUNG))["verdict"]["outdated"]
@@ -385,6 +444,7 @@ def test_a_mask_from_another_editor_is_taken_up_but_an_edited_report_is_kept(out
     corrected(out, overwrite=True)
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_the_scan_is_asked_for_and_checked_and_then_remembered(phantom, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "me"))
     shifted = save_nifti(tmp_path / "shifted.nii", phantom.hu + 1024, phantom.geometry)
@@ -403,6 +463,7 @@ def test_the_scan_is_asked_for_and_checked_and_then_remembered(phantom, tmp_path
     assert (tmp_path / "someone else/pneumoct").stat().st_mode & 0o077 == 0
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_a_scan_is_still_found_when_a_later_copy_of_it_has_gone(out, phantom, tmp_path):
     (tmp_path / "copy").mkdir()
     analysed(phantom, tmp_path / "copy")
