@@ -6,10 +6,9 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from batches import write_cohort
 from cohorts import feature_rows, read_json, read_rows, write_rows
 
-from pneumoct import CaseSettings, read_result, run_batch
+from pneumoct import read_result
 from pneumoct.analysis.document import schema
 from pneumoct.batch.records import CohortFolder
 
@@ -66,9 +65,8 @@ def test_batch_and_result_of_format_2_open_whole():
     assert stored["provenance"]["removed"] == ["right_middle"]
 
 
-def test_batch_of_version_0_5_opens_whole_and_resumes(tmp_path):
-    output = shutil.copytree(STORED / "batch-2-v0.5", tmp_path / "out")
-    before = read_rows(output / "cohort.csv")
+def test_result_of_version_0_5_opens_whole():
+    output = STORED / "batch-2-v0.5"
     stored, opened = (
         read_json(output / "cases/opaque/result.json"),
         read_result(output / "cases/opaque"),
@@ -76,20 +74,6 @@ def test_batch_of_version_0_5_opens_whole_and_resumes(tmp_path):
     assert part_like(opened.document.model_dump(mode="json"), stored) == stored
     assert (opened.lungs.density, opened.thirds, opened.rows()[0]["haa_percent"]) == (None,) * 3
     jsonschema.validate(stored, schema())
-
-    manifest = write_cohort(tmp_path / "in", 2)
-    cases = [
-        row | {"case": old["case"]} for row, old in zip(read_rows(manifest), before, strict=True)
-    ]
-    (manifest.parent / "0.nii").unlink()
-    run_batch(write_rows(manifest, cases), output, CaseSettings(bands={"ggo": (-700, -300)}))
-    kept, renewed = read_rows(output / "cohort.csv")
-    assert (kept["status"], renewed["status"]) == ("kept", "ok")
-    same = before[0].keys() - {"status", "reason"}
-    assert {name: kept[name] for name in same} == {name: before[0][name] for name in same}
-    assert (kept["left_lower_ground_glass_percent"], kept["laa_950_percent"]) == ("0.0", "")
-    assert (renewed["review_rating"], renewed["review_outdated"]) == ("5", "False")
-    assert float(renewed["band_ggo_percent"]) == pytest.approx(8.7, abs=0.1)
 
 
 def test_a_later_format_is_refused_by_name(run, tmp_path):

@@ -1,6 +1,8 @@
 """cohort.csv has every figure, and the long table and the dictionary agree with it."""
 
+import shutil
 from itertools import count
+from pathlib import Path
 
 import pytest
 from batches import write_cohort
@@ -99,3 +101,22 @@ def test_protocols_that_cannot_be_compared(kernels, slices_mm, noises_hu, cause)
     cases = zip(kernels, slices_mm, noises_hu, ("", ""), strict=True)
     warning = protocol_warning([dict(zip(names, case, strict=True)) for case in cases])
     assert cause in warning if cause else warning is None
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_batch_of_version_0_5_resumes_and_its_rows_are_completed(tmp_path):
+    output = shutil.copytree(Path(__file__).parents[1] / "stored/batch-2-v0.5", tmp_path / "out")
+    before = read_rows(output / "cohort.csv")
+    manifest = write_cohort(tmp_path / "in", 2)
+    cases = [
+        row | {"case": old["case"]} for row, old in zip(read_rows(manifest), before, strict=True)
+    ]
+    (manifest.parent / "0.nii").unlink()
+    run_batch(write_rows(manifest, cases), output, CaseSettings(bands={"ggo": (-700, -300)}))
+    kept, renewed = read_rows(output / "cohort.csv")
+    assert (kept["status"], renewed["status"]) == ("kept", "ok")
+    same = before[0].keys() - {"status", "reason"}
+    assert {name: kept[name] for name in same} == {name: before[0][name] for name in same}
+    assert (kept["left_lower_ground_glass_percent"], kept["laa_950_percent"]) == ("0.0", "")
+    assert (renewed["review_rating"], renewed["review_outdated"]) == ("5", "False")
+    assert float(renewed["band_ggo_percent"]) == pytest.approx(8.7, abs=0.1)

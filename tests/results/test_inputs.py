@@ -24,7 +24,9 @@ import pneumoct
 from pneumoct import CaseSettings, read_result, review_results, run_batch
 from pneumoct.io.nifti import write_labels
 from pneumoct.io.secrets import Secret
+from pneumoct.results.folder import ResultFolder
 from pneumoct.results.reader_work import Verdict, read_verdict, write_verdict
+from pneumoct.results.remeasure import stored_masks
 from pneumoct.results.scans import find_scan
 from pneumoct.segment.models import SHIPPED
 from pneumoct.subprocesses import IsolatedProcess
@@ -191,3 +193,39 @@ def test_one_pass_of_a_series_is_found_again_without_the_state_folder(thin, tmp_
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / f"someone {key}"))
         assert "." in key
         np.testing.assert_array_equal(find_scan(read_result(tmp_path / key), scan).hu, first.ct.hu)
+
+
+def test_a_readers_work_stays_with_its_series_when_the_rule_prefers_another(phantom, tmp_path):
+    scan, out, grid = tmp_path / "study", tmp_path / "out", phantom.geometry
+    save(scan / "a", slices_of(phantom.hu, grid, SeriesNumber=2, ConvolutionKernel="B70f"))
+    sharp = pneumoct.analyze_scan(scan, out, **phantom.masks)
+    save(scan / "b", slices_of(phantom.hu + 9, grid, SeriesNumber=3, ConvolutionKernel="B30f"))
+    assert pneumoct.read_ct(scan).acquisition.kernel == "B30f"
+    write_verdict(out, Verdict(rating=5))
+    assert pneumoct.analyze_scan(scan, out).lungs == sharp.lungs
+    assert read_verdict(out).approved
+    with pytest.raises(pneumoct.InputError, match="another scan"):
+        pneumoct.analyze_scan(scan, out, series=3)
+
+
+def test_a_tree_is_added_to_a_corrected_result_and_outlasts_the_next_correction(thin, tmp_path):
+    def vessels(row):
+        labels = np.zeros_like(thin.lobes)
+        labels[8:28, row : row + 2, 16:18] = 1
+        return thin.mask(labels)
+
+    def corrected(slices):
+        masks = stored_masks(thin.ct, read_result(tmp_path))
+        lesions = masks["lesions"].copy()
+        lesions[:slices] = 0
+        return ResultFolder(tmp_path).save(thin.ct, masks | {"lesions": lesions})
+
+    pneumoct.analyze_scan(thin.ct, tmp_path, **thin.masks)
+    first = corrected(12)
+    for _ in range(2):
+        added = pneumoct.analyze_scan(thin.ct, tmp_path, vessels=vessels(24), **thin.masks)
+        assert (first.vessels, added.lungs) == (None, first.lungs)
+    assert corrected(14).vessels.volume_ml == added.vessels.volume_ml > 0
+    assert read_result(tmp_path).masks["vessels"].made_by == "user"
+    with pytest.raises(pneumoct.InputError, match="never replaced"):
+        pneumoct.analyze_scan(thin.ct, tmp_path, vessels=vessels(20))

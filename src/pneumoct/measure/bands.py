@@ -38,7 +38,7 @@ class Band(NamedTuple):
         return f"{self.low_hu} to {self.high_hu} HU"
 
 
-# Low-attenuation areas: emphysema in inspiration (Gevenois et al. 1995; Müller et al. 1988) and air
+# Low-attenuation areas: emphysema in inspiration (Gevenois et al. 1995) and air
 # trapping in expiration (COPDGene). High-attenuation areas are those of Lederer et al. (2009).
 ATTENUATION_BANDS = {
     "laa_950": Band(None, -950),

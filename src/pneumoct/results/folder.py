@@ -146,19 +146,10 @@ class ResultFolder:
             given |= {"airway_model": airway_model, "model": model, "covariates": covariates}
             return analyze(ct, bands=bands, radiomics=radiomics, region_mask=region_mask, **given)
         ct = with_history(kept, ct)
-        trees = {name: given.pop(name) for name in OPTIONAL if name in given}
         # A tree that the result lacks replaces nothing, and so is added.
-        added = {name: tree for name, tree in trees.items() if tree and name not in kept.masks}
-        if "airways" in added:
-            added["airway_model"] = airway_model
-        given |= {n: mask for n in trees.keys() - added for mask in mask_sources(trees[n])}
-        stated = {name: value for name, value in given.items() if name not in unchanged}
-        # The first command may be repeated, but what says anything new would be passed over.
-        if (stated.get("removed") or stated.keys() & STRUCTURES) and not any(
-            _has_masks_of(segment(ct, earlier=earlier, **stated), ct, earlier)
-            for earlier in dict.fromkeys((original_result(kept), kept))
-        ):
-            raise self._holds_masks()
+        added = {n: given.pop(n) for n in OPTIONAL if given.get(n) and n not in kept.masks}
+        added |= {"airway_model": airway_model} if "airways" in added else {}
+        self._refuse_other_masks(ct, kept, {n: given[n] for n in given.keys() - set(unchanged)})
         result = remeasure(
             ct,
             kept,
@@ -236,6 +227,19 @@ class ResultFolder:
                 "another folder, or move this one away."
             )
         return stored if protection is Protected.SCAN_AND_MASKS else None
+
+    def _refuse_other_masks(self, ct: CTVolume, kept: StoredResult, given: dict[str, Any]) -> None:
+        """The first command may be repeated, but what says anything new would be passed over."""
+        trees = {name: mask for name in OPTIONAL for mask in mask_sources(given.pop(name, None))}
+        results = dict.fromkeys((original_result(kept), kept))
+        # A tree may have been added after the first correction.
+        with_trees = [result for result in results if trees.keys() <= result.masks.keys()]
+        for stated, candidates in ((given, results), (trees, with_trees)):
+            if (stated.get("removed") or stated.keys() & STRUCTURES) and not any(
+                _has_masks_of(segment(ct, earlier=earlier, **stated), ct, earlier)
+                for earlier in candidates
+            ):
+                raise self._holds_masks()
 
     def _holds_masks(self) -> ReaderWorkError:
         return ReaderWorkError(
