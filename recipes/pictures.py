@@ -1,6 +1,6 @@
 """The manual's pictures, taken in Chromium from the demo's chest and a made-up table.
 
-Usage: python recipes/pictures.py WORK [reports] [cohort] [study] [editor]
+Usage: python recipes/pictures.py WORK [reports] [figure] [cohort] [study] [editor]
 """
 
 import sys
@@ -8,12 +8,15 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from matplotlib.figure import Figure
 from null_cohorts import made_up_rows
 from playwright.sync_api import Page
 
 from pneumoct import (
     RadiomicsSettings,
+    analyze,
     compare_scans,
+    plot,
     read_ct,
     read_mask,
     review_results,
@@ -80,6 +83,17 @@ def reports(work: Path) -> None:
     keep_page("change", work / "change/report.html", 990)
 
 
+def figure(work: Path) -> None:
+    result = analyze(painted_sample()[0], airways=True)
+    drawn = Figure((11, 4.2), layout="constrained")
+    axes = drawn.subplots(1, 3)
+    plot(result, overlays=["lobes", "lesions"], ax=axes[0])
+    plot(result, plane="coronal", overlays="aeration", ax=axes[1])
+    plot(result, plane="3d", view=(-20, 10), ax=axes[2])
+    drawn.savefig(work / "plot.png", dpi=110)
+    keep("plot", cv2.imread(str(work / "plot.png")))
+
+
 def cohort(work: Path) -> None:
     keep_page("cohort", batch(work) / "index.html", 768)
 
@@ -119,7 +133,7 @@ def editor(work: Path) -> None:
 
 
 if __name__ == "__main__":
-    work, parts = Path(sys.argv[1]).absolute(), (reports, cohort, study, editor)
+    work, parts = Path(sys.argv[1]).absolute(), (reports, figure, cohort, study, editor)
     work.mkdir(exist_ok=True)
     for part in parts:
         if part.__name__ in sys.argv[2:] or not sys.argv[2:]:

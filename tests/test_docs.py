@@ -71,7 +71,8 @@ def test_every_python_name_and_script_that_is_mentioned_exists():
 
 
 def test_every_note_code_is_documented():
-    listed = re.findall(r"^\| `(\w+)` \| (?:info|warning) \| \w", make_reference.page(), re.M)
+    tables = "\n".join(reference_tables.notes())
+    listed = re.findall(r"^\| `(\w+)` \| (?:info|warning) \| \S", tables, re.M)
     assert sorted(listed) == sorted(Code)
 
 
@@ -82,7 +83,9 @@ def test_the_manual_stays_short():
 def test_python_example_runs(chest, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save_nifti("scan.nii.gz", chest.hu, chest.geometry)
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/analyze.md").read_text(), re.S)[1], {})
+    page = (ROOT / "docs/analyze.md").read_text(encoding="utf-8")
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), {})
+    assert (tmp_path / "slice.pdf").exists()
     assert (tmp_path / "out/report.pdf").exists()
 
 
