@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from pneumoct.measure.kinds import HIGH_OPACITY_FROM_HU
 from pneumoct.measure.pieces import Pieces
 from pneumoct.measure.severity import Percent
 from pneumoct.measure.shapes import is_rounded, pleura_distances_mm, rounded_parts
@@ -17,7 +18,7 @@ from pneumoct.volume.images import CTVolume
 # A ball 6 mm across. Smaller specks count as opacity, but not as foci.
 LEAST_FOCUS_ML = 0.1
 LISTED_FOCI = 5
-# A focus is solid if this much of it is consolidation.
+# A focus is solid if this much of it is consolidation, and on average it is high opacity.
 SOLID_FROM_PERCENT = 75
 # A focus is said to lie in a lobe that holds this much of it. Less may be an error of the boundary.
 _LEAST_LOBE_SHARE = 0.1
@@ -131,8 +132,7 @@ def measure_foci(ct: CTVolume, lobes: Array, lesions: Array, box: Box) -> Foci:
         return Foci(0, ())
     corner = np.array([side.start for side in box])
     figures = _measured(ct, pieces, numbers, corner)
-    solid = np.array([piece.consolidation_percent >= SOLID_FROM_PERCENT for piece in figures])
-    rounded = solid & is_rounded(pieces)[numbers]
+    rounded = np.array([_is_solid(piece) for piece in figures]) & is_rounded(pieces)[numbers]
     parts = _rounded_parts(ct, lobes, lesions, pieces, numbers[~rounded], corner)
     distances_mm = pleura_distances_mm(pieces, numbers, lobes, box).round(1).tolist()
     foci = [
@@ -145,6 +145,11 @@ def measure_foci(ct: CTVolume, lobes: Array, lesions: Array, box: Box) -> Foci:
         for piece, number, distance_mm in zip(figures, numbers.tolist(), distances_mm, strict=True)
     ]
     return Foci(len(foci), tuple(foci[:LISTED_FOCI]), tuple(foci[LISTED_FOCI:]))
+
+
+def _is_solid(piece: OpacityPiece) -> bool:
+    is_dense = piece.mean_hu is not None and piece.mean_hu >= HIGH_OPACITY_FROM_HU
+    return is_dense and piece.consolidation_percent >= SOLID_FROM_PERCENT
 
 
 def _rounded_parts(

@@ -14,13 +14,16 @@ from pneumoct.volume.filters import grown
 from pneumoct.volume.geometry import Array, Box, Geometry, bounding_box, filled_slices, widened
 
 # Rounded means near an ellipsoid whose shortest axis is at least half of its longest. The fill is
-# the volume over that of the ellipsoid with the same moments: 1 for a ball, 0.89 for a box.
-ROUNDED_AXIS_RATIO, ROUNDED_FILL = 0.5, 0.85
+# the volume over that of the ellipsoid with the same moments: 1 for a ball, and from 0.84 for the
+# lung tumours on which the limit was set.
+ROUNDED_AXIS_RATIO, ROUNDED_FILL = 0.5, 0.8
 # What is thinner cannot be told from a vessel's cross-section.
 LEAST_ROUNDED_MM = 6.0
 # A rounded part of a focus is at least this thick and this large: any patchy consolidation has
 # smaller lumps. At most this share of what surrounds it is solid too.
 LEAST_PART_MM, LEAST_PART_ML, MOST_SOLID_CONTACT = 10.0, 1.0, 0.25
+# On average it is airless. The densest patch of ground glass is not.
+PART_FROM_HU = -100
 # A part is cut off at necks that are this much of its thickness, and thinner by more than a voxel.
 _NECK_SHARES, _LEAST_PROMINENCE_VOXELS = (0.7, 0.85), 1.2
 _PART_VOXEL_MM = 2.0
@@ -112,12 +115,15 @@ def rounded_parts(hu: Array, lesions: Array, grid: Geometry) -> Iterator[tuple[B
             cores, _ = labelled(depths[around] > neck)
             core = cores == cores[within]
             beyond = _depths(~core, limit=neck + 3) - neck
-            if solid[around][(beyond > 1.5) & (beyond < 2.9)].mean() > MOST_SOLID_CONTACT:
+            shell = solid[around][(beyond > 1.5) & (beyond < 2.9)]
+            if shell.sum() >= MOST_SOLID_CONTACT * len(shell):
                 continue
             # The lump's surface is followed a voxel further, but not into what it touches.
             lump = (beyond < 1) & ~grown(solid[around] & (beyond >= 1))
             box, inside = _on_scan(lump, around, cells)
             inside &= _is_solid(hu[box], lesions[box])
+            if hu[box][inside].sum(dtype=float) <= PART_FROM_HU * inside.sum():
+                continue
             part = Pieces(enumerate(inside), grid.cropped(box))
             if not (is_rounded(part) & (part.volumes_ml >= LEAST_PART_ML)).any():
                 continue
