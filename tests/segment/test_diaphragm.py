@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from pneumoct import read_ct
+from pneumoct.analysis.steps import segment
 from pneumoct.segment.diaphragm import floor_blur
 
 LUNG_HU, TISSUE_HU = -850, 40
@@ -51,3 +53,11 @@ def test_blur_is_taken_from_the_disease_that_it_adjoins():
     blur, rows_mm = floor_blur(*scan), ROW_MM.ravel()
     assert not blur[:, rows_mm > 20].any()
     np.testing.assert_array_equal(blur[:, rows_mm < 20], scan[0][:, rows_mm < 20])
+
+
+def test_a_real_diaphragm_that_moved_is_no_ground_glass(data):
+    """The network marks 54 ml on its right base."""
+    ct = read_ct(data / "effusions/nsclc_013/ct.nii.gz")
+    found = segment(ct)
+    base = np.flatnonzero(found.lungs.any(axis=(1, 2)))[:10]
+    assert np.count_nonzero(found.lesions[base]) * ct.geometry.voxel_ml < 10
