@@ -112,6 +112,19 @@ def test_each_focus_is_followed_through_a_breath(earlier, breath):
     assert change.document.foci_summary.startswith("Foci: 1 new (1 rounded and solid), 1 grown")
 
 
+def test_a_small_rounded_solid_focus_that_grows_is_worse(earlier):
+    grid, masks = earlier.ct.geometry, masks_of(earlier)
+    place = follow_ups.clear_place(grid, masks, Side.LEFT)
+    small, large = (
+        measured(*painted(earlier.ct, masks, ball(grid, place, ml), 1)) for ml in (1, 2.5)
+    )
+    change = measure_change(small, large)
+    assert change.lungs.new_ml < min(lobe.noise_ml for lobe in change.lobes.values())
+    assert re.fullmatch(
+        r"Worse: a rounded solid focus has grown from 1\d to 1\d mm\.", change.summary
+    )
+
+
 def test_foci_that_merge_or_split_are_followed_together(earlier):
     grid, masks = earlier.ct.geometry, masks_of(earlier)
     place = follow_ups.clear_place(grid, masks, Side.LEFT)

@@ -195,7 +195,7 @@ def with_follow_up(
                     moments.get(case),
                     found[case].order if case in found else None,
                     earlier.get(case, {}) if away else {},
-                    usable=folder.read(case).row["score"] is not None
+                    usable=folder.read(case).row.get("score") is not None
                     and not _is_unusable(folder, case),
                 )
                 for case in measured

@@ -142,6 +142,7 @@ def compare_analyses(
         after,
         counted.volumes_ml if counted else None,
         covered_pleura_ml(before, after, correspondence),
+        foci or (),
         withheld=bool(withheld),
     )
     whole, unlike = not (cut or obstacle), qc.unlike_readings(before, after)
@@ -156,7 +157,7 @@ def compare_analyses(
     ]
     # A label may be a patient's name or id.
     first, second = (s.document.model_copy(update={"label": None, "files": {}}) for s in scans)
-    sentence = summary(regions, days, withheld)
+    sentence = summary(regions, foci or (), days, withheld)
     if any(note.code == Code.PNEUMOTHORAX_SUSPECTED for note in (*before.notes, *after.notes)):
         sentence = sentence.replace("pneumothorax", "suspected pneumothorax")
     if unlike:

@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 
 _PIECE = "The largest focus that lies mostly here. A thin rim along other opacity is no focus."
 _COVERED = "The part that both scans cover, if any fluid or air lies outside one of them."
+_MOSTLY_ROUNDED = 0.75
 
 Course = Literal["worse", "better", "mixed", "unchanged", "withheld"]
 FocusCourse = Literal["new", "grown", "shrunk", "gone", "unchanged", "not_compared"]
@@ -123,9 +124,12 @@ class FocusChange(Document):
 
     @property
     def is_rounded_solid(self) -> bool:
-        """In the later scan or, if it is no longer there, in the earlier one."""
-        diameter_mm = self.rounded_solid_diameter_mm
-        return bool(diameter_mm.after if self.after else diameter_mm.before)
+        """For the most part: in the later scan or, if it is no longer there, in the earlier one."""
+        rounded_mm, longest_mm = (
+            (figure.after if self.after else figure.before) or 0
+            for figure in (self.rounded_solid_diameter_mm, self.longest_diameter_mm)
+        )
+        return rounded_mm > _MOSTLY_ROUNDED * longest_mm
 
 
 class Regions(NamedTuple):

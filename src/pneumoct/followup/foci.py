@@ -190,7 +190,9 @@ def _importance(focus: FocusChange) -> tuple[int, float]:
 def foci_summary(foci: Sequence[FocusChange]) -> str | None:
     """Such as "Foci: 2 new (1 rounded and solid), 1 gone and 5 unchanged." None without any."""
     counts = Counter(focus.course for focus in foci)
-    rounded = Counter(focus.course for focus in foci if focus.is_rounded_solid)
+    rounded = Counter(
+        focus.course for focus in foci if focus.has_changed and focus.is_rounded_solid
+    )
     parts = [
         f"{counts[course]:,} {course.replace('_', ' ')}"
         + f" ({rounded[course]:,} rounded and solid)" * bool(rounded[course])

@@ -71,7 +71,7 @@ def _unlike_masks(kind: Kind, before: Analysis, after: Analysis) -> str | None:
         if kind not in scan.document.provenance.masks:
             return f"The {which} scan was analysed without {kind}."
     first, second = (
-        (source.masks[kind], source.models.get(kind))
+        (source.masks[kind], source.models.get(kind), kind in source.edits)
         for source in (before.document.provenance, after.document.provenance)
     )
     return None if first == second else "The two masks were not made in the same way."

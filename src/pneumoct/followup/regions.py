@@ -8,9 +8,9 @@ import numpy as np
 
 from pneumoct.analysis.result import Analysis
 from pneumoct.followup.change_map import LOBE_BINS
-from pneumoct.followup.document import Difference, RegionChange, Regions
+from pneumoct.followup.document import Difference, FocusChange, RegionChange, Regions
 from pneumoct.followup.registration.register import Correspondence
-from pneumoct.followup.verdict import MAP_NOISE_ML, judged
+from pneumoct.followup.verdict import MAP_NOISE_ML, focus_sign, judged
 from pneumoct.measure.severity import Opacity
 from pneumoct.measure.sides import pleural_volumes_ml
 from pneumoct.threads import in_threads
@@ -37,6 +37,7 @@ def compare_regions(
     after: Analysis,
     volumes_ml: dict[str, Array] | None,
     pleura_ml: list[Array] | None,
+    foci: Sequence[FocusChange],
     *,
     withheld: bool,
 ) -> Regions:
@@ -62,7 +63,10 @@ def compare_regions(
         change = RegionChange.model_validate({"verdict": "withheld", "noise_ml": None} | figures)
         if withheld or change.opacity_percent.change is None:
             return change
-        return change.model_copy(update={"verdict": judged(change, [p.verdict for p in parts])})
+        signs = [part.verdict for part in parts] or [
+            focus_sign(focus) for focus in foci if focus.lobe == lobes[0].key
+        ]
+        return change.model_copy(update={"verdict": judged(change, signs)})
 
     lobes = {lobe.key: region([lobe], [scan.lobes[lobe.key] for scan in scans]) for lobe in Lobe}
     sides = {}

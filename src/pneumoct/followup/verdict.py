@@ -3,9 +3,10 @@
 recipes/change.py measures the noise: how far each figure moves when the disease has not changed.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from pneumoct.followup.document import Course, Difference, RegionChange, Regions
+from pneumoct.followup.document import Course, Difference, FocusChange, RegionChange, Regions
 from pneumoct.volume.anatomy import Lobe
 
 TITLES = {
@@ -70,8 +71,15 @@ def pleura_directions(region: RegionChange) -> dict[str, int]:
     }
 
 
+def focus_sign(focus: FocusChange) -> Course:
+    """A rounded solid focus counts however small it is. Other opacity counts by its volume."""
+    if not (focus.has_changed and focus.is_rounded_solid):
+        return "unchanged"
+    return "worse" if focus.course in ("new", "grown") else "better"
+
+
 def judged(region: RegionChange, parts: list[Course]) -> Course:
-    """`parts` has the verdicts of the lobes or lungs within the region."""
+    """`parts` has the verdicts of the foci, lobes or lungs within the region."""
     by_weight = MASS_SHARE_NOISE_PERCENT.direction(region.opacity_mass_percent)
     pleura = pleura_directions(region).values()
     if region.noise_ml is None:
@@ -101,7 +109,9 @@ def interval(days: float | None) -> str:
     return f"after {whole:,} day{'s' * (whole > 1)}" if whole else "within a day"
 
 
-def summary(regions: Regions, days: float | None, withheld: str | None) -> str:
+def summary(
+    regions: Regions, foci: Sequence[FocusChange], days: float | None, withheld: str | None
+) -> str:
     """The one sentence that sums a change up."""
     lungs = regions.lungs
     opening = f"{TITLES[lungs.verdict]} {interval(days)}".strip()
@@ -110,21 +120,23 @@ def summary(regions: Regions, days: float | None, withheld: str | None) -> str:
     if lungs.verdict == "unchanged":
         share = lungs.opacity_percent
         return f"{opening}: the lungs were {share.before:.1f}% opaque, and are {share.after:.1f}%."
-    clauses = [*_opacity_clauses(regions), *_pleura_clauses(regions)]
+    clauses = [*_opacity_clauses(regions), *_focus_clauses(foci), *_pleura_clauses(regions)]
+    clauses = clauses or [_by_weight(lungs)]
     if lungs.verdict == "mixed" and is_heavier(lungs):
         clauses.append(f"the lungs are {lungs.mass_g.change:,.0f} g heavier")
     *others, last = clauses
     return f"{opening}: {', '.join(others)}{' and ' * bool(others)}{last}."
 
 
+def _by_weight(lungs: RegionChange) -> str:
+    weight = lungs.opacity_mass_percent
+    return f"opacity went from {weight.before:.1f}% to {weight.after:.1f}% of the lungs' weight"
+
+
 def _opacity_clauses(regions: Regions) -> list[str]:
     lungs = regions.lungs
-    weight = lungs.opacity_mass_percent
-    by_weight = (
-        f"opacity went from {weight.before:.1f}% to {weight.after:.1f}% of the lungs' weight"
-    )
     if lungs.new_ml is None:
-        return [by_weight]
+        return [_by_weight(lungs)]
     verbs = {
         "new_ml": "is new",
         "denser_ml": "has grown denser",
@@ -149,9 +161,27 @@ def _opacity_clauses(regions: Regions) -> list[str]:
             # One place is named once, at the end.
             clauses[-1] = clauses[-1].removesuffix(place)
         clauses.append(f"{subject} {verbs[name]}{place}")
-    if lungs.verdict == "mixed" and MASS_SHARE_NOISE_PERCENT.direction(weight) > 0:
-        clauses.append(by_weight)
-    return clauses or ([] if _pleura_clauses(regions) else [by_weight])
+    if (
+        lungs.verdict == "mixed"
+        and MASS_SHARE_NOISE_PERCENT.direction(lungs.opacity_mass_percent) > 0
+    ):
+        clauses.append(_by_weight(lungs))
+    return clauses
+
+
+def _focus_clauses(foci: Sequence[FocusChange]) -> list[str]:
+    """The first focus that speaks for worse, and the first for better."""
+    clauses = []
+    for sign in ("worse", "better"):
+        if focus := next((focus for focus in foci if focus_sign(focus) == sign), None):
+            before, after = focus.longest_diameter_mm.before, focus.longest_diameter_mm.after
+            course = (
+                f"has {focus.course} from {before:.0f} to {after:.0f} mm"
+                if before and after
+                else f"of {before or after:.0f} mm is {focus.course}"
+            )
+            clauses.append(f"a rounded solid focus {course}")
+    return clauses
 
 
 def _place(regions: Regions, name: str) -> str:
