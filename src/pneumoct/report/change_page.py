@@ -82,7 +82,7 @@ def change_page(change: Change, *, label: str | None = None, index: str | None =
         largest=largest,
         foci=foci,
         focus_places=places,
-        open_foci=_OPEN_FOCI,
+        open_foci=max(len(changed), _OPEN_FOCI),
     )
 
 
@@ -116,8 +116,8 @@ def _views(
     layers = _layers(found, mapped=bool(change.tally))
     box = viewer_box(layers, ct.geometry.spacing_mm)
     if not places:
-        key_voxel = DisplayVolume.of(scan.ct, scan.segmentation).key_voxel
-        places = [tuple(np.add(key_voxel, [side.start for side in box]).tolist())]
+        volume = DisplayVolume.of(scan.ct, scan.segmentation)
+        places = [tuple(np.add(volume.key_voxel, [side.start for side in volume.box]).tolist())]
     if change.tally:
         parts = {fate.value: part for fate, part in _FATE_PARTS.items()}
         layers.append(Layer("change", "Map of change", upright.voxels(change.tally.labels), parts))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pneumoct.analysis.tables import READING_ORDER, number
 from pneumoct.followup.document import ChangeDocument, Difference, FocusChange, RegionChange
+from pneumoct.followup.foci import VOLUME_NOISE_ML
 from pneumoct.measure.bands import ATTENUATION_BANDS, STANDARD_BANDS, band_title
 from pneumoct.volume.anatomy import Lobe
 
@@ -116,22 +117,28 @@ def not_compared(document: ChangeDocument) -> list[str]:
 
 
 def focus_table(foci: Sequence[FocusChange], *, brief: bool = False) -> TextTable:
-    table = [["Focus", "Course", "Volume ml", "Longest mm", "Mean HU", "Number", "Remark"]]
-    for focus in foci:
-        numbers = (_listed(ranks) for ranks in (focus.before, focus.after))
-        table.append(
-            [
-                f"{Lobe[focus.lobe.upper()].title_text} lobe",
-                focus.course.replace("_", " "),
-                from_to(focus.volume_ml, 1),
-                from_to(focus.longest_diameter_mm),
-                from_to(focus.mean_hu),
-                " to ".join(numbers),
-                ", ".join(_remarks(focus)),
-            ]
-        )
+    more = ["Mean HU", "Earlier number", "Later number"]
+    table = [["Focus", "Course", "Volume ml", "Longest mm", *more, "Remark"]]
+    table += [
+        [
+            f"{Lobe[focus.lobe.upper()].title_text} lobe",
+            focus.course.replace("_", " "),
+            from_to(focus.volume_ml, 1),
+            *map(_either, (focus.longest_diameter_mm, focus.mean_hu)),
+            *map(_listed, (focus.before, focus.after)),
+            ", ".join(_remarks(focus)),
+        ]
+        for focus in foci
+    ]
     headings, *rows = ([*row[:4], row[-1]] if brief else row for row in table)
     return TextTable(headings, rows)
+
+
+def _either(figure: Difference) -> str:
+    """Both values, or the only one."""
+    if figure.change is not None:
+        return from_to(figure)
+    return shown(figure.after if figure.before is None else figure.before)
 
 
 def _listed(ranks: Sequence[int]) -> str:
@@ -143,13 +150,18 @@ def _remarks(focus: FocusChange) -> Iterator[str]:
     rounded_mm, were, are = focus.rounded_solid_diameter_mm, len(focus.before), len(focus.after)
     if rounded_mm.before or rounded_mm.after:
         is_whole = rounded_mm == focus.longest_diameter_mm
-        yield "rounded solid" if is_whole else f"rounded solid part of {from_to(rounded_mm)} mm"
+        when = {(True, False): " before", (False, True): " now"}.get(
+            (bool(rounded_mm.before), bool(rounded_mm.after)), ""
+        )
+        yield "rounded solid" + ("" if is_whole else f" part of {_either(rounded_mm)} mm{when}")
     if were and are and were != are:
         yield "merged" if were > are else "split"
     if focus.course == "not_compared":
         yield "outside the other scan's lungs"
     elif focus.course == "unchanged" and not (were and are):
         yield "marked in one scan only"
+    elif focus.course == "unchanged" and VOLUME_NOISE_ML.direction(focus.volume_ml):
+        yield "the breath or the outline differs"
 
 
 def _figure_table(

@@ -22,14 +22,12 @@ _LABEL_ROOM, _LABELS_IN_ROW = 0.125, 9
 class Point(NamedTuple):
     """`x` and `y` run from 0 to 1. `time` is the day, or else the study's number.
 
-    Labels of studies that lie close together move apart, to `label_x`. `missing` says why there is
-    no value.
+    `missing` says why there is no value.
     """
 
     case: str
     time: int
     x: float
-    label_x: float
     y: float | None
     value: float | None
     missing: str
@@ -48,13 +46,17 @@ class Curve:
 
 @dataclass(frozen=True)
 class Course:
-    """`stretch` is how many times the usual width its curves need for their labels."""
+    """`stretch` is how many times the usual width its curves need for their labels.
+
+    Studies that lie close together are drawn apart, and the axis is then not `to_scale`.
+    """
 
     patient: str
     changes: list[Row]
     curves: Sequence[Curve] = ()
     in_days: bool = False
     stretch: float = 1.0
+    to_scale: bool = True
 
 
 def changes_page(cases: Sequence[Row], changes: Sequence[Row]) -> str:
@@ -70,7 +72,7 @@ def changes_page(cases: Sequence[Row], changes: Sequence[Row]) -> str:
     return render("cohort_changes.html", courses=courses)
 
 
-def why_no_figures(study: Row) -> str:
+def _why_no_figures(study: Row) -> str:
     """A word for a row of cohort.csv whose figures are no point of a course, or else nothing."""
     if Code.RATED_UNUSABLE in str(study.get("warnings")).split():
         return "unusable"
@@ -84,16 +86,16 @@ def _course(patient: str, studies: list[Row], changes: list[Row]) -> Course:
     studies.sort(key=lambda row: row["study_number"])
     in_days = any(row["days_from_first"] for row in studies)
     times = [row["days_from_first" if in_days else "study_number"] for row in studies]
-    places = [(time - times[0]) / (times[-1] - times[0]) for time in times]
+    shares = [(time - times[0]) / (times[-1] - times[0]) for time in times]
     stretch = max((len(studies) - 1) / (_LABELS_IN_ROW - 1), 1)
-    label_places = spread(places, _LABEL_ROOM / stretch)
+    places = _spread(shares, _LABEL_ROOM / stretch)
 
     def curve(title: str, column: str, digits: int, top: int) -> Curve:
         points = {}
-        for row, *when in zip(studies, times, places, label_places, strict=True):
-            value = None if (missing := why_no_figures(row)) else row[column]
+        for row, time, x in zip(studies, times, places, strict=True):
+            value = None if (missing := _why_no_figures(row)) else row[column]
             y = None if value is None else value / top
-            points[row["case"]] = Point._make((row["case"], *when, y, value, missing))
+            points[row["case"]] = Point(row["case"], time, x, y, value, missing)
         drawn = {case: point for case, point in points.items() if point.value is not None}
         # A pair that could not be compared may be of two patients, so no line joins it.
         lines = [
@@ -110,10 +112,10 @@ def _course(patient: str, studies: list[Row], changes: list[Row]) -> Course:
         curve("Severity score", "score", 0, _HIGHEST_SCORE),
         curve("Opacity, % of the lungs", "opacity_percent", 1, top_percent),
     ]
-    return Course(patient, changes, curves, in_days, stretch)
+    return Course(patient, changes, curves, in_days, stretch, np.allclose(places, shares))
 
 
-def spread(places: Sequence[float], room: float) -> list[float]:
+def _spread(places: Sequence[float], room: float) -> list[float]:
     """Rising places from 0 to 1, moved as little as may be to leave `room` between them."""
     needed = room * np.arange(len(places))
     # With the room taken out, they need only stay in order.
