@@ -51,6 +51,7 @@ def page() -> str:
         "## Tables and files",
         *("### cohort.csv", *tables.cohort_table()),
         *("### changes.csv", _CHANGES, *tables.changes_table()),
+        *("### foci.csv", *tables.foci_table()),
         *("### result.json", _SCHEMA, *tables.result_keys()),
         *("### change.json", *tables.change_keys()),
         *("## Notes", *tables.notes()),

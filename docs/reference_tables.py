@@ -14,6 +14,7 @@ from pneumoct.analysis.document import schema
 from pneumoct.batch.follow_up import CHANGE_COLUMNS
 from pneumoct.cli.main import app
 from pneumoct.io import cohort_columns
+from pneumoct.measure.foci import FOCUS_COLUMNS
 from pneumoct.notes import Code, Note
 from pneumoct.radiomics import parameters
 from pneumoct.radiomics.names import FEATURES
@@ -96,6 +97,12 @@ def cohort_table() -> Iterator[str]:
 
 def changes_table() -> Iterator[str]:
     yield quoted(CHANGE_COLUMNS) + "."
+
+
+def foci_table() -> Iterator[str]:
+    yield table(
+        ("Column", "Meaning"), ((f"`{name}`", text) for name, text in FOCUS_COLUMNS.items())
+    )
 
 
 def result_keys() -> Iterator[str]:
