@@ -210,6 +210,7 @@ def test_every_printed_sheet_names_the_case_and_the_first_has_the_warnings(page,
         assert "Corrected by a reader" in sheets[0]
         for number, sheet in enumerate(sheets, 1):
             assert LABEL in sheet
+            assert len(sheet) > 300, "It holds more than its footer"
             assert f"Page {number} of {len(sheets)}" in sheet
 
 

@@ -72,14 +72,6 @@ def scan_pdf(analysis: Analysis, volume: DisplayVolume) -> bytes:
             line.textOut(piece)
         canvas.drawText(line)
 
-    def count_pages(canvas: Canvas) -> None:
-        """Every footer refers to this form, which can be filled in only at the end."""
-        canvas.beginForm("page_count")
-        canvas.setFont(FONT, _FOOTER_POINTS)
-        canvas.setFillColor(SOFT)
-        canvas.drawString(MARGIN + WIDTH - 5, MARGIN - 14, str(canvas.getPageNumber()))
-        canvas.endForm()
-
     frame = platypus.Frame(MARGIN, MARGIN, WIDTH, A4[1] - 2 * MARGIN, 0, 0, 0, 0)
     platypus.BaseDocTemplate(
         file := io.BytesIO(),
@@ -87,8 +79,20 @@ def scan_pdf(analysis: Analysis, volume: DisplayVolume) -> bytes:
         pageTemplates=[platypus.PageTemplate(frames=[frame], onPage=footer)],
         title=f"{document.heading} \u00b7 {_TITLE}",
         author="",
-    ).build([*story, platypus.CallerMacro(lambda macro: count_pages(macro.canv))])
+    ).build(story, canvasmaker=_CountingCanvas)
     return file.getvalue()
+
+
+class _CountingCanvas(Canvas):
+    def save(self) -> None:
+        """Every footer refers to this form, which can be filled in only at the end."""
+        pages = self.getPageNumber() - 1
+        self.beginForm("page_count")
+        self.setFont(FONT, _FOOTER_POINTS)
+        self.setFillColor(SOFT)
+        self.drawString(MARGIN + WIDTH - 5, MARGIN - 14, str(pages))
+        self.endForm()
+        super().save()
 
 
 def _shortened(words: str, width: float) -> str:
@@ -367,7 +371,7 @@ class PictureGrid(Flowable):
     Rows shrink a little to fill the rest of a page, and otherwise run on to the next.
     """
 
-    _GAP, _CAPTION, _LOWEST_ROW, _HIGHEST_ROW = 4, 12, 3.8 * cm, 6 * cm
+    _GAP, _CAPTION, _LOWEST_ROW, _HIGHEST_ROW = 4, 12, 3.8 * cm, 5.2 * cm
 
     def __init__(self, captioned: Sequence[tuple[str, Array]], across: int | None = None) -> None:
         super().__init__()
