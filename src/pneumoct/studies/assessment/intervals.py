@@ -1,6 +1,7 @@
 """Confidence intervals that resample patients, since scans of one patient are not independent."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import ndtr, stdtrit
@@ -12,7 +13,7 @@ RESAMPLES = 2000
 # The share of results that lie beyond each end of a 95% interval.
 TAIL = 0.025
 Z_95 = 1.96
-_RESAMPLES_AT_ONCE = 100
+_CELLS_AT_ONCE = 100_000
 
 
 def resampled(
@@ -23,15 +24,21 @@ def resampled(
     `figures` is given a row for each resample, which says how many times each case is in it.
     """
     names, patient = np.unique(patients, return_inverse=True)
-    rng, count = np.random.default_rng(0), len(names)
+    times = _times_drawn(len(names))
+    blocks = np.array_split(times, min(len(times), len(times) * len(patient) // _CELLS_AT_ONCE + 1))
     with np.errstate(invalid="ignore", divide="ignore"):
-        blocks = [figures(np.ones((1, len(patient))))]
-        for _ in range(RESAMPLES // _RESAMPLES_AT_ONCE if count > 1 else 0):
-            drawn = rng.integers(count, size=(_RESAMPLES_AT_ONCE, count))
-            times = np.zeros(drawn.shape)
-            np.add.at(times, (np.arange(len(drawn))[:, None], drawn), 1)
-            blocks.append(figures(times[:, patient]))
-    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+        found = [figures(block[:, patient].astype(float)) for block in blocks]
+    return {name: np.concatenate([block[name] for block in found]) for name in found[0]}
+
+
+@lru_cache(maxsize=4)
+def _times_drawn(patients: int) -> Array:
+    """Each patient once, and then as often as each resample has them. Many models share these."""
+    rng = np.random.default_rng(0)
+    times = np.ones((1 + RESAMPLES * (patients > 1), patients), np.uint8)
+    for resample in times[1:]:
+        resample[:] = np.bincount(rng.integers(patients, size=patients), minlength=patients)
+    return times
 
 
 def estimate(values: Array, tail: float = TAIL) -> Estimate:
