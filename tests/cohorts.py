@@ -8,6 +8,11 @@ import numpy as np
 QUICK = ("--repeats", 1, "--trials", 2)
 
 
+def skip_rendering(patch):
+    """Charts are still drawn, but not saved as pictures, which is most of a short training."""
+    patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+
 def feature_rows(count=120, *, features=12, signal=1.5, seed=0, prefix="p"):
     """Only f0 and f1 differ between the classes."""
     rng = np.random.default_rng(seed)

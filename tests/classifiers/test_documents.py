@@ -25,7 +25,9 @@ def test_stored_card_opens_whole_and_fits_its_schema(file):
     jsonschema.validate(read_json(file), card.model_json_schema())
 
 
-@pytest.mark.parametrize("model", ["classifier-1", "classifier-2", "image-model-1-whole"])
+@pytest.mark.parametrize(
+    "model", ["classifier-1", "classifier-2", "classifier-3", "image-model-1-whole"]
+)
 def test_stored_metrics_open_whole_and_fit_their_schema(model):
     stored = read_json(STORED / model / "metrics.json")
     assert ClassifierMetrics(**stored).model_dump(mode="json", exclude_unset=True) == stored

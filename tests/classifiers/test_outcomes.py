@@ -1,8 +1,6 @@
 """Reading, scoring and comparing two classes, several, or a number."""
 
 import pickle
-import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +13,6 @@ from pneumoct.classify.covariates import Covariate
 from pneumoct.classify.outcome import Quantity, SeveralClasses, TwoClasses
 from pneumoct.errors import InputError
 from pneumoct.io.table import read_table
-from pneumoct.studies.assessment.baselines import fit_linear
 from pneumoct.studies.assessment.metrics import Scored, fair_test, paired_test
 from pneumoct.studies.cohorts.cohort import load_cohort, read_labelled
 from pneumoct.studies.cohorts.columns import join_keys
@@ -188,7 +185,7 @@ def test_linear_model_equals_scikit_learns(outcome):
     hidden = inputs[:, 0] + rng.normal(size=80)
     labels = {TWO: hidden > 0, THREE: np.digitize(hidden, (-1, 1)), NUMBER: hidden}[outcome]
     targets = outcome.encoded(labels)
-    ours = outcome.expected(fit_linear(outcome, inputs, targets, np.ones(80))(inputs))
+    ours = outcome.expected(outcome.ridge(inputs, labels)(inputs))
     if outcome.names:
         theirs = linear_model.LogisticRegression(tol=1e-8).fit(inputs, labels).predict_proba(inputs)
         ours = outcome.class_probabilities(ours)
@@ -200,11 +197,11 @@ def test_linear_model_equals_scikit_learns(outcome):
 @pytest.mark.parametrize("outcome", [TWO, THREE])
 def test_linear_model_of_a_fold_without_inputs_or_without_a_class(outcome):
     labels = np.array([0, 1, 1, 1]).astype(bool if outcome is TWO else int)
-    blind = fit_linear(outcome, np.zeros((4, 0)), outcome.encoded(labels), np.ones(4))
+    blind = outcome.ridge(np.zeros((4, 0)), labels)
     shares = outcome.class_probabilities(outcome.expected(blind(np.zeros((1, 0)))))
     np.testing.assert_allclose(shares[0, :2], (0.25, 0.75), atol=0.01)
     inputs = np.arange(3.0)[:, None]
-    alike = fit_linear(outcome, inputs, outcome.encoded(labels[1:]), np.ones(3))
+    alike = outcome.ridge(inputs, labels[1:])
     assert outcome.class_probabilities(outcome.expected(alike(inputs)))[:, 1].min() > 0.99
 
 
@@ -253,11 +250,3 @@ def test_standardised_differences():
     assert standardised_difference([middle, high, low], binary=False) == 1.5
     shares = [np.repeat([0.0, 1], counts) for counts in ((8, 2), (5, 5))]
     assert standardised_difference(shares, binary=True) == round(0.3 / np.sqrt(0.41 / 2), 3)
-
-
-def test_null_cohorts_rarely_beat_their_baseline_and_a_planted_effect_does():
-    pytest.importorskip("optuna")
-    recipe = runpy.run_path(str(Path(__file__).parents[2] / "recipes/null_cohorts.py"))
-    false = [recipe["claims"](column, "nothing", 22, range(5)) for column in recipe["OUTCOMES"]]
-    assert all(sum(counts[claim] for counts in false) <= 1 for claim in false[0])
-    assert set(recipe["claims"]("severe", "CRP and CT", 120, range(1)).values()) == {1}

@@ -97,7 +97,10 @@ def test_score_adds_to_the_covariates_for_a_number(stay):
     assert with_score["gain"]["value"] == pytest.approx(
         with_score["r2"]["value"] - max(covariates["r2"]["value"], 0)
     )
-    assert metrics["nested"]["verdict"].startswith("CT adds to age, sex, CRP and Ward")
+    assert with_score["gain"]["low"] > 0
+    # The grade is another outcome, but nobody said so.
+    assert "over age, sex, CRP and Ward, but that model" in metrics["verdict"]
+    assert "does not clearly beat grade" in metrics["verdict"]
     audited = {row["name"] for row in metrics["audit"]["shortcuts"]}
     assert {"the covariates", "grade"} <= audited
     assert not {"CRP", "Stay", "severe"} & audited

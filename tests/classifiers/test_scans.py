@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cohorts import QUICK, read_json, read_rows, write_rows
+from cohorts import QUICK, read_json, read_rows, skip_rendering, write_rows
 from dicom_writer import save, slices_of
 from phantom import make_phantom, save_nifti
 from scipy import ndimage
@@ -62,20 +62,12 @@ def manifest(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def models(manifest):
-    for number in "1234":
-        with pytest.raises(SystemExit, match="0"):
-            main(
-                [
-                    "train",
-                    "radiomics",
-                    str(manifest),
-                    "--model",
-                    number,
-                    "-o",
-                    str(manifest.parent / f"model-{number}"),
-                    *map(str, QUICK),
-                ]
-            )
+    with pytest.MonkeyPatch.context() as patch:
+        skip_rendering(patch)
+        for number in "1234":
+            options = ("--model", number, "-o", manifest.parent / f"model-{number}", *QUICK)
+            with pytest.raises(SystemExit, match="0"):
+                main(["train", "radiomics", *map(str, (manifest, *options))])
     return {number: manifest.parent / f"model-{number}" for number in "1234"}
 
 

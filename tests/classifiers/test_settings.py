@@ -10,12 +10,14 @@ from typer.main import get_command
 from pneumoct.cli.train import app
 from pneumoct.errors import InputError
 from pneumoct.studies.learners.settings import RadiomicsSettings
+from pneumoct.train.masks.airway_workflow import AirwaySettings
 from pneumoct.train.masks.workflow import LobeSettings, SegmentationSettings
 from pneumoct.train.settings import CapsuleSettings, EnsembleSettings
 
 SETTINGS = {
     "segmentation": SegmentationSettings,
     "lobes": LobeSettings,
+    "airways": AirwaySettings,
     "radiomics": RadiomicsSettings,
     "mip-capsule": CapsuleSettings,
     "slice-ensemble": EnsembleSettings,

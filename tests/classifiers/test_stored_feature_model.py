@@ -1,4 +1,4 @@
-"""A feature model of format 2, as released."""
+"""Feature models of formats 2 and 3, as released."""
 
 from pathlib import Path
 
@@ -28,3 +28,14 @@ def test_it_still_knows_its_patients_and_can_be_compared(tmp_path):
     assert comparison.tests[0].same_cases
     for each in comparison.evaluations:
         assert each.scored.main().value == pytest.approx(each.summary.auc.value)
+
+
+def test_a_model_of_a_number_in_format_3_gives_the_same_answers():
+    model = STORED / "classifier-3"
+    answers = {
+        c.line: c.classification for c in pneumoct.predict(model, STORED / "classifier-3.csv")
+    }
+    tested = [row for row in read_rows(model / "predictions.csv") if row["set"] == "test"]
+    assert len(tested) == 10
+    for row in tested:
+        assert answers[int(row["line"])].value == pytest.approx(float(row["predicted"]), abs=1e-4)

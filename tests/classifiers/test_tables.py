@@ -61,7 +61,7 @@ def test_planted_features_are_found_and_beat_the_shortcuts(model):
     )
     assert card["selection"]["shares"]["f0"] == card["selection"]["shares"]["f1"] == 1
     assert card["inputs"]["names"] == [*(f"f{n}" for n in range(12)), "age", "sex"]
-    assert "beats every shortcut" in metrics["audit"]["verdict"]
+    assert all(row["beaten"] for row in metrics["audit"]["shortcuts"])
 
 
 def test_model_folder_names_no_patient(model):

@@ -5,6 +5,7 @@ import shutil
 import cv2
 import numpy as np
 import pytest
+from cohorts import skip_rendering
 from phantom import make_phantom, save_nifti
 from slice_pictures import picture, write_cohort
 
@@ -36,7 +37,8 @@ def read(path):
 
 
 @pytest.fixture(autouse=True)
-def short_epochs(monkeypatch):
+def short_runs(monkeypatch):
+    skip_rendering(monkeypatch)
     monkeypatch.setattr("pneumoct.train.images.mip_capsule.FEWEST_IMAGES_AN_EPOCH", 1)
 
 

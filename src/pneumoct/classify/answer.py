@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from pneumoct.classify.verdict import verdict_of
 from pneumoct.models.document import Document
 from pneumoct.models.figures import Headline, optional
 
@@ -29,8 +30,9 @@ class Classification(Document):
 
     Of two classes, it gives a `label` and the calibrated `probability` of the `positive` one. Of
     several `classes`, it gives a `label` and their `probabilities`. Of a number, it gives `value`.
-    A model that abstains gives only its reason. `members`, `slices` and `lung_slices` are filled
-    by image models.
+    Of a time to an event, it gives the `probability` of the event by the time `horizon`, and the
+    risk group as its `label`. A model that abstains gives only its reason. `members`, `slices` and
+    `lung_slices` are filled by image models.
     """
 
     probability: float | None
@@ -47,12 +49,23 @@ class Classification(Document):
     positive: str | None
     negative: str | None
     threshold: float | None
+    horizon: float | None = optional()
     results: dict[str, Headline]
 
     @property
     def title(self) -> str:
         """What is predicted, such as "covid against other"."""
         return self.outcome or f"{self.positive} against {self.negative}"
+
+    @property
+    def predicted_event(self) -> str | None:
+        """What `probability` is the probability of."""
+        return f"the event by time {self.horizon:g}" if self.horizon else self.positive
+
+    @property
+    def model_verdict(self) -> str:
+        """Whether CT adds anything, by the strongest of the model's own tests."""
+        return verdict_of(self.results).text
 
     @property
     def shown_class(self) -> str | None:
@@ -66,8 +79,9 @@ class Classification(Document):
             return f"abstains: {self.abstained}"
         if self.value is not None:
             return f"{self.title} {rounded(self.value)}"
-        chances = self.probabilities or {self.positive or "": self.probability or 0.0}
-        chance = "probability of " + ", ".join(f"{name} {p:.3f}" for name, p in chances.items())
+        chances = self.probabilities or {self.predicted_event or "": self.probability or 0.0}
+        mark = ":" if self.horizon else ""
+        chance = "probability of " + ", ".join(f"{of}{mark} {p:.3f}" for of, p in chances.items())
         if len(self.members) < 2:
             return f"{self.label} ({chance})"
         votes = sum(member.label == self.label for member in self.members)

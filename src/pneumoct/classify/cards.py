@@ -1,6 +1,6 @@
 """What the card.json of each kind of classifier holds."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal, Self
 
 import numpy as np
@@ -8,8 +8,10 @@ from pydantic import Field, model_validator
 
 from pneumoct.classify.covariates import DEMOGRAPHICS, Covariate
 from pneumoct.classify.distribution import Scaling, TrainingDistribution
-from pneumoct.classify.outcome import WithOutcome
+from pneumoct.classify.outcome import Outcome, Quantity, SeveralClasses, TwoClasses
 from pneumoct.classify.signatures import Signatures
+from pneumoct.classify.survival import Survival
+from pneumoct.classify.verdict import verdict_of
 from pneumoct.classify.views import Preparation
 from pneumoct.classify.voting import Rule
 from pneumoct.io.table import column_key
@@ -21,7 +23,27 @@ from pneumoct.radiomics.stored import StoredSettings, has_size_of_lungs
 from pneumoct.volume.feature_regions import WHOLE_LUNGS
 from pneumoct.volume.geometry import Array
 
-COVARIATES, WITH_SCORE, WITH_RADIOMICS = "Covariates", "With the score", "With radiomics"
+
+class WithOutcome(Document):
+    """A document that stores its outcome, under the outcome's `field`."""
+
+    classes: TwoClasses | SeveralClasses | None = optional()
+    quantity: Quantity | None = optional()
+    survival: Survival | None = optional()
+
+    @property
+    def outcome(self) -> Outcome:
+        outcome = self.classes or self.quantity or self.survival
+        assert outcome
+        return outcome
+
+    @model_validator(mode="after")
+    def _has_one_outcome(self) -> Self:
+        if sum(map(bool, (self.classes, self.quantity, self.survival))) != 1:
+            raise ValueError("it needs one of classes, a quantity and survival")
+        if self.survival and (not self.survival.horizon or len(self.survival.risk_limits) != 2):
+            raise ValueError("survival needs its horizon and two risk limits")
+        return self
 
 
 class NestedModel(Scaling):
@@ -40,6 +62,13 @@ class NestedModel(Scaling):
         values = np.array([columns[column_key(name)][rows] for name in self.inputs])
         scaled = self(values.reshape(len(self.inputs), len(rows)).T)
         return scaled @ np.reshape(self.weights, (-1, len(self.offsets))) + self.offsets
+
+    def without(self, inputs: Collection[str], adds: Collection[str]) -> Self:
+        """The model for cases in which those `inputs` are at their medians."""
+        kept = [place for place, name in enumerate(self.inputs) if name not in inputs]
+        by_input = ("inputs", "median", "spread", "weights")
+        fields = {field: [getattr(self, field)[place] for place in kept] for field in by_input}
+        return self.model_copy(update=fields | {"adds": [n for n in self.adds if n not in adds]})
 
 
 # For each epoch, the training and the validation loss.
@@ -64,13 +93,18 @@ class CohortData(Document):
 class ClassifierCard(WithOutcome, Card):
     """Only two classes have a `threshold`."""
 
-    format_version: int = 3
+    format_version: int = 4
     threshold: float | None
     results: dict[str, Headline]
     data: CohortData
     training_curves: list[Curve]
     domain: TrainingDistribution
     seen: SeenCases
+
+    @property
+    def verdict(self) -> str:
+        """Whether CT adds anything, by the strongest of the model's own tests."""
+        return verdict_of(self.results).text
 
 
 class TunedDesign(Document):
@@ -82,7 +116,10 @@ class TunedDesign(Document):
 
 
 class RadiomicsTraining(Document):
-    """`linear` says whether a linear model replaced the tuned network; None if it could not."""
+    """`linear` says whether a linear model replaced the tuned network; None if it could not.
+
+    A Cox model has no network, and its ridge `penalty` is what was tuned.
+    """
 
     model: str
     folds: int
@@ -92,7 +129,8 @@ class RadiomicsTraining(Document):
     seed: int
     subset: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
-    tuned: TunedDesign
+    tuned: TunedDesign | None
+    penalty: float | None = optional()
     linear: bool | None = optional()
 
 
@@ -183,6 +221,7 @@ class CapsuleTraining(StoredSchedule):
     end_to_end: bool = True
     grid: int | None = None
     copies: int | None = None
+    ignore: tuple[str, ...] = ()
 
 
 class CapsuleCard(ImageCard):
@@ -210,6 +249,7 @@ class EnsembleTraining(Document):
     pretrained: bool
     folds: int
     last_stage: bool = True
+    ignore: tuple[str, ...] = ()
 
 
 class FeatureSweep(Document):

@@ -30,7 +30,7 @@ from pneumoct.classify.outcome import Label, TwoClasses
 from pneumoct.classify.views import Views, network_batches
 from pneumoct.classify.voting import Votes, for_call
 from pneumoct.errors import InputError, ModelError
-from pneumoct.io.cohort_columns import MEASUREMENTS
+from pneumoct.io.cohort_columns import is_measurement
 from pneumoct.io.table import Table, column_key
 from pneumoct.models.folder import CARD, ModelFolder
 from pneumoct.models.runtime import Network
@@ -56,6 +56,12 @@ class Classifier(ABC):
     def covariates(self) -> list[Covariate]:
         """The columns that were named as inputs."""
         return []
+
+    @property
+    def ignored(self) -> tuple[str, ...]:
+        """The columns that its training counted neither as inputs nor as shortcuts."""
+        assert isinstance(self.card, RadiomicsCard | CapsuleCard | EnsembleCard)
+        return self.card.settings.ignore
 
     @property
     def needs(self) -> list[str]:
@@ -113,15 +119,8 @@ class Classifier(ABC):
 
     def answer(self, expected: Array, call: Label | None = None, **parts: object) -> Classification:
         """From one case's predictions. `call` overrules the class that they give by themselves."""
-        outcome = self.outcome
-        if not outcome.names:
-            return self._classification(parts | {"value": float(expected[0])})
-        label = outcome.name_of(outcome.calls(expected, self.threshold) if call is None else call)
-        if isinstance(outcome, TwoClasses):
-            parts["probability"] = float(expected[0])
-        else:
-            parts["probabilities"] = dict(zip(outcome.names, expected.tolist(), strict=True))
-        return self._classification(parts | {"label": label})
+        call = self.outcome.calls(expected, self.threshold) if call is None else call
+        return self._classification(parts | self.outcome.answer(expected, call))
 
     def abstention(self, reason: str, **parts: object) -> Classification:
         return self._classification(parts | {"abstained": reason})
@@ -136,6 +135,7 @@ class Classifier(ABC):
             "positive": two and two.positive,
             "negative": two and two.negative,
             "threshold": self.threshold,
+            "horizon": self.card.survival and self.card.survival.horizon,
             "results": self.card.results,
         }
         unanswered = dict.fromkeys(("probability", "label", "abstained"))
@@ -151,10 +151,8 @@ class FeatureModel(Classifier):
         super().__init__(folder)
         self.inputs, self.scaling = self.card.inputs.names, self.card.inputs
         self._used = {self.inputs.index(name): name for name in self.card.selected}
-        self._reads_images = bool(self.card.features) or any(
-            covariate.measured and covariate.key not in MEASUREMENTS
-            for covariate in self.covariates
-        )
+        of_ct = [*self.card.features, *(named.name for named in self.covariates if named.measured)]
+        self._reads_images = not all(is_measurement(column_key(name)) for name in of_ct)
         self._network = Network(folder.network_bytes())
 
     @property

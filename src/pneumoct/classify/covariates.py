@@ -42,7 +42,12 @@ class Covariate(Document):
         return [f"{self.name}={level}" for level in self._marked_levels]
 
     def column_in(self, table: Table) -> str | None:
-        """A batch renames a manifest's column that is called like one of its own."""
+        """A batch renames a manifest's column that is called like one of its own.
+
+        A clinical sheet never gives a measurement.
+        """
+        if self.key in table.joined:
+            return None if self.measured else self.key
         keys = [self.key] if self.measured else [f"manifest_{self.key}", self.key]
         return next((key for key in keys if key in table.headings), None)
 

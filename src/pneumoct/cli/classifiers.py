@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +14,7 @@ from pneumoct.cli.usage import given_settings, with_flags
 
 if TYPE_CHECKING:
     from pneumoct.classify.answer import Classification
-    from pneumoct.models.figures import Estimate, Figures, Headline, Nested
+    from pneumoct.models.figures import Estimate, Figures, Headline
 
 CovariateValues = Annotated[
     list[str] | None,
@@ -25,13 +25,20 @@ CovariateValues = Annotated[
     ),
 ]
 
-_OF_CLASSES = {
-    "auc": "AUC",
-    "accuracy": "Accuracy",
-    "sensitivity": "Sensitivity",
-    "specificity": "Specificity",
-}
-_OF_NUMBER = {"r2": "R\u00b2", "mae": "Mean absolute error"}
+Clinical = Annotated[
+    Path | None,
+    Option(metavar="SHEET", help="A spreadsheet to join, by its case or else its patient column."),
+]
+Ignore = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLUMN",
+        help="Neither an input nor a shortcut, such as another outcome. May be repeated.",
+    ),
+]
+
+# The report has these too. With them, a table would be too wide for a terminal.
+_NOT_PRINTED = ("Precision", "F1", "Root mean square error")
 
 
 def evaluate(
@@ -48,7 +55,9 @@ def evaluate(
             )
         ),
     ] = None,
+    clinical: Clinical = None,
     subset: options.Subset = None,
+    ignore: Ignore = None,
     key: options.Key = None,
     cache: options.Cache = None,
     overwrite: options.Overwrite = False,
@@ -64,13 +73,13 @@ def evaluate(
             model, manifest, output, settings, overwrite=overwrite, progress=advance
         )
     metrics = outcome.metrics
+    show_remarks(outcome.remarks)
     if isinstance(metrics, MaskMetrics):
         rows = ((name, interval(mean, 3), mean.n) for name, mean in metrics.means.items())
         show_table(("Measure", "Mean (95% interval)", "Scans"), rows)
     else:
         show_results([(metrics.title, metrics)])
-        show_nested(metrics.title, metrics.nested)
-    show_remarks(outcome.remarks)
+        show_verdict(metrics.sets, with_steps=True)
     say(f"Report: {output / REPORT}")
 
 
@@ -96,6 +105,8 @@ def compare(
         raise BadParameter("Give two folders or more.")
     comparison = compare_models(folders, test=test, output=output, overwrite=overwrite)
     show_results((each.name, each.summary) for each in comparison.evaluations)
+    for each in comparison.evaluations:
+        say(f"{each.name}: {each.verdict}")
     names = " or ".join(dict.fromkeys(each.summary.main_name for each in comparison.evaluations))
     show_table(
         ("First", "Second", f"Difference in {names}", "DeLong z" if names == "AUC" else "z", "p"),
@@ -139,6 +150,7 @@ def predict(
     age: options.Age = None,
     sex: options.Sex = None,
     covariate: CovariateValues = None,
+    clinical: Clinical = None,
     overwrite: options.OverwriteFile = False,
 ) -> None:
     """Apply a classifier. It abstains on input that is unlike its training data."""
@@ -152,10 +164,12 @@ def predict(
             age=age,
             sex=sex,
             covariates=covariates_from(covariate),
+            clinical=clinical,
             output=output,
             overwrite=overwrite,
             progress=advance,
         )
+    show_remarks(dict.fromkeys(remark for case in answers for remark in case.remarks))
     answered = []
     for case in answers:
         if case.classification:
@@ -165,12 +179,12 @@ def predict(
             tell(f"Error: {case.input}: {with_flags(case.error or '')}", style="red")
     if answered:
         first = answered[0][1]
-        if first.positive:
+        if first.predicted_event:
             rows = [
                 (name, answer.label or answer.verdict, figure(answer.probability, 3))
                 for name, answer in answered
             ]
-            show_table(("Input", "Answer", f"Probability of {first.positive}"), rows, left=2)
+            show_table(("Input", "Answer", f"Probability of {first.predicted_event}"), rows, left=2)
         else:
             show_table(
                 ("Input", "Answer"), ((name, answer.verdict) for name, answer in answered), left=2
@@ -194,16 +208,20 @@ def covariates_from(pairs: Iterable[str] | None) -> dict[str, str]:
     return values
 
 
-def show_nested(name: str, nested: Nested | None) -> None:
-    if not nested:
-        return
-    if len(nested.steps) > 1:
+def show_verdict(results: Mapping[str, Headline], *, with_steps: bool = False) -> None:
+    """`with_steps` puts the nested models that it rests on above it."""
+    from pneumoct.classify.verdict import verdict_of
+
+    verdict = verdict_of(results)
+    tested = results[verdict.set]
+    if with_steps and tested.nested and len(steps := tested.nested.steps) > 1:
+        gains = (step.gain_over_covariates and step.gain_over_covariates.text(3) for step in steps)
         rows = (
-            (step.name, ", ".join(step.adds), step.main.text(), step.gain and step.gain.text())
-            for step in nested.steps
+            (step.name, ", ".join(step.adds), step.main.text(), gain)
+            for step, gain in zip(steps, gains, strict=True)
         )
-        show_table((name, "Adds", nested.steps[0].main_name, "Gain"), rows, left=2)
-    say(f"{name}: {nested.verdict}", style="bold")
+        show_table((tested.title, "Adds", tested.main_name, "Gain over the first"), rows, left=2)
+    say(verdict.text, style="bold")
 
 
 def show_remarks(remarks: Iterable[str]) -> None:
@@ -212,19 +230,20 @@ def show_remarks(remarks: Iterable[str]) -> None:
 
 
 def show_results(named: Iterable[tuple[str, Headline]]) -> None:
-    """Each set's figures, and the audit's verdict on it."""
     named = list(named)
-    for of_number in dict.fromkeys(results.of_number for _, results in named):
+    for kind, first in {results.main_name: results for _, results in named}.items():
         rows = []
         for name, results in named:
-            if results.of_number == of_number:
+            if results.main_name == kind:
                 parts = {name: results} | {
                     f"  {member}": part for member, part in results.members.items()
                 }
-                rows += [(title, results.patients, *_cells(part)) for title, part in parts.items()]
-        show_table(("", "Patients", *(_OF_NUMBER if of_number else _OF_CLASSES).values()), rows)
+                rows += [
+                    (title, results.patients, *_cells(part).values())
+                    for title, part in parts.items()
+                ]
+        show_table(("", "Patients", *_cells(first)), rows)
     for name, results in named:
-        say(f"{name}: {results.audit.verdict}")
         if results.duplicate_lines:
             listed = "; ".join(
                 f"{first} and {second}" for first, second in results.duplicate_lines[:10]
@@ -263,6 +282,7 @@ def show_votes(answer: Classification) -> None:
 
 def show_card_results(answer: Classification) -> None:
     show_test_results(answer.title, answer.threshold, answer.results)
+    show_verdict(answer.results)
 
 
 def interval(estimate: Estimate, digits: int) -> str | None:
@@ -277,6 +297,7 @@ def show_test_results(title: str, threshold: float | None, results: dict[str, He
     show_results((tested.title, tested) for tested in results.values())
 
 
-def _cells(figures: Figures) -> list[str | None]:
-    names = _OF_NUMBER if figures.of_number else _OF_CLASSES
-    return [interval(getattr(figures, name), 2) for name in names]
+def _cells(figures: Figures) -> dict[str, str | None]:
+    return {
+        name: interval(one, 2) for name, one in figures.named.items() if name not in _NOT_PRINTED
+    }

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Context, Option, Typer
 
 from pneumoct.cli import options
-from pneumoct.cli.classifiers import show_nested, show_remarks, show_test_results
+from pneumoct.cli.classifiers import Clinical, Ignore, show_remarks, show_test_results, show_verdict
 from pneumoct.cli.terminal import progress, say
 from pneumoct.cli.usage import StrictCommand, given_settings
 from pneumoct.train.choices import (
@@ -23,12 +23,26 @@ if TYPE_CHECKING:
     from pneumoct.studies.training import TrainingOutcome
 
 app = Typer(no_args_is_help=True, help="Train a model on your own data.")
+_IMAGES = "The papers' image classifiers"
 
 HoldOut = Annotated[
     int | None,
     Option(metavar="FOLD", help="Leave this fold's patients out, for `evaluate --fold`."),
 ]
 Steps = Annotated[int, Option(min=1, help="Training steps.")]
+NetworkSteps = Annotated[
+    int | None, Option(min=1, help="Training steps: 6000, or 1000 with --from.")
+]
+Start = Annotated[
+    Path | None,
+    Option("--from", metavar="shipped|DIR", help="Fine-tune the shipped network, or this one."),
+]
+Workers = Annotated[
+    int | None,
+    Option(
+        min=0, max=256, help="Processes that make examples. A GPU on Linux gets the spare cores."
+    ),
+]
 BatchSize = Annotated[int, Option(min=2, help="Examples in each step.")]
 LearningRate = Annotated[float, Option(min=0, help="The peak of the cosine schedule.")]
 Seed = Annotated[int, Option(min=0, help="The seed of every random choice.")]
@@ -36,7 +50,7 @@ DeviceOption = Annotated[Device, Option(help="Where to train.")]
 OutcomeColumn = Annotated[str, Option(metavar="COLUMN", help="The column to predict.")]
 Positive = Annotated[
     str | None,
-    Option(help="The positive one of two classes. Needed unless their names say it."),
+    Option(help="The positive class, or the event. Needed unless the names say it."),
 ]
 Pretrained = Annotated[bool, Option(help="Start from ImageNet weights, downloaded once.")]
 BackboneFolder = Annotated[
@@ -62,79 +76,24 @@ TestShare = Annotated[
 ]
 
 
-@app.command(cls=StrictCommand)
-def segmentation(
-    context: Context,
-    manifest: options.Manifest,
-    output: options.Output,
-    architecture: Annotated[
-        ArchitectureName, Option(help="The shipped network's, or one of the papers'.")
-    ] = ArchitectureName.DEFAULT,
-    width: Annotated[
-        int,
-        Option(
-            min=2, max=128, help="First-level channels of r2u-net, attention-unet, clahe-unets."
-        ),
-    ] = 64,
-    start: Annotated[
-        Path | None,
-        Option("--from", metavar="shipped|DIR", help="Fine-tune the shipped network, or this one."),
-    ] = None,
-    hold_out: HoldOut = None,
-    steps: Annotated[
-        int | None, Option(min=1, help="Training steps: 6000, or 1000 with --from.")
-    ] = None,
-    batch_size: BatchSize = 12,
-    learning_rate: Annotated[
-        float | None, Option(min=0, help="The schedule's peak: 0.0012, or 0.0003 with --from.")
-    ] = None,
-    seed: Seed = 0,
-    pretrained: Pretrained = True,
-    backbone_folder: BackboneFolder = None,
-    device: DeviceOption = Device.AUTO,
-    workers: Annotated[
-        int | None,
-        Option(min=0, max=256, help="Painting processes. A GPU on Linux gets the spare cores."),
-    ] = None,
-    overwrite: Replace = False,
-) -> None:
-    """The lung and lesion network. Columns: patient, path, and lungs or lesions or both."""
-    from pneumoct.train.masks.workflow import SegmentationSettings, train_segmentation
-
-    settings = given_settings(SegmentationSettings, context)
-    with progress("Training") as advance:
-        train_segmentation(manifest, output, settings, overwrite=overwrite, progress=advance)
-    say(f"Model: {output}")
-
-
-@app.command(cls=StrictCommand)
-def lobes(
-    context: Context,
-    manifest: options.Manifest,
-    output: options.Output,
-    hold_out: HoldOut = None,
-    steps: Steps = 800,
-    batch_size: BatchSize = 8,
-    learning_rate: LearningRate = 3e-3,
-    seed: Seed = 0,
-    device: DeviceOption = Device.AUTO,
-    overwrite: Replace = False,
-) -> None:
-    """The network that places lobes from lung shape. Columns: patient, lobes."""
-    from pneumoct.train.masks.workflow import LobeSettings, train_lobes
-
-    settings = given_settings(LobeSettings, context)
-    with progress("Training") as advance:
-        train_lobes(manifest, output, settings, overwrite=overwrite, progress=advance)
-    say(f"Model: {output}")
-
-
-@app.command(cls=StrictCommand)
+@app.command(cls=StrictCommand, rich_help_panel="Studies")
 def radiomics(
     context: Context,
     manifest: options.Manifest,
     output: options.Output,
     outcome: OutcomeColumn = "label",
+    event: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN",
+            help="Makes the outcome a time to an event. This column says whether it happened.",
+        ),
+    ] = None,
+    horizon: Annotated[
+        float | None,
+        Option(help="The time at which the risk is stated. The default is about the median."),
+    ] = None,
+    clinical: Clinical = None,
     outcome_kind: Annotated[
         OutcomeKind | None,
         Option(help="How to read an outcome of a few whole numbers, such as 0, 1 and 2."),
@@ -172,13 +131,7 @@ def radiomics(
             help="A numeric column that is no feature, or age or sex. May be repeated.",
         ),
     ] = None,
-    ignore: Annotated[
-        list[str] | None,
-        Option(
-            metavar="COLUMN",
-            help="Neither an input nor a shortcut, such as another outcome. May be repeated.",
-        ),
-    ] = None,
+    ignore: Ignore = None,
     key: options.Key = None,
     folds: Annotated[int, Option(min=2, help="Folds of the cross-validation.")] = 4,
     repeats: Annotated[int, Option(min=1, help="How often it is repeated.")] = 10,
@@ -195,7 +148,7 @@ def radiomics(
     cache: options.Cache = None,
     overwrite: Replace = False,
 ) -> None:
-    """A model of two classes, several, or a number, with a test of what CT adds to the covariates.
+    """A model of classes, a number or a time to an event, with a test of what CT adds.
 
     Columns: patient, the outcome, and path or features. A batch's cohort.csv will do.
     """
@@ -204,7 +157,95 @@ def radiomics(
     _train_classifier(context, train_radiomics, RadiomicsSettings)
 
 
-@app.command(cls=StrictCommand)
+@app.command(cls=StrictCommand, rich_help_panel="Masks")
+def segmentation(
+    context: Context,
+    manifest: options.Manifest,
+    output: options.Output,
+    architecture: Annotated[
+        ArchitectureName, Option(help="The shipped network's, or one of the papers'.")
+    ] = ArchitectureName.DEFAULT,
+    width: Annotated[
+        int,
+        Option(
+            min=2, max=128, help="First-level channels of r2u-net, attention-unet, clahe-unets."
+        ),
+    ] = 64,
+    start: Start = None,
+    hold_out: HoldOut = None,
+    steps: NetworkSteps = None,
+    batch_size: BatchSize = 12,
+    learning_rate: Annotated[
+        float | None, Option(min=0, help="The schedule's peak: 0.0012, or 0.0003 with --from.")
+    ] = None,
+    seed: Seed = 0,
+    pretrained: Pretrained = True,
+    backbone_folder: BackboneFolder = None,
+    device: DeviceOption = Device.AUTO,
+    workers: Workers = None,
+    overwrite: Replace = False,
+) -> None:
+    """The lung and lesion network. Columns: patient, path, and lungs or lesions or both."""
+    from pneumoct.train.masks.workflow import SegmentationSettings, train_segmentation
+
+    settings = given_settings(SegmentationSettings, context)
+    with progress("Training") as advance:
+        train_segmentation(manifest, output, settings, overwrite=overwrite, progress=advance)
+    say(f"Model: {output}")
+
+
+@app.command(cls=StrictCommand, rich_help_panel="Masks")
+def lobes(
+    context: Context,
+    manifest: options.Manifest,
+    output: options.Output,
+    hold_out: HoldOut = None,
+    steps: Steps = 800,
+    batch_size: BatchSize = 8,
+    learning_rate: LearningRate = 3e-3,
+    seed: Seed = 0,
+    device: DeviceOption = Device.AUTO,
+    overwrite: Replace = False,
+) -> None:
+    """The network that places lobes from lung shape. Columns: patient, lobes."""
+    from pneumoct.train.masks.workflow import LobeSettings, train_lobes
+
+    settings = given_settings(LobeSettings, context)
+    with progress("Training") as advance:
+        train_lobes(manifest, output, settings, overwrite=overwrite, progress=advance)
+    say(f"Model: {output}")
+
+
+@app.command(cls=StrictCommand, rich_help_panel="Masks")
+def airways(
+    context: Context,
+    manifest: options.Manifest,
+    output: options.Output,
+    start: Start = None,
+    hold_out: HoldOut = None,
+    steps: NetworkSteps = None,
+    batch_size: BatchSize = 8,
+    patch_mm: Annotated[
+        int, Option(min=32, max=256, help="The side of a patch, a multiple of 16.")
+    ] = 96,
+    learning_rate: Annotated[
+        float | None, Option(min=0, help="The schedule's peak: 0.003, or 0.0003 with --from.")
+    ] = None,
+    seed: Seed = 0,
+    device: DeviceOption = Device.AUTO,
+    workers: Workers = None,
+    overwrite: Replace = False,
+) -> None:
+    """The airway network. Columns: patient, path, airways."""
+    from pneumoct.train.masks.airway_workflow import AirwaySettings, train_airways
+
+    settings = given_settings(AirwaySettings, context)
+    with progress("Training") as advance:
+        train_airways(manifest, output, settings, overwrite=overwrite, progress=advance)
+    say(f"Model: {output}")
+
+
+@app.command(cls=StrictCommand, rich_help_panel=_IMAGES)
 def mip_capsule(
     context: Context,
     manifest: options.Manifest,
@@ -227,6 +268,8 @@ def mip_capsule(
     learning_rate: LearningRate = 2e-4,
     outcome: OutcomeColumn = "label",
     positive: Positive = None,
+    clinical: Clinical = None,
+    ignore: Ignore = None,
     key: options.Key = None,
     subset: options.Subset = None,
     test_share: TestShare = 0.2,
@@ -247,7 +290,7 @@ def mip_capsule(
     _train_classifier(context, train_mip_capsule, CapsuleSettings)
 
 
-@app.command(cls=StrictCommand)
+@app.command(cls=StrictCommand, rich_help_panel=_IMAGES)
 def slice_ensemble(
     context: Context,
     manifest: options.Manifest,
@@ -277,6 +320,8 @@ def slice_ensemble(
     learning_rate: AdamRate = 1e-3,
     outcome: OutcomeColumn = "label",
     positive: Positive = None,
+    clinical: Clinical = None,
+    ignore: Ignore = None,
     key: options.Key = None,
     subset: options.Subset = None,
     test_share: TestShare = 0.2,
@@ -306,6 +351,5 @@ def _train_classifier(
     show_remarks(outcome.remarks)
     card = outcome.card
     show_test_results(card.outcome.title, card.threshold, card.results)
-    for results in card.results.values():
-        show_nested(results.title, results.nested)
+    show_verdict(card.results, with_steps=True)
     say(f"Model: {output}\nReport: {output / REPORT}")

@@ -107,4 +107,5 @@ def _parsed(text: str, default: datetime) -> datetime | None:
 
 def _error(table: Table, column: str, row: int, problem: str) -> Exception:
     cell, heading = table.texts(column)[row], table.headings[column]
-    return table.error(row, f"'{cell}' in column '{heading}' {problem}. Write it as 2024-01-31.")
+    problem = f"'{cell}' in column '{heading}' {problem}. Write it as 2024-01-31."
+    return table.source(column).error(row, problem)

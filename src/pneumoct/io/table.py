@@ -62,33 +62,53 @@ def ascii_forms(text: str) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """Columns of text by key. An absent column reads as empty cells."""
+    """Columns of text by key. An absent column reads as empty cells.
+
+    `sheet` holds, row for row, those of the columns that were joined from another file. They keep
+    that file's decimal mark, and errors name its lines.
+    """
 
     path: Path
     headings: dict[str, str]
     cells: dict[str, list[str]]
     lines: list[int]
     separator: str | None
+    sheet: Table | None = None
 
     def __len__(self) -> int:
         return len(self.lines)
 
+    @property
+    def joined(self) -> set[str]:
+        return set(self.sheet.headings) if self.sheet else set()
+
+    def source(self, column: str) -> Table:
+        """The table of the file that the column is from."""
+        return self.sheet if self.sheet and column in self.sheet.headings else self
+
     def where(self, keep: Sequence[bool]) -> Table:
         cells = {key: list(compress(column, keep)) for key, column in self.cells.items()}
-        return replace(self, cells=cells, lines=list(compress(self.lines, keep)))
+        lines, sheet = list(compress(self.lines, keep)), self.sheet and self.sheet.where(keep)
+        return replace(self, cells=cells, lines=lines, sheet=sheet)
 
     def without(self, columns: Iterable[str]) -> Table:
         dropped = set(map(column_key, columns))
         headings = {key: heading for key, heading in self.headings.items() if key not in dropped}
-        return replace(self, headings=headings, cells={key: self.cells[key] for key in headings})
+        cells = {key: self.cells[key] for key in headings}
+        sheet = self.sheet and self.sheet.without(dropped)
+        return replace(self, headings=headings, cells=cells, sheet=sheet)
 
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.path.name}, line {self.lines[row]}: {problem}")
 
+    def lacks(self, column: str) -> InputError:
+        files = self.path.name + (f" with {self.sheet.path.name}" if self.sheet else "")
+        return InputError(f"{files} has no column named '{column}'.")
+
     def texts(self, column: str, *, required: bool = False) -> list[str]:
         values = self.cells.get(column, [""] * len(self))
         if required and "" in values:
-            raise self.error(
+            raise self.source(column).error(
                 values.index(""), f"the '{self.headings.get(column, column)}' cell is empty."
             )
         return values
@@ -133,6 +153,8 @@ class Table:
         ]
 
     def _numbers(self, column: str, cells: list[str]) -> list[float]:
+        if (source := self.source(column)) is not self:
+            return source._numbers(column, cells)
         texts = list(map(ascii_forms, cells))
         mark = self._decimal_mark(column, texts)
         numbers = []
@@ -161,12 +183,14 @@ class Table:
         values = [parse(ascii_forms(text)) for text in texts]
         for row, text in enumerate(texts):
             if text and values[row] is None:
-                raise self.error(row, f"'{text}' in column '{column}' is not {expected}.")
+                problem = f"'{text}' in column '{column}' is not {expected}."
+                raise self.source(column).error(row, problem)
         return values
 
     @cached_property
     def _marks_anywhere(self) -> set[str]:
-        return _clear_marks(text for column in self.cells.values() for text in column)
+        columns = self.without(self.joined).cells.values()
+        return _clear_marks(text for column in columns for text in column)
 
     def _decimal_mark(self, column: str, texts: list[str]) -> str:
         """A value such as 1,234 is read as the rest of its column, or else of the table, is."""

@@ -13,8 +13,9 @@ from pneumoct.version import __version__
 
 FORMAT: Final = "pneumoct-model"
 # Version 2 added the region to the radiomics card. Version 3 gave classifiers other outcomes,
-# covariates and keyed hashes of their patients. Mask models are still written as 1.
-LATEST_FORMAT_VERSION = 3
+# covariates and keyed hashes of their patients, and version 4 time to an event. Mask models are
+# still written as 1.
+LATEST_FORMAT_VERSION = 4
 DEFAULT_ARCHITECTURE = "resnet18-unet"
 
 

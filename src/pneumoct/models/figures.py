@@ -35,26 +35,49 @@ def optional(absent: object = None) -> Any:
     return Field(default=absent, exclude_if=lambda value: value == absent)
 
 
-class MainFigure(Document):
-    """What models are ranked by: `auc` for classes, and `r2` for a number.
+# What a reader calls each figure, in the order of a table's columns.
+FIGURE_NAMES = {
+    "auc": "AUC",
+    "r2": "R\u00b2",
+    "c_index": "C-index",
+    "accuracy": "Accuracy",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "precision": "Precision",
+    "f1": "F1",
+    "mae": "Mean absolute error",
+    "rmse": "Root mean square error",
+}
 
-    With several classes, `auc` is the mean of each class against the rest.
+
+class MainFigure(Document):
+    """What models are ranked by: `auc` for classes, `r2` for a number, `c_index` for a time.
+
+    With several classes, `auc` is the mean of each class against the rest. `c_index` is Harrell's.
     """
 
     auc: Estimate = optional(NOT_APPLICABLE)
     r2: Estimate = optional(NOT_APPLICABLE)
+    c_index: Estimate = optional(NOT_APPLICABLE)
 
     @property
-    def of_number(self) -> bool:
-        return self.r2 != NOT_APPLICABLE
-
-    @property
-    def main(self) -> Estimate:
-        return self.r2 if self.of_number else self.auc
+    def named(self) -> dict[str, Estimate]:
+        """The figures that this kind of outcome has, with the main one first."""
+        found = {name: getattr(self, key, NOT_APPLICABLE) for key, name in FIGURE_NAMES.items()}
+        return {name: figure for name, figure in found.items() if figure != NOT_APPLICABLE}
 
     @property
     def main_name(self) -> str:
-        return "R\u00b2" if self.of_number else "AUC"
+        return next(iter(self.named), "AUC")
+
+    @property
+    def main(self) -> Estimate:
+        return self.named.get(self.main_name, NOT_APPLICABLE)
+
+    @property
+    def chance(self) -> float:
+        """The main figure of a blind guess."""
+        return 0.5 if self.r2 == NOT_APPLICABLE else 0
 
     @property
     def main_text(self) -> str:
@@ -80,15 +103,19 @@ class Figures(MainFigure):
 class Shortcut(MainFigure):
     """What can be achieved from one thing that is known without the lungs.
 
-    In `model_lead`, a shortcut that did worse than chance counts as chance.
+    `model_lead` and `beaten` are of the saved model, and `ct_lead` is of the nested model that the
+    verdict rests on. In a lead, a shortcut that did worse than chance counts as chance.
     """
 
     name: str
     model_lead: Estimate
     beaten: bool
+    ct_lead: Estimate | None = optional()
 
 
 class Audit(Document):
+    """`verdict` is the study's one verdict, and so the same in every set."""
+
     verdict: str
     shortcuts: list[Shortcut]
 
@@ -107,7 +134,10 @@ class NestedStep(MainFigure):
 
 
 class Nested(Document):
-    """Whether CT adds to the covariates. `ct_adds` is None if that could not be tested."""
+    """`verdict` and `ct_adds` are the study's, and so the same in every set.
+
+    `ct_adds` is None if that could not be tested.
+    """
 
     verdict: str
     ct_adds: bool | None

@@ -9,16 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
+from pneumoct.classify.verdict import TEST, verdict_of
 from pneumoct.errors import InputError
 from pneumoct.evaluate.documents import (
     FORMAT_VERSION,
     METRICS,
     PREDICTIONS,
-    TEST,
     ClassifierMetrics,
     Metrics,
     SetSummary,
-    probability_columns,
 )
 from pneumoct.io.output import check_optional_file, file_sha256, publish_file
 from pneumoct.io.stored_json import refuse_later_format
@@ -30,16 +29,19 @@ from pneumoct.studies.cohorts.splits import patient_ids
 
 @dataclass(frozen=True)
 class NamedEvaluation:
+    """`verdict` rests on the model's strongest test, whichever set is compared."""
+
     name: str
     summary: SetSummary
     scored: Scored
+    verdict: str
 
 
 @dataclass(frozen=True)
 class PairTest:
     """The test is paired, so it is made only on the same cases with the same outcome.
 
-    Classes are compared by `auc`, and a number by `r2`.
+    Classes are compared by `auc`, a number by `r2`, and a time to an event by `c_index`.
     """
 
     first: str
@@ -47,10 +49,11 @@ class PairTest:
     same_cases: bool
     auc: PairedDifference = field(default_factory=PairedDifference)
     r2: PairedDifference = field(default_factory=PairedDifference)
+    c_index: PairedDifference = field(default_factory=PairedDifference)
 
     @property
     def main(self) -> PairedDifference:
-        return self.auc if self.r2.difference is None else self.r2
+        return max(self.auc, self.r2, self.c_index, key=lambda test: test.difference is not None)
 
 
 @dataclass(frozen=True)
@@ -134,19 +137,14 @@ def _read_evaluation(folder: Path, *, test: bool) -> NamedEvaluation:
     except (OSError, ValueError) as error:
         raise InputError(f"{folder} holds no {METRICS} of a classifier.") from error
     which = TEST if test else metrics.set
-    summary = metrics if which == metrics.set else metrics.test
-    if summary is None:
+    if (summary := metrics.sets.get(which)) is None:
         raise InputError(f"{folder} has no independent test set.")
     table = read_table(folder / PREDICTIONS, ("set", "patient", "label", "predicted"))
     if file_sha256(table.path) != metrics.files.get(PREDICTIONS):
         raise InputError(f"{table.path} has been edited. Evaluate the model again.")
     table = table.where([name == which for name in table.texts("set")])
     outcome = metrics.outcome
-    labels, calls = (
-        outcome.model_copy(update={"column": column}).labels(table)
-        for column in ("label", "predicted")
-    )
-    columns = probability_columns(outcome) or ["predicted"]
+    (labels, calls), columns = outcome.saved(table), outcome.prediction_columns
     predictions = np.column_stack([table.numbers(column_key(name)) for name in columns])
     patients = np.array(patient_ids(table))
     by_repeat = (summary.repeats, summary.cases)
@@ -157,4 +155,4 @@ def _read_evaluation(folder: Path, *, test: bool) -> NamedEvaluation:
         calls.reshape(by_repeat),
         outcome,
     )
-    return NamedEvaluation(str(folder), summary, scored)
+    return NamedEvaluation(str(folder), summary, scored, verdict_of(metrics.sets).text)

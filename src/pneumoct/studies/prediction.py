@@ -18,6 +18,7 @@ from pneumoct.io.reading import read_ct
 from pneumoct.io.table import column_key, read_table
 from pneumoct.io.table_writer import csv_text
 from pneumoct.progress import Progress, silent
+from pneumoct.studies.cohorts.clinical import join_sheet
 from pneumoct.studies.cohorts.cohort import cohort_for, load_image_cohort
 
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
@@ -25,7 +26,10 @@ _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 
 @dataclass(frozen=True)
 class CaseAnswer:
-    """One case's `classification`, or its input's `error`. A table's cases have a `line`."""
+    """One case's `classification`, or its input's `error`. A table's cases have a `line`.
+
+    `remarks` say how its table was joined to a clinical sheet.
+    """
 
     input: str
     line: int | None = None
@@ -33,6 +37,7 @@ class CaseAnswer:
     classification: Classification | None = None
     error: str | None = None
     case: str | None = None
+    remarks: tuple[str, ...] = ()
 
     def to_row(self) -> dict[str, object]:
         answer = self.classification
@@ -56,6 +61,7 @@ def predict(
     age: float | None = None,
     sex: str | None = None,
     covariates: Mapping[str, Value] | None = None,
+    clinical: str | os.PathLike[str] | None = None,
     output: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
     progress: Progress = silent,
@@ -67,6 +73,7 @@ def predict(
         inputs: One or several scans, pictures, manifests or feature tables.
         age, sex: For a single scan whose header lacks them.
         covariates: For a single scan, such as {"CRP": 48}. A table gives them as columns.
+        clinical: A spreadsheet to join to each table, by `case` or else by `patient`.
         output: A CSV file to write, if any case gets an answer.
         overwrite: Replace that file.
         progress: Called after each case.
@@ -85,6 +92,8 @@ def predict(
             "`age`, `sex` and a `covariate` go with one scan. For more, use a manifest with those "
             "columns."
         )
+    if clinical and not all(map(_is_table, paths)):
+        raise InputError("A `clinical` sheet is joined to a table. List the scans in a manifest.")
     classifier = open_classifier(model).given(covariates or {}, strict=True)
     given = set(map(column_key, covariates or ()))
     lacking = [name for name in classifier.needs if column_key(name) not in given]
@@ -98,7 +107,7 @@ def predict(
     for done, path in enumerate(paths, 1):
         try:
             if _is_table(path):
-                answers += _table_answers(classifier, path, progress)
+                answers += _table_answers(classifier, path, clinical, progress)
             else:
                 found = _classify_one(classifier, path, age, sex)
                 answers.append(CaseAnswer(str(path), classification=found))
@@ -133,21 +142,30 @@ def _classify_one(
 
 
 def _table_answers(
-    model: FeatureModel | ImageModel, path: Path, progress: Progress
+    model: FeatureModel | ImageModel,
+    path: Path,
+    clinical: str | os.PathLike[str] | None,
+    progress: Progress,
 ) -> list[CaseAnswer]:
-    if isinstance(model, ImageModel):
+    remarks: tuple[str, ...] = ()
+    if clinical:
+        joined = join_sheet(path, Path(clinical), unmatched="lack its values")
+        table, remarks = joined.table, tuple(joined.remarks)
+    elif isinstance(model, ImageModel):
         table = read_table(path, ["path"])
-        cohort = load_image_cohort(table, model.preparation, None, progress)
-        about = zip(cohort.views, cohort.features["age"], cohort.traits, strict=True)
-        found = [model.classify_views(*case) for case in about]
     else:
         named = [covariate.name for covariate in model.covariates]
         first = column_key([*model.card.features, *named, *model.inputs][0])
         table = read_table(path, [first], otherwise=["path"])
+    if isinstance(model, ImageModel):
+        cohort = load_image_cohort(table, model.preparation, None, progress)
+        about = zip(cohort.views, cohort.features["age"], cohort.traits, strict=True)
+        found = [model.classify_views(*case) for case in about]
+    else:
         cohort = cohort_for(model, table, None, progress)
-        found = model.predict(cohort.features, cohort.covariates, cohort.traits)
+        found = model.predict(cohort.inputs, cohort.covariates, cohort.traits)
     rows = zip(table.lines, table.texts("patient"), found, table.texts("case"), strict=True)
     return [
-        CaseAnswer(str(path), line, patient, classification, case=case or None)
+        CaseAnswer(str(path), line, patient, classification, case=case or None, remarks=remarks)
         for line, patient, classification, case in rows
     ]

@@ -6,13 +6,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from pneumoct.classify.cards import ClassifierCard, RadiomicsCard
 from pneumoct.classify.classifier import CLASSIFIER_CARDS
 from pneumoct.classify.covariates import DEMOGRAPHICS
 from pneumoct.classify.outcome import Outcome
-from pneumoct.errors import InputError
 from pneumoct.evaluate.documents import METRICS, PREDICTIONS
 from pneumoct.io.cache import cache_folder
 from pneumoct.io.output import json_text, text_sha256
@@ -22,9 +19,16 @@ from pneumoct.models.folder import ModelFolder
 from pneumoct.progress import Progress, silent
 from pneumoct.radiomics.settings import Settings
 from pneumoct.studies.cohorts.cohort import Cohort, load_cohort, read_labelled
-from pneumoct.studies.cohorts.columns import SCORE, JoinKeys, join_keys, lists_scans
-from pneumoct.studies.cohorts.splits import marked_as_test
-from pneumoct.studies.cohorts.variables import covariates_of, outcome_of
+from pneumoct.studies.cohorts.columns import (
+    SCORE,
+    JoinKeys,
+    is_circumstance,
+    join_keys,
+    lists_scans,
+    without_ignored,
+)
+from pneumoct.studies.cohorts.splits import marked_as_test, patient_ids
+from pneumoct.studies.cohorts.variables import covariates_of, outcome_of, survival_of
 from pneumoct.studies.learners.settings import RadiomicsSettings
 from pneumoct.studies.learners.study import TrainedClassifier
 from pneumoct.studies.reports.folders import MODEL_EXTRAS, evaluation_files
@@ -61,29 +65,51 @@ class _Job:
         output: str | os.PathLike[str],
         settings: CohortSettings,
         overwrite: bool,
-        outcome_kind: str | None = "classes",
     ) -> _Job:
         """Refuses whatever can be refused before any long work."""
         model_folder.destination(output := Path(output), MODEL_EXTRAS, overwrite=overwrite)
-        column, key = settings.outcome, settings.key
-        table, remarks = read_labelled(Path(manifest), settings.subset, column)
+        columns = settings.outcome_columns
+        table, remarks = read_labelled(
+            Path(manifest), settings.subset, *columns, clinical=settings.clinical
+        )
         if marked_as_test(table) is not None:
             settings.refuse_given(
                 "test_share", because="the 'split' column names the test patients"
             )
-        outcome, how_read = outcome_of(table, column, kind=outcome_kind, positive=settings.positive)
-        keys, cache = join_keys(table, key, named=False), cache_folder(settings.cache, output)
+        outcome, how_read = _outcome(table, settings)
+        keys = join_keys(table, settings.key, named=False)
+        table = without_ignored(table, settings.ignore, columns)
+        cache = cache_folder(settings.cache, output)
         return cls(table, outcome, keys, output, cache, overwrite, remarks + how_read)
 
     def save(self, trained: TrainedClassifier, *more_remarks: str) -> TrainingOutcome:
         """The model with its own evaluation, in which no patient is named unasked."""
         card, remarks = trained.card, [*self.remarks, *trained.assessments[0].cohort.remarks]
-        remarks += more_remarks
+        remarks += [*more_remarks, *_on_shortcuts(card, trained.assessments[0].cohort)]
         metrics, files = evaluation_files(card, trained.assessments, self.keys, remarks)
         digests = {PREDICTIONS: text_sha256(str(files[PREDICTIONS]))}
         files[METRICS] = json_text(metrics.model_dump(mode="json") | {"files": digests})
         model_folder.save(self.output, card, trained.onnx, files, overwrite=self.overwrite)
-        return TrainingOutcome(ModelFolder.open(self.output, *CLASSIFIER_CARDS).card, remarks)
+        return TrainingOutcome(
+            ModelFolder.open(self.output, *CLASSIFIER_CARDS).card, metrics.remarks
+        )
+
+
+def _outcome(table: Table, settings: CohortSettings) -> tuple[Outcome, list[str]]:
+    column, positive = settings.outcome, settings.positive
+    if not isinstance(settings, RadiomicsSettings):
+        return outcome_of(table, column, kind="classes", positive=positive)
+    if settings.event is None:
+        return outcome_of(table, column, kind=settings.outcome_kind, positive=positive)
+    time = survival_of(table, column, settings.event, positive=positive, horizon=settings.horizon)
+    event, patients = time.event, patient_ids(table)
+    remarks = [f"The event is {event.column} '{event.positive}'; '{event.negative}' is censored."]
+    if again := len(patients) - len(set(zip(patients, table.texts(time.key), strict=True))):
+        remarks.append(
+            f"{again} row(s) have the same {time.column} as another of their patient. The time "
+            "must count from each scan, so keep only the first scan of a patient who has several."
+        )
+    return time, remarks
 
 
 def train_radiomics(
@@ -115,18 +141,18 @@ def train_radiomics(
         from pneumoct.studies.learners.radiomics import fit_radiomics
 
     settings = settings or RadiomicsSettings()
-    job = _Job.checked(manifest, output, settings, overwrite, settings.outcome_kind)
+    job = _Job.checked(manifest, output, settings, overwrite)
     _check_options(job.table, settings)
     extracted = Settings(params=settings.params).for_analysis()
     covariates, how_read = covariates_of(
         job.table, settings.covariate, job.outcome, settings.ct_feature
     )
     cohort = load_cohort(
-        job.table.without(settings.ignore),
+        job.table,
         lambda: extracted,
         job.cache,
         progress,
-        not_features=[*settings.exclude, settings.outcome, settings.key or ""],
+        not_features=[*settings.exclude, *job.outcome.columns, settings.key or ""],
         ct_features=settings.ct_feature,
         covariates=covariates,
     )
@@ -145,9 +171,9 @@ def _check_options(table: Table, settings: RadiomicsSettings) -> None:
     columns = [name for name in settings.exclude if column_key(name) not in DEMOGRAPHICS]
     if columns and of_scans:
         settings.refuse_given("exclude", because="the features come from the scans")
-    for name in (*columns, *settings.ignore):
+    for name in columns:
         if column_key(name) not in table.headings:
-            raise InputError(f"{table.path.name} has no column named '{name}'.")
+            raise table.lacks(name)
 
 
 def _on_inputs(card: RadiomicsCard, cohort: Cohort) -> list[str]:
@@ -162,13 +188,18 @@ def _on_inputs(card: RadiomicsCard, cohort: Cohort) -> list[str]:
         remarks.append(
             "'score' is taken for the CT severity score. Rename any other kind of score."
         )
-    varied = (key for key, column in cohort.columns.items() if len(np.unique(column)) > 1)
-    if unused := [cohort.names.get(key, key) for key in varied if key != card.outcome.key]:
-        remarks.append(
-            f"Not model inputs, and audited as shortcuts: {_listed(unused)}. Make one an input "
-            "with `covariate` or `ct_feature`; leave out another outcome with `ignore`."
-        )
     return remarks
+
+
+def _on_shortcuts(card: ClassifierCard, cohort: Cohort) -> list[str]:
+    others = (key for key in cohort.learnable_columns if key not in card.outcome.keys)
+    if not (unused := [cohort.names.get(key, key) for key in others if not is_circumstance(key)]):
+        return []
+    as_input = " Make one an input with `covariate`." if isinstance(card, RadiomicsCard) else ""
+    return [
+        f"Not model inputs, and audited as shortcuts: {_listed(unused)}.{as_input} Leave out "
+        "another outcome, or anything that came after the scan, with `ignore`."
+    ]
 
 
 def _listed(names: list[str]) -> str:

@@ -10,12 +10,28 @@ from pneumoct.train.choices import DEFAULT_MEMBERS
 from pneumoct.train.engine.settings import BackboneSettings
 
 
-class CohortSettings(WorkflowSettings):
-    outcome: str = "label"
-    key: str | None = None
-    positive: str | None = None
+class TableSettings(WorkflowSettings):
+    """Which rows and columns of a cohort are used, in training or in a test."""
+
+    clinical: Path | None = None
     subset: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    key: str | None = None
     cache: Path | None = None
+
+    @field_validator("ignore", mode="before")
+    @classmethod
+    def _from_one_name(cls, names: object) -> object:
+        return [names] if isinstance(names, str) else names
+
+
+class CohortSettings(TableSettings):
+    outcome: str = "label"
+    positive: str | None = None
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        return [self.outcome]
 
 
 class ImageSettings(CohortSettings, BackboneSettings):
@@ -35,7 +51,8 @@ class ImageSettings(CohortSettings, BackboneSettings):
 class CapsuleSettings(ImageSettings):
     """The capsule paper's network, trained so that a small cohort is enough.
 
-    `outcome`, `positive`, `key`, `subset`, `seed` and `cache` are as for radiomics.
+    `outcome`, `positive`, `clinical`, `ignore`, `key`, `subset`, `seed` and `cache` are as for
+    radiomics.
 
     Args:
         backbone: "densenet121", "resnet50", "inception_v3", or another name from timm.

@@ -10,14 +10,18 @@ from typing import Any
 import numpy as np
 
 from pneumoct.classify.classifier import FeatureModel, ImageModel, NetworkOutputs
+from pneumoct.classify.covariates import DEMOGRAPHICS
 from pneumoct.classify.outcome import Outcome, TwoClasses
+from pneumoct.classify.survival import Survival
+from pneumoct.classify.verdict import COVARIATES, CROSS_VALIDATION, TEST, WITH_IMAGES, best_step
 from pneumoct.classify.voting import for_call
-from pneumoct.evaluate.documents import CROSS_VALIDATION, TEST, SetSummary, SiteFigures
+from pneumoct.evaluate.documents import SetSummary, SiteFigures
 from pneumoct.io.output import text_sha256
 from pneumoct.progress import Progress
-from pneumoct.studies.assessment.baselines import ScoredStep, audit, compare_steps
+from pneumoct.studies.assessment.baselines import ScoredStep, adjusted, audit, compare_steps
 from pneumoct.studies.assessment.metrics import Scored
 from pneumoct.studies.cohorts.cohort import Cohort
+from pneumoct.studies.cohorts.columns import category, is_site
 from pneumoct.studies.cohorts.splits import Repeats, Split, tested_rows
 from pneumoct.volume.geometry import Array
 
@@ -69,15 +73,20 @@ class Assessment:
     @property
     def sites(self) -> Array | None:
         table = self.cohort.table
-        if "site" not in table.headings or self.outcome.key == "site":
-            return None
-        return np.array(table.optional_texts("site"))[self.rows]
+        keys = (key for key in table.headings if is_site(key) and key not in self.outcome.keys)
+        return next((np.array(category(table, key))[self.rows] for key in keys), None)
 
     @cached_property
     def summary(self) -> SetSummary:
+        """Without the verdict, which takes all of a study's sets."""
         scored, cohort, lines = self.scored, self.cohort, self.cohort.table.lines
         cases = [[scored.patients[i], scored.labels[i].item()] for i in self.order]
         test_title = "Independent test" if self.repeats else "Test"
+        nested = compare_steps(self.steps)
+        best = nested and best_step(nested.steps)
+        with_ct = next(
+            (step.scored for step in self.steps if best and step.name == best.name), None
+        )
         return SetSummary(
             **dict(_counted_figures(scored)),
             **_class_figures(scored),
@@ -89,8 +98,8 @@ class Assessment:
             logistic=self.logistic.metrics() if self.logistic else None,
             members={name: member.metrics() for name, member in self.members.items()},
             by_site=self._by_site(),
-            audit=audit(cohort, scored, self.repeats),
-            nested=compare_steps(self.steps),
+            audit=audit(cohort, scored, with_ct, self.repeats),
+            nested=nested,
         )
 
     @cached_property
@@ -115,6 +124,7 @@ def _counted_figures(scored: Scored) -> SiteFigures:
         cases=len(scored.labels),
         patients=len(set(scored.patients)),
         positives=int(scored.labels.sum()) if isinstance(scored.outcome, TwoClasses) else None,
+        events=int(scored.labels["event"].sum()) if isinstance(scored.outcome, Survival) else None,
     )
 
 
@@ -130,6 +140,15 @@ def _class_figures(scored: Scored) -> dict[str, Any]:
     return {"brier": brier, "by_class": by_class, "confusion_matrix": matrix.tolist()}
 
 
+def named_circumstances(cohort: Cohort, outcome: Outcome, rows: Array) -> dict[str, Array]:
+    """Of these rows, by their headings."""
+    return {
+        cohort.names.get(key, key): column[rows]
+        for key, column in cohort.circumstances.items()
+        if key not in outcome.keys
+    }
+
+
 def assess_features(model: FeatureModel, cohort: Cohort) -> Assessment:
     outcome, inputs = model.outcome, cohort.inputs
     labels, values = outcome.labels(cohort.table), model.matrix(inputs)
@@ -141,7 +160,8 @@ def assess_features(model: FeatureModel, cohort: Cohort) -> Assessment:
         if step.applies_to(inputs):
             nested = scored.with_predictions(outcome.expected(step.scores(inputs, rows))[None])
             steps.append(ScoredStep(step.name, step.adds, nested))
-    answers = model.predict(cohort.features, cohort.covariates, cohort.traits)
+    steps = adjusted(steps, named_circumstances(cohort, outcome, rows))
+    answers = model.predict(inputs, cohort.covariates, cohort.traits)
     reasons = [answer.abstained for answer in answers]
     seen = model.network_inputs(values)
     return Assessment(cohort, None, scored, seen, abstained=reasons, steps=steps)
@@ -171,6 +191,10 @@ def assess_images(
         name: replace(scored, predictions=probabilities[:, :, number], calls=calls[:, :, number])
         for number, name in enumerate(model.rule.members)
     }
+    # The network's scores of its training cases are too good to fit a nested model to.
+    blind = scored.with_predictions(np.full(scored.predictions.shape, 0.5))
+    steps = [ScoredStep(COVARIATES, [], blind), ScoredStep(WITH_IMAGES, ["the images"], scored)]
+    people = {key: cohort.features[key][rows] for key in DEMOGRAPHICS if key not in outcome.keys}
     return Assessment(
         cohort,
         [[split]] if split else None,
@@ -179,6 +203,7 @@ def assess_images(
         abstained=reasons,
         members=members if len(members) > 1 else {},
         heat_maps=list(_heat_maps(cohort, rows, scored, outputs)) if heat_maps else [],
+        steps=adjusted(steps, people | named_circumstances(cohort, outcome, rows)),
     )
 
 

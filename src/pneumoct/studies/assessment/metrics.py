@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import ndtr, stdtr, stdtrit
 from scipy.stats import rankdata
 
-from pneumoct.classify.outcome import Outcome, Quantity, TwoClasses
+from pneumoct.classify.outcome import Outcome, TwoClasses
 from pneumoct.models.figures import Estimate, Figures
 from pneumoct.studies.assessment.intervals import (
     TAIL,
@@ -41,13 +41,13 @@ class Scored:
 
     @cached_property
     def scoring(self) -> Scoring:
-        kind = NumberScoring if isinstance(self.outcome, Quantity) else ClassScoring
+        kind = _SCORINGS[self.outcome.field]
         return kind(self.labels, self.patients, self.predictions, self.calls)
 
-    @property
+    @cached_property
     def varies(self) -> bool:
         """Whether the cases differ in their outcome, without which they cannot be ranked."""
-        return len(np.unique(self.labels)) > 1
+        return bool(np.isfinite(_main_value(self)))
 
     def where(self, rows: Array) -> Scored:
         predictions, calls = self.predictions[:, rows], self.calls[:, rows]
@@ -78,11 +78,12 @@ class Scored:
         return counts / len(self.calls)
 
     def metrics(self) -> Figures:
-        found = resampled(self.patients, self.scoring.figures)
+        found = resampled(self.patients, self.scoring.other_figures)
+        found[self.scoring.main_key] = self._resampled_main
         return Figures(**{name: self._interval(name, values) for name, values in found.items()})
 
     def main(self) -> Estimate:
-        """The AUC, or R² for a number."""
+        """The AUC, R² for a number, or the C-index for a time."""
         return self._interval(self.scoring.main_key, self._resampled_main)
 
     def lead_over(self, baseline: Scored) -> Estimate:
@@ -132,7 +133,7 @@ class PairedDifference:
 
 
 def paired_test(first: Scored, second: Scored) -> PairedDifference:
-    """DeLong's test of two AUCs on the same cases, or for a number that of the squared errors.
+    """DeLong's test of two AUCs, that of a number's squared errors, or the C-index's jackknife.
 
     Each patient's terms are summed before squaring, which changes nothing at one case a
     patient and allows for the correlation where there are more.
@@ -164,12 +165,12 @@ def fair_test(first: Scored, second: Scored) -> PairedDifference:
 def _no_worse_than_chance(scored: Scored) -> Scored:
     if _main_value(scored) >= scored.scoring.chance:
         return scored
-    # The mean is a number's chance, and any constant is that of classes.
-    return scored.with_predictions(np.full(scored.predictions.shape, scored.labels.mean()))
+    return scored.with_predictions(np.full(scored.predictions.shape, scored.scoring.blind_guess))
 
 
 def _main_value(scored: Scored) -> float:
-    return float(scored.scoring.main(np.ones((1, len(scored.labels))))[0])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return float(scored.scoring.main(np.ones((1, len(scored.labels))))[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,8 +188,8 @@ class Scoring(ABC):
     @abstractmethod
     def main(self, weights: Array) -> Array: ...
 
-    @abstractmethod
-    def figures(self, weights: Array) -> dict[str, Array]: ...
+    def other_figures(self, weights: Array) -> dict[str, Array]:
+        return {}
 
     @abstractmethod
     def influences(self) -> Array:
@@ -207,25 +208,46 @@ class Scoring(ABC):
         """The two-sided p of a main figure, if the predictions were random guesses."""
 
     @property
+    @abstractmethod
+    def blind_guess(self) -> float:
+        """A prediction that reaches `chance` if it is made for every case."""
+
+    @property
     def _degrees_of_freedom(self) -> float:
         return max(effective_patients(self.patients) - 2, 1)
 
 
-class ClassScoring(Scoring):
+class RankScoring(Scoring):
+    """The main figure is the share of pairs of cases that are ranked rightly."""
+
+    chance, blind_guess = 0.5, 0.5
+
+    @property
+    @abstractmethod
+    def _null_error(self) -> float:
+        """The standard error of the main figure of random ranks."""
+
+    def chance_limit(self) -> float:
+        return self.chance - float(stdtrit(self._degrees_of_freedom, TAIL)) * self._null_error
+
+    def p_against_chance(self, main: float) -> float:
+        return float(2 * stdtr(self._degrees_of_freedom, -abs(main - 0.5) / self._null_error))
+
+
+class ClassScoring(RankScoring):
     """Each class is scored against the rest. Of two classes, that is needed for only one."""
 
-    main_key, chance = "auc", 0.5
+    main_key = "auc"
 
     def main(self, weights: Array) -> Array:
         aucs = [_auc(members, scores, weights) for members, scores in self._ranked]
         return np.mean(aucs, axis=0) if aucs else np.full(len(weights), np.nan)
 
-    def figures(self, weights: Array) -> dict[str, Array]:
+    def other_figures(self, weights: Array) -> dict[str, Array]:
         classes = [True] if self.labels.dtype == bool else np.unique(self.labels)
         by_class = [_rates(self.labels == c, self.calls == c, weights) for c in classes]
         right = weights @ (self.calls == self.labels).T.astype(float)
         return {
-            "auc": self.main(weights),
             "accuracy": right.mean(axis=1) / weights.sum(axis=1),
             **{name: np.mean([rates[name] for rates in by_class], axis=0) for name in by_class[0]},
         }
@@ -242,12 +264,6 @@ class ClassScoring(Scoring):
             return min(counts.values())
         return counts.get(figure != "specificity", 0)
 
-    def chance_limit(self) -> float:
-        return self.chance - float(stdtrit(self._degrees_of_freedom, TAIL)) * self._null_error
-
-    def p_against_chance(self, main: float) -> float:
-        return float(2 * stdtr(self._degrees_of_freedom, -abs(main - 0.5) / self._null_error))
-
     @cached_property
     def _ranked(self) -> list[tuple[Array, Array]]:
         """For each class that can be ranked: which cases are of it, and their predictions."""
@@ -257,7 +273,7 @@ class ClassScoring(Scoring):
 
     @cached_property
     def _null_error(self) -> float:
-        """The standard error of the AUC of random ranks (Mann and Whitney)."""
+        """Mann and Whitney's."""
         variances = []
         for members, _ in self._ranked:
             inside, outside = (effective_patients(self.patients[r]) for r in (members, ~members))
@@ -271,6 +287,10 @@ class NumberScoring(Scoring):
 
     main_key, chance = "r2", 0.0
 
+    @property
+    def blind_guess(self) -> float:
+        return float(self.labels.mean())
+
     def main(self, weights: Array) -> Array:
         shares = weights / weights.sum(axis=1, keepdims=True)
         centred = self.labels - self.labels.mean()
@@ -278,10 +298,9 @@ class NumberScoring(Scoring):
         varies = variance > 1e-12 * (centred**2).max()
         return np.where(varies, 1 - shares @ (self._errors**2).mean(axis=0) / variance, np.nan)
 
-    def figures(self, weights: Array) -> dict[str, Array]:
+    def other_figures(self, weights: Array) -> dict[str, Array]:
         shares = weights / weights.sum(axis=1, keepdims=True)
         return {
-            "r2": self.main(weights),
             "mae": shares @ np.abs(self._errors).mean(axis=0),
             "rmse": np.sqrt(shares @ (self._errors**2).T).mean(axis=1),
         }
@@ -307,6 +326,74 @@ class NumberScoring(Scoring):
         return self.predictions[..., 0] - self.labels
 
 
+class SurvivalScoring(RankScoring):
+    """Harrell's C-index, over the pairs in which one case is known to have the event first."""
+
+    main_key = "c_index"
+
+    def main(self, weights: Array) -> Array:
+        order = self._places.argsort()
+        cases = (self._places[order], self.labels["event"][order])
+        risks, weights = self.predictions[:, order, 0], weights[:, order]
+        # Equal risks win half of all pairs.
+        pairs = 2 * _concordant(*cases, np.zeros((1, len(order))), weights)
+        return _concordant(*cases, risks, weights) / pairs
+
+    def influences(self) -> Array:
+        """The jackknife's."""
+        cases = np.arange(len(self.labels))
+        blocks = np.array_split(cases, len(cases) // _PAIRED_AT_ONCE + 1)
+        left_out = np.concatenate([self.main(1.0 * (block[:, None] != cases)) for block in blocks])
+        return np.nan_to_num(np.nanmean(left_out) - left_out) * np.sqrt(1 - 1 / len(cases))
+
+    def patients_behind(self, figure: str) -> int:
+        return len(set(self.patients[self.labels["event"]]))
+
+    @cached_property
+    def _places(self) -> Array:
+        """In time. A patient who is last seen on the day of another's event has outlasted it."""
+        return 2 * np.unique(self.labels["time"], return_inverse=True)[1] + ~self.labels["event"]
+
+    @cached_property
+    def _null_error(self) -> float:
+        """From the variance of Kendall's statistic under permutation, with Gehan's scores."""
+        places, events = self._places, self.labels["event"]
+        outlasting = events * (len(places) - np.sort(places).searchsorted(places, "right"))
+        outlasted = np.sort(places[events]).searchsorted(places)
+        pairs = float(outlasting.sum())
+        variance = (pairs + ((outlasting - outlasted) ** 2.0).sum()) / 3 / (2 * pairs) ** 2
+        return float(np.sqrt(variance * len(places) / effective_patients(self.patients)))
+
+
+_SCORINGS: dict[str, type[Scoring]] = {
+    "classes": ClassScoring,
+    "quantity": NumberScoring,
+    "survival": SurvivalScoring,
+}
+_PAIRED_AT_ONCE = 256
+
+
+def _concordant(places: Array, events: Array, risks: Array, weights: Array) -> Array:
+    """The weight of the pairs whose earlier event has the higher risk, as the mean over repeats.
+
+    The cases are in order of time. Many are halved, so that the work grows with their number and
+    not with that of their pairs.
+    """
+    if len(places) <= _PAIRED_AT_ONCE:
+        ranked = sum(np.sign(repeat[events, None] - repeat) for repeat in risks) / len(risks)
+        wins = (places[events, None] < places) * (ranked + 1) / 2
+        return (weights[:, events] @ wins * weights).sum(axis=1)
+    if not len(starts := np.flatnonzero(np.diff(places)) + 1):
+        return np.zeros(len(weights))
+    half = starts[np.abs(starts - len(places) // 2).argmin()]
+    early = np.arange(len(places)) < half
+    within = (
+        _concordant(places[part], events[part], risks[:, part], weights[:, part])
+        for part in (slice(half), slice(half, None))
+    )
+    return _wins(early & events, ~early, risks, weights) + sum(within)
+
+
 def _rates(members: Array, called: Array, weights: Array) -> dict[str, Array]:
     """How well one class is called. `members` marks its cases."""
     cells = (called & members, ~called & members, called & ~members, ~called & ~members)
@@ -324,18 +411,24 @@ def _rates(members: Array, called: Array, weights: Array) -> dict[str, Array]:
 
 
 def _auc(members: Array, repeats: Array, weights: Array) -> Array:
-    positive, negative = weights[:, members], weights[:, ~members]
+    pairs = weights[:, members].sum(axis=1) * weights[:, ~members].sum(axis=1)
+    return _wins(members, ~members, repeats, weights) / pairs
+
+
+def _wins(members: Array, others: Array, repeats: Array, weights: Array) -> Array:
+    """The weight of the pairs in which the member scores higher, as the mean over repeats."""
+    positive, negative = weights[:, members], weights[:, others]
     wins = np.zeros(len(weights))
     for scores in repeats:
-        order = np.argsort(scores[~members])
-        ordered = scores[~members][order]
+        order = np.argsort(scores[others])
+        ordered = scores[others][order]
         below = np.zeros((len(weights), len(order) + 1))
         np.cumsum(negative[:, order], axis=1, out=below[:, 1:])
         # A tie is counted on one side only, and so as half a win.
         for side in ("left", "right"):
             beaten = below[:, ordered.searchsorted(scores[members], side)]
             wins += (positive * beaten).sum(axis=1) / 2
-    return wins / len(repeats) / positive.sum(axis=1) / negative.sum(axis=1)
+    return wins / len(repeats)
 
 
 def _delong_terms(members: Array, repeats: Array) -> Array:

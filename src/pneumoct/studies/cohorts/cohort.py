@@ -24,11 +24,12 @@ from pneumoct.classify.outcome import Outcome, class_name
 from pneumoct.classify.signatures import signatures_from_texts
 from pneumoct.classify.views import Preparation, Views
 from pneumoct.errors import InputError
-from pneumoct.io.cohort_columns import MEASUREMENTS
+from pneumoct.io.cohort_columns import is_measurement
 from pneumoct.io.table import Table, column_key, read_table
 from pneumoct.progress import Progress, silent
 from pneumoct.radiomics.settings import Settings
 from pneumoct.radiomics.stored import StoredSettings
+from pneumoct.studies.cohorts.clinical import join_sheet
 from pneumoct.studies.cohorts.columns import (
     IMAGE_SIGNATURE,
     SCORE,
@@ -37,6 +38,7 @@ from pneumoct.studies.cohorts.columns import (
     feature_columns,
     has_score,
     is_batch,
+    is_circumstance,
     lists_scans,
     on_renamed_column,
     pneumoct_features,
@@ -49,7 +51,7 @@ from pneumoct.studies.cohorts.scans import (
     each_input,
     scan_features,
 )
-from pneumoct.studies.cohorts.splits import patient_ids
+from pneumoct.studies.cohorts.splits import SHEET_PATIENT, patient_ids
 from pneumoct.studies.cohorts.variables import rows_with_outcome
 from pneumoct.volume.geometry import Array
 
@@ -85,6 +87,46 @@ class Cohort:
     def inputs(self) -> dict[str, Array]:
         """Every column that a model could take, by key."""
         return self.measurements | self.features | encoded_covariates(self.covariates)
+
+    @cached_property
+    def circumstances(self) -> dict[str, Array]:
+        """Where and how the scans were made, as far as that varies. Covariates are among them."""
+        named = {named.key: _as_column(named, cells) for named, cells in self.covariates.items()}
+        return {
+            key: column
+            for key, column in (self.columns | named).items()
+            if is_circumstance(key) and len(np.unique(column)) > 1
+        }
+
+    @cached_property
+    def learnable_columns(self) -> dict[str, Array]:
+        """Without the constant `columns`, and text that no two patients share, such as a name."""
+        found = {}
+        for key, column in self.columns.items():
+            cells = column[self.first_rows]
+            is_shared = column.dtype.kind == "f" or len(set(cells)) < len(cells)
+            if is_shared and len(np.unique(column)) > 1:
+                found[key] = column
+        return found
+
+    @cached_property
+    def first_rows(self) -> Array:
+        """One for each patient."""
+        return np.unique(self.patients, return_index=True)[1]
+
+    def characteristics(self, outcome: Outcome) -> dict[str, Array]:
+        """Age, sex, the score and the covariates by name: numbers, or text for a category."""
+        sex = self.features["sex"]
+        found = {
+            "age": self.features["age"],
+            "sex": np.select([sex == 0, sex == 1], ["female", "male"], ""),
+        }
+        if SCORE in self.measurements:
+            found[SCORE] = self.measurements[SCORE]
+        for covariate, values in self.covariates.items():
+            if covariate.key not in found:
+                found[covariate.name] = _as_column(covariate, values)
+        return {name: column for name, column in found.items() if name not in outcome.keys}
 
     def where(self, keep: Array) -> Cohort:
         """Only the marked rows. Duplicates are to be found anew."""
@@ -129,6 +171,12 @@ class Cohort:
         return np.array([min(groups.subset(name)) for name in ids])
 
 
+def _as_column(covariate: Covariate, values: list[Value]) -> Array:
+    if covariate.levels is None:
+        return np.array(values, float)
+    return np.array([value or "" for value in values])
+
+
 def _select_rows(table: Table, conditions: Sequence[str]) -> Table:
     """The rows that meet every condition, each of the form COLUMN=VALUE."""
     for condition in conditions:
@@ -148,15 +196,20 @@ def _select_rows(table: Table, conditions: Sequence[str]) -> Table:
 
 
 def read_labelled(
-    manifest: Path, subset: Sequence[str], outcome: Outcome | str = "label"
+    manifest: Path,
+    subset: Sequence[str],
+    *outcome: Outcome | str,
+    clinical: Path | None = None,
 ) -> tuple[Table, list[str]]:
-    """The rows to use, with remarks on those that lack the outcome or, in a batch, a score.
+    """The rows to use, with remarks on those that lack the outcome, a partner or a batch's score.
 
-    `outcome` is a model's, or the name of the column.
+    `outcome` is a model's, or the names of its columns. The default is `label`.
     """
-    column, known = (outcome, None) if isinstance(outcome, str) else (outcome.column, outcome)
-    table = _select_rows(read_table(manifest, ("patient", column_key(column))), subset)
-    remarks = on_renamed_column(table, column)
+    columns: dict[str, Outcome | None] = {}
+    for each in outcome or ["label"]:
+        columns |= {each: None} if isinstance(each, str) else each.by_column
+    table, remarks = _read_joined(manifest, clinical, ["patient", *map(column_key, columns)])
+    table = _select_rows(table, subset)
     if is_batch(table):
         scored = table.where([bool(score) for score in table.texts(SCORE)])
         if not len(scored):
@@ -164,11 +217,30 @@ def read_labelled(
         if unscored := len(table) - len(scored):
             remarks.append(f"{unscored} of the batch's cases have no score and are left out.")
         table = scored
-    table, without = rows_with_outcome(table, column, known)
+    for column, known in columns.items():
+        remarks += on_renamed_column(table, column)
+        table, without = rows_with_outcome(table, column, known)
+        remarks += without
     for row, patient in enumerate(table.texts("patient")):
         if class_name(patient).rstrip(":") in _SUMMARY_ROWS:
             raise table.error(row, f"'{patient}' is no patient. Remove the rows of totals.")
-    return table, remarks + without
+    return table, remarks
+
+
+def _read_joined(
+    manifest: Path, clinical: Path | None, required: list[str]
+) -> tuple[Table, list[str]]:
+    if clinical is None:
+        return read_table(manifest, required), []
+    joined = join_sheet(manifest, clinical, unmatched="are left out")
+    found = joined.table.headings
+    for key in required:
+        if key not in found and not (key == "patient" and SHEET_PATIENT in found):
+            raise InputError(
+                f"Neither {manifest.name} nor {clinical.name} has a column named '{key}'."
+            )
+    # To fill in all of a patient's covariates would weaken them, and so flatter the CT.
+    return joined.table.where(joined.matched), joined.remarks
 
 
 def load_cohort(
@@ -186,7 +258,9 @@ def load_cohort(
 
     `settings` is asked only if the table lists scans.
     """
-    given = [key for key in map(column_key, expected) if key in table.headings]
+    given = [
+        key for key in map(column_key, expected) if key in table.headings.keys() - table.joined
+    ]
     if lists_scans(table) and not given:
         # A faulty cell is refused now, before any scan is read.
         for covariate in covariates:
@@ -212,7 +286,7 @@ def load_cohort(
         raise table.error(int(is_blank.argmax()), problem)
     cohort, of_ct = _of_table(table, features), ct_columns(table, ct_features)
     # A table that was cut from a batch's may keep its measurements. Those are no shortcuts.
-    measured = (of_ct & set(MEASUREMENTS)) - set(map(column_key, not_features))
+    measured = set(filter(is_measurement, of_ct)) - set(map(column_key, not_features))
     is_scored = SCORE in measured and has_score(table)
     cohort = replace(
         cohort,
@@ -229,7 +303,7 @@ def _batch_signatures(table: Table, remarks: list[str]) -> Array | None:
     texts = table.texts(IMAGE_SIGNATURE)
     if (signatures := signatures_from_texts(texts)) is None:
         problem = f"not every row has its '{IMAGE_SIGNATURE}'. Run the batch again to add them"
-    elif 2 * len(set(texts)) < len({name.casefold() for name in table.texts("patient")}):
+    elif 2 * len(set(texts)) < len(set(map(str.casefold, table.texts("patient")))):
         problem = f"most rows share their '{IMAGE_SIGNATURE}'"
     else:
         return signatures
@@ -313,7 +387,7 @@ def cohort_for(model: FeatureModel, table: Table, cache: Path | None, progress: 
         model.scan_settings,
         cache,
         progress,
-        not_features=[model.outcome.column],
+        not_features=model.outcome.columns,
         expected=model.card.features,
         covariates=model.covariates,
     )

@@ -8,9 +8,10 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from pneumoct.classify.covariates import DEMOGRAPHICS
+from pneumoct.classify.outcome import class_name
 from pneumoct.errors import InputError
 from pneumoct.io import cohort_columns
-from pneumoct.io.cohort_columns import MEASUREMENTS
+from pneumoct.io.cohort_columns import is_measurement
 from pneumoct.io.dates import is_date, read_dates
 from pneumoct.io.table import BEYOND_LIMIT, Table, ascii_forms, column_key
 from pneumoct.radiomics.names import FEATURES, ON_REQUEST, FeatureName
@@ -18,6 +19,7 @@ from pneumoct.radiomics.row import ABOUT_COLUMNS
 from pneumoct.radiomics.scans.masks import unnamed_region
 from pneumoct.radiomics.scans.regions import feature_name
 from pneumoct.radiomics.stored import StoredSettings, has_size_of_lungs
+from pneumoct.studies.cohorts.splits import SHEET_PATIENT
 from pneumoct.volume.feature_regions import WHOLE_LUNGS
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.structures import STRUCTURES
@@ -27,6 +29,7 @@ _HIGHEST_SCORE = 25
 
 _BOOKKEEPING = {
     "patient",
+    SHEET_PATIENT,
     "label",
     "split",
     "fold",
@@ -36,13 +39,16 @@ _BOOKKEEPING = {
     "series",
     IMAGE_SIGNATURE,
 }
-# Never features. The first are categories, even when coded as numbers.
-_PLACES = re.compile(
-    r"(site|scanner|kernel|cent(re|er)|hospital|manufacturer)(_?(id|code|no|name))?"
-)
-_CIRCUMSTANCES = re.compile(
-    r"(slice_?)?thickness(_mm)?|kvp|\w*date|(.*_)?(date|dob|birthday)(_.*)?|year|diagnostics_.*"
-)
+# They say what kind of table this is, or every model is offered them.
+_IN_USE = ("split", "path", "settings", *DEMOGRAPHICS)
+# Where and how a scan was made. The first two are categories, even when coded as numbers.
+_CODED = r"(_?(id|code|no|name))?"
+_SITE = re.compile(rf"(study_)?(site|cent(re|er)|hospital|institution|clinic){_CODED}")
+_PLACES = re.compile(rf"{_SITE.pattern}|(scanner|kernel|manufacturer|vendor){_CODED}")
+_PROTOCOL = re.compile(r"(slice_?)?thickness(_mm)?")
+# Never features either.
+_DATES_AND_DIAGNOSTICS = re.compile(r"\w*date|(.*_)?(date|dob|birthday)(_.*)?|year|diagnostics_.*")
+_OF_A_BATCH = ("case", "input", "line", "patient", SCORE)
 _NUMBERING = re.compile(
     r"(case|subject|study|record|sample|scan|exam|accession|row|p|patient)?_?(id|index|no|nr|number)\.?"
     r"|\w+_id|mrn|accession|subject|row|#|unnamed.*"
@@ -69,7 +75,7 @@ _SEVERAL = 3
 # By the table's line, and then by heading.
 JoinKeys = dict[int, dict[str, str]]
 # predictions.csv has these of its own.
-_TAKEN = re.compile(r"set|line|label|repeat|fold|would_abstain|(probability|predicted)(_.*)?")
+_TAKEN = re.compile(r"set|line|label|event|repeat|fold|would_abstain|(probability|predicted)(_.*)?")
 
 _AERATED_VOLUME = "aeration_both_lungs_volume_ml"
 # Aeration was also measured in a large enough area of ground glass.
@@ -77,7 +83,17 @@ _SMALLEST_LUNGS_ML = 1500
 
 
 def is_batch(table: Table) -> bool:
-    return {*cohort_columns.IDENTITY, "score"} <= set(table.headings)
+    return set(_OF_A_BATCH) <= set(table.headings)
+
+
+def is_site(key: str) -> bool:
+    return bool(_SITE.fullmatch(key))
+
+
+def is_circumstance(key: str) -> bool:
+    """Whether the column says where or how the scan was made, for which CT gets no credit."""
+    is_protocol = key in cohort_columns.ACQUISITION and key not in DEMOGRAPHICS
+    return is_protocol or bool(_PLACES.fullmatch(key) or _PROTOCOL.fullmatch(key))
 
 
 def on_renamed_column(table: Table, name: str) -> list[str]:
@@ -87,14 +103,25 @@ def on_renamed_column(table: Table, name: str) -> list[str]:
     """
     key = column_key(name)
     theirs = cohort_columns.carried_name(key)
-    if not is_batch(table) or theirs == key or theirs not in table.headings:
+    if not is_batch(table) or theirs == key or theirs not in table.headings or key in table.joined:
         return []
     remark = (
         f"'{name}' is the batch's own column. Your manifest's column of that name is '{theirs}'."
     )
-    if key not in MEASUREMENTS:
+    if not is_measurement(key):
         raise InputError(remark)
     return [remark]
+
+
+def without_ignored(table: Table, names: Collection[str], needed: Collection[str]) -> Table:
+    """`needed` are the outcome's columns and a model's inputs."""
+    in_use = {*_IN_USE, *_OF_A_BATCH, *map(column_key, needed)}
+    for name in names:
+        if column_key(name) in in_use:
+            raise InputError(f"`ignore` cannot take '{name}'. For an input, use `exclude`.")
+        if column_key(name) not in table.headings:
+            raise table.lacks(name)
+    return table.without(names)
 
 
 def lists_scans(table: Table) -> bool:
@@ -108,35 +135,45 @@ def radiomics_name(heading: str) -> FeatureName | None:
 
 def pneumoct_features(table: Table) -> list[str]:
     """The columns of pneumoct's features. PyRadiomics' names count only beside our `settings`."""
-    names = {key: radiomics_name(heading) for key, heading in table.headings.items()}
+    headings = table.without(table.joined).headings
+    names = {key: radiomics_name(heading) for key, heading in headings.items()}
     ours = "settings" in table.headings
     return [key for key, name in names.items() if name and (ours or not name.image)]
 
 
 def feature_columns(table: Table, ct_features: Sequence[str] = ()) -> list[str]:
     """In a table from elsewhere whose names show no radiomics feature, all numeric columns."""
-    if (ours := pneumoct_features(table)) or is_batch(table):
-        stated = _matching(table, _numeric_columns(table), ct_features) if ct_features else []
-        return list(dict.fromkeys(ours + stated))
+    ours, batch, table = pneumoct_features(table), is_batch(table), table.without(table.joined)
+    if ours or batch:
+        if ct_features:
+            measured = [key for key in table.headings if is_measurement(key)]
+            ours += _matching(table, [*_numeric_columns(table), *measured], ct_features)
+        return list(dict.fromkeys(ours))
     numeric, of_ct = _numeric_columns(table), ct_columns(table, ct_features)
     known = [key for key in numeric if key in of_ct]
-    return known if set(known) - set(MEASUREMENTS) else numeric
+    return numeric if all(map(is_measurement, known)) else known
 
 
 def ct_columns(table: Table, ct_features: Sequence[str] = ()) -> set[str]:
-    """Those that come from the CT: by their names, or as the patterns `ct_features` say."""
+    """Those that come from the CT: by their names, or as the patterns `ct_features` say.
+
+    Those of a clinical sheet never do.
+    """
+    table = table.without(table.joined)
     keys = list(table.headings)
     found = {
         key
         for key, heading in table.headings.items()
-        if radiomics_name(heading) or _RADIOMICS_WORD.search(key) or key in MEASUREMENTS
+        if radiomics_name(heading) or _RADIOMICS_WORD.search(key) or is_measurement(key)
     }
     for pattern in (_BARE_NAME, _NUMBERED_NAME):
         if len(alike := set(filter(pattern.fullmatch, keys))) >= _SEVERAL:
             found |= alike
     if not has_score(table):
         found.discard(SCORE)
-    return found | set(_matching(table, keys, ct_features))
+    return {
+        key for key in (*found, *_matching(table, keys, ct_features)) if not is_circumstance(key)
+    }
 
 
 def has_score(table: Table) -> bool:
@@ -152,7 +189,8 @@ def _matching(table: Table, keys: list[str], patterns: Sequence[str]) -> list[st
         wanted = column_key(pattern)
         if not (matches := [key for key in keys if key == wanted or fnmatchcase(key, wanted)]):
             raise InputError(
-                f"No column of {table.path.name} matches the `ct_feature` '{pattern}'."
+                f"No column of {table.path.name} matches the `ct_feature` '{pattern}'. Protocol "
+                "facts and the columns of a clinical sheet never do."
             )
         found += matches
     return found
@@ -164,7 +202,8 @@ def _numeric_columns(table: Table) -> list[str]:
         key
         for key in _candidates(table)
         if is_numeric(table, key)
-        and not _CIRCUMSTANCES.fullmatch(key)
+        and not is_circumstance(key)
+        and not _DATES_AND_DIAGNOSTICS.fullmatch(key)
         and not _is_numbering(table, key)
         and not _has_dates_as_numbers(table, key)
     ]
@@ -192,12 +231,18 @@ def holds_dates(table: Table, key: str) -> bool:
     return bool(filled) and all(map(is_date, filled))
 
 
+def category(table: Table, key: str) -> list[str]:
+    """The cells, with each level as it is first spelt: "north" is "North"."""
+    spellings: dict[str, str] = {}
+    return [spellings.setdefault(class_name(text), text) for text in table.optional_texts(key)]
+
+
 def _audited(table: Table, key: str) -> list[float] | list[str]:
     texts = table.optional_texts(key)
     if holds_dates(table, key):
         return [float(date.toordinal()) if date else np.nan for date in read_dates(table, key)]
     if not is_numeric(table, key):
-        return texts
+        return category(table, key)
     # Nobody asked for this column, so a remark among its numbers must not stop the work.
     cells = {key: [text if is_number(text) else "" for text in texts]}
     try:
@@ -211,7 +256,8 @@ def _candidates(table: Table) -> list[str]:
     ignored |= {key for key in STRUCTURES if table.names_files(key)}
     if is_batch(table):
         # What a batch measured in the lungs is no shortcut.
-        ignored |= set(cohort_columns.COLUMNS) - set(cohort_columns.ACQUISITION)
+        written = {*cohort_columns.COLUMNS, *filter(is_measurement, table.headings)}
+        ignored |= written - set(cohort_columns.ACQUISITION) - table.joined
     return [key for key in table.headings if key not in ignored]
 
 
@@ -256,14 +302,14 @@ def join_keys(table: Table, key: str | None, *, named: bool) -> JoinKeys:
     A model folder is made to be passed on. So unless the output is `named`, or the user asks for a
     `key`, nothing that holds a patient's id is copied.
     """
-    keys = {"patient": table.texts("patient")} if named else {}
+    keys = {"patient": table.texts("patient")} if named and "patient" in table.headings else {}
     if "case" in table.headings and (named or not _cases_name_patients(table)):
         keys["case"] = table.texts("case")
     if is_batch(table):
         keys["manifest_line"] = table.texts("line")
     if key is not None:
         if (wanted := column_key(key)) not in table.headings:
-            raise InputError(f"{table.path.name} has no column named '{key}'.")
+            raise table.lacks(key)
         if _TAKEN.fullmatch(wanted):
             raise InputError(f"predictions.csv has its own '{wanted}'. Give another `key`.")
         heading = wanted if wanted in ("patient", "case") else table.headings[wanted]
@@ -276,13 +322,14 @@ def join_keys(table: Table, key: str | None, *, named: bool) -> JoinKeys:
 
 def _cases_name_patients(table: Table) -> bool:
     """A short id, such as 7, counts only as a word of its own."""
-    for case, patient in zip(table.texts("case"), table.texts("patient"), strict=True):
+    patients = [*table.texts("patient"), *table.texts(SHEET_PATIENT)]
+    for case, patient in zip(2 * table.texts("case"), patients, strict=True):
         pattern = (
             re.escape(patient)
             if len(patient) > 4
             else rf"(?<![^\W_]){re.escape(patient)}(?![^\W_]{{2}})"
         )
-        if re.search(pattern, case, re.IGNORECASE):
+        if patient and re.search(pattern, case, re.IGNORECASE):
             return True
     return False
 

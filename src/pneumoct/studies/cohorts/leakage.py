@@ -55,13 +55,15 @@ def link_duplicates(cohort: Cohort, outcome: Outcome) -> Cohort:
     cases = DisjointSet(row for pair in pairs for row in pair)
     for pair in filter(pairs.get, pairs):
         cases.merge(*pair)
-    conflicts = sorted(sorted(rows) for rows in cases.subsets() if np.ptp(labels[[*rows]] * 1.0))
+    conflicts = sorted(
+        sorted(rows) for rows in cases.subsets() if np.unique(labels[[*rows]])[1:].size
+    )
     keep = ~np.isin(np.arange(len(labels)), [row for rows in conflicts for row in rows])
     if conflicts:
         lines = [" and ".join(str(cohort.table.lines[row]) for row in rows) for rows in conflicts]
         remark = (
             f"{np.count_nonzero(~keep)} rows are left out, since they are duplicates that differ "
-            f"in their {outcome.column}: lines {'; '.join(lines)}."
+            f"in their {' or '.join(outcome.columns)}: lines {'; '.join(lines)}."
         )
         if not keep.any():
             raise InputError(remark)
@@ -146,27 +148,34 @@ def without_outcome_copies(cohort: Cohort, outcome: Outcome) -> Cohort:
 
     An input that all but gives the outcome may be a true finding, so it only gets a remark.
     """
-    labels, near = outcome.labels(cohort.table), []
+    parts, near = outcome.parts(outcome.labels(cohort.table)).values(), []
+
+    def is_copy(column: Array) -> bool:
+        return any(_is_copy(column, part) for part in parts)
+
+    def is_near(column: Array) -> bool:
+        return any(_agreement(column, part) >= _NEAR_COPY for part in parts)
+
     for covariate, values in cohort.covariates.items():
         column = np.array(values, float) if covariate.levels is None else _codes(values)
-        if _is_copy(column, labels):
+        if is_copy(column):
             raise InputError(
                 f"The covariate '{covariate.name}' is the outcome in another form: each follows "
                 "from the other. Leave it out."
             )
-        if _agreement(column, labels) >= _NEAR_COPY:
+        if is_near(column):
             near.append(covariate.name)
     features, copies = dict(cohort.features), {}
     unnamed = dict(cohort.features)
     if SCORE in cohort.measurements:
         unnamed[SCORE] = cohort.measurements[SCORE]
-    for key in (outcome.key, *(covariate.key for covariate in cohort.covariates)):
+    for key in (*outcome.keys, *(covariate.key for covariate in cohort.covariates)):
         unnamed.pop(key, None)
     for key, column in unnamed.items():
         name = cohort.names.get(key, key)
-        if key in features and key not in DEMOGRAPHICS and _is_copy(column, labels):
+        if key in features and key not in DEMOGRAPHICS and is_copy(column):
             copies[key] = features.pop(key)
-        elif not radiomics_name(name) and _agreement(column, labels) >= _NEAR_COPY:
+        elif not radiomics_name(name) and is_near(column):
             near.append(name)
     remarks = list(cohort.remarks)
     if copies:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pneumoct.analysis import Analysis, analyze
-from pneumoct.analysis.tables import measurements
+from pneumoct.analysis.rows import measurements
 from pneumoct.classify.covariates import Value
 from pneumoct.classify.distribution import PICTURE_TRAITS, Traits, protocol_traits
 from pneumoct.classify.signatures import image_signature

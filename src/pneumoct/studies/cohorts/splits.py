@@ -1,13 +1,16 @@
 """Splits that never part a patient, and that spread the outcome evenly.
 
-Labels may be of any outcome: booleans, class numbers, or floats for a number.
+Labels are an outcome's `strata`: booleans, class numbers, or floats for a number.
 """
 
 import numpy as np
 
-from pneumoct.classify.outcome import class_name
+from pneumoct.classify.outcome import Outcome, class_name
 from pneumoct.io.table import Table
 from pneumoct.volume.geometry import Array
+
+# Where a clinical sheet that is joined by case says who the patients are.
+SHEET_PATIENT = "clinical_patient"
 
 _SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 _SPLIT_NAMES |= dict.fromkeys(("val", "valid", "validation", "dev"), "validation")
@@ -21,7 +24,8 @@ Repeats = list[list[Split]]
 
 def patient_ids(table: Table) -> list[str]:
     """P01 and p01 are one patient."""
-    return [name.casefold() for name in table.texts("patient", required=True)]
+    column = SHEET_PATIENT if SHEET_PATIENT in table.headings else "patient"
+    return [name.casefold() for name in table.texts(column, required=True)]
 
 
 def split_name(text: str) -> str | None:
@@ -32,14 +36,14 @@ def marked_as_test(table: Table) -> Array | None:
     """The rows that the `split` column sets aside: `test` or, failing that, `validation`."""
     if "split" not in table.headings:
         return None
-    splits, by_patient = [], dict[str, str]()
+    splits, by_patient, source = [], dict[str, str](), table.source("split")
     for row, (text, patient) in enumerate(
-        zip(table.texts("split", required=True), table.texts("patient"), strict=True)
+        zip(table.texts("split", required=True), patient_ids(table), strict=True)
     ):
         if (split := split_name(text)) is None:
-            raise table.error(row, f"the split must be train, validation or test, not '{text}'.")
-        if (earlier := by_patient.setdefault(patient.casefold(), split)) != split:
-            raise table.error(row, f"patient '{patient}' is in both {earlier} and {split}.")
+            raise source.error(row, f"the split must be train, validation or test, not '{text}'.")
+        if (earlier := by_patient.setdefault(patient, split)) != split:
+            raise source.error(row, f"this patient is in both {earlier} and {split}.")
         splits.append(split)
     return np.array(splits) == ("test" if "test" in splits else "validation")
 
@@ -97,10 +101,7 @@ def tested_rows(repeats: Repeats) -> Array:
     return np.sort(np.concatenate([test for _, test in repeats[0]]))
 
 
-def class_patients(labels: Array, patients: Array) -> int:
-    """How many patients the rarest class has; 0 if there is one class. A number has two halves."""
-    if len(classes := np.unique(labels)) < 2:
-        return 0
-    if labels.dtype.kind == "f":
-        return len(np.unique(patients)) // 2
-    return min(len(np.unique(patients[labels == value])) for value in classes)
+def fewest_patients(outcome: Outcome, labels: Array, patients: Array) -> int:
+    """How many have the rarest class that occurs, or the event. A number has two halves."""
+    counts = [len(set(patients[marked])) for marked in outcome.needed(labels).values()]
+    return min(filter(None, counts), default=0) if counts else len(set(patients)) // 2

@@ -8,8 +8,9 @@ import numpy as np
 
 from pneumoct.classify.covariates import DEMOGRAPHICS, Covariate, level_names
 from pneumoct.classify.outcome import Outcome, Quantity, SeveralClasses, TwoClasses, class_name
+from pneumoct.classify.survival import Survival
 from pneumoct.errors import InputError
-from pneumoct.io.cohort_columns import MEASUREMENTS
+from pneumoct.io.cohort_columns import is_measurement
 from pneumoct.io.table import BEYOND_LIMIT, Table, column_key
 from pneumoct.studies.cohorts.columns import (
     ct_columns,
@@ -32,6 +33,8 @@ _POSITIVE = re.compile(
 _NEGATIVE = re.compile(
     r"no|n|false|0|absent|none|normal|healthy|controls?|(.*[\W_])?neg(ative)?|.*-"
 )
+# What a column of events may say besides.
+_EVENT_WORDS = {"yes": "dead|died|death|deceased|event", "no": "alive|censored|survived|lost"}
 _NEGATED = re.compile(r"no[nt]?[\W_]*(.+)")
 
 
@@ -51,7 +54,7 @@ def rows_with_outcome(table: Table, column: str, known: Outcome | None) -> tuple
         for name, text in zip(names, level_names(table, key), strict=True)
     ]
     if not any(keep):
-        raise InputError(f"The '{column}' column of {table.path.name} is empty.")
+        raise InputError(f"The '{column}' column of {table.source(key).path.name} is empty.")
     remark = f"{keep.count(False)} row(s) have no {column}, and are left out."
     return table.where(keep), [] if all(keep) else [remark]
 
@@ -64,9 +67,7 @@ def outcome_of(
     `kind` is "classes" or "number", and settles that.
     """
     key = column_key(column)
-    # A batch writes its headings in lower case.
-    heading = column if table.headings[key] == key else table.headings[key]
-    heading = "label" if key == "label" else heading
+    heading = "label" if key == "label" else _heading(table, column)
     counts = Counter(class_name(text) for text in table.texts(key, required=True))
     if len(counts) < 2:
         raise InputError(f"Every row has the {heading} '{min(counts)}', so nothing can be learned.")
@@ -77,6 +78,43 @@ def outcome_of(
     if positive is not None and not isinstance(outcome, TwoClasses):
         raise InputError("`positive` has no effect here: it is for an outcome of two classes.")
     return outcome, remarks
+
+
+def survival_of(
+    table: Table, column: str, event: str, *, positive: str | None, horizon: float | None
+) -> Survival:
+    """`column` holds the times, and `event` whether each ended in the event."""
+    time, heading = _heading(table, column), _heading(table, event)
+    if holds_dates(table, column_key(column)):
+        raise InputError(f"'{time}' holds dates. Give the time since the scan, such as in days.")
+    names = _in_order(Counter(map(class_name, table.texts(column_key(event), required=True))))
+    if len(names) > 2:
+        raise InputError(
+            f"'{heading}' has {len(names)} different values, and an `event` has two: it happened, "
+            "or it was not seen. Competing risks are not modelled."
+        )
+    if len(names) == 1:
+        if _plain_event(names[0]) not in ("1", "yes", "y", "true") and positive is None:
+            raise InputError(f"Every row has the {heading} '{names[0]}', so no event is known.")
+        names.append("0" if names[0].isdecimal() else "no")
+    plain = {_plain_event(name): name for name in names}
+    if positive is None and len(plain) == 2:
+        positive = plain.get(_plainly_positive(*plain) or "")
+    classes = _classes(heading, Counter(names), positive)
+    assert isinstance(classes, TwoClasses)
+    outcome = Survival(column=_quantity(table, time).column, event=classes, horizon=horizon)
+    outcome.labels(table)
+    return outcome
+
+
+def _plain_event(name: str) -> str:
+    return next((plain for plain, words in _EVENT_WORDS.items() if re.fullmatch(words, name)), name)
+
+
+def _heading(table: Table, typed: str) -> str:
+    """A batch writes its headings in lower case."""
+    key = column_key(typed)
+    return typed if table.headings[key] == key else table.headings[key]
 
 
 def refuse_two_spellings(heading: str, names: list[str]) -> None:
@@ -108,10 +146,10 @@ def _likely_kind(heading: str, counts: Counter[str]) -> tuple[str, list[str]]:
 def _quantity(table: Table, heading: str) -> Quantity:
     for row, text in enumerate(table.texts(column_key(heading))):
         if BEYOND_LIMIT.match(text):
-            raise table.error(
+            raise table.source(column_key(heading)).error(
                 row,
                 f"'{text}' in column '{heading}' is only a limit, and an outcome needs its value. "
-                "Give the number, or make classes of the column.",
+                "Give the number. For a follow-up that ended early, say so in an `event` column.",
             )
     outcome = Quantity(column=heading)
     if not np.ptp(outcome.labels(table)):
@@ -172,7 +210,7 @@ def covariates_of(
     # In a manifest of scans, a column called `score` is not the one that is measured.
     of_ct = set() if lists_scans(table) else ct_columns(table, ct_features)
     for key, name in {column_key(name): name for name in names}.items():
-        if key == outcome.key:
+        if key in outcome.keys:
             raise InputError(f"'{name}' is the outcome, so it cannot be a `covariate` too.")
         if key in DEMOGRAPHICS:
             covariates.append(Covariate(name=key))
@@ -180,16 +218,15 @@ def covariates_of(
             remarks += on_renamed_column(table, name)
             covariates.append(covariate := _of_column(table, key, name, key in of_ct))
             remarks += [] if covariate.measured else [_how_read(table, covariate)]
-        elif key in MEASUREMENTS and lists_scans(table):
+        elif is_measurement(key) and lists_scans(table):
             covariates.append(Covariate(name=key, measured=True))
         else:
-            raise InputError(f"{table.path.name} has no column named '{name}'.")
+            raise table.lacks(name)
     return covariates, remarks
 
 
 def _of_column(table: Table, key: str, typed: str, is_of_ct: bool) -> Covariate:
-    # A batch writes its headings in lower case.
-    heading = typed if table.headings[key] == key else table.headings[key]
+    heading = _heading(table, typed)
     levels = sorted(set(level_names(table, key)) - {""})
     if len(levels) < 2:
         raise InputError(f"The covariate '{heading}' is empty, or the same in every row.")

@@ -1,4 +1,4 @@
-"""From training rows to a calibrated model: scaling, LASSO, tuning and the networks.
+"""From training rows to a calibrated model: scaling, LASSO, tuning, and the networks or a line.
 
 `learn` is given its training rows and nothing else, so no choice can see a test row.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import optuna
@@ -17,10 +17,10 @@ from sklearn.linear_model import lasso_path
 
 from pneumoct.classify.cards import TunedDesign
 from pneumoct.classify.distribution import Scaling
-from pneumoct.classify.outcome import LinearCalibration, Outcome
+from pneumoct.classify.outcome import Linear, LinearCalibration, NetworkOutcome, Outcome
+from pneumoct.classify.survival import Survival
 from pneumoct.errors import ModelError
 from pneumoct.models.runtime import Network
-from pneumoct.studies.assessment.baselines import Linear, fit_linear
 from pneumoct.studies.cohorts.splits import Split, patient_folds, patient_share
 from pneumoct.studies.learners.mlp import Mlp, fit_mlp
 from pneumoct.studies.learners.settings import EARLY_STOPPING_SHARE, INNER_FOLDS, NETWORKS
@@ -77,7 +77,7 @@ def inner_lassos(
 ) -> tuple[list[Lasso], Lasso, int]:
     """A LASSO for each inner fold, one of all rows, and the penalty that did best in those."""
     targets, all_rows = outcome.encoded(labels), (np.arange(len(values)), np.arange(0))
-    splits = [*patient_folds(labels, patients, INNER_FOLDS, rng), all_rows]
+    splits = [*patient_folds(outcome.strata(labels), patients, INNER_FOLDS, rng), all_rows]
     *inner, whole = (Lasso.fit(values, targets, kept, split) for split in splits)
     return inner, whole, int(np.sum([fold.errors for fold in inner], axis=0).argmin())
 
@@ -103,6 +103,8 @@ def _path(inputs: Array, targets: Array) -> Array:
 
 
 _RANDOM_TRIALS = 8
+# A Cox model's ridge penalty is tuned between these.
+_RIDGE_RANGE = (1, 100)
 _OPSET, _IR_VERSION = 17, 8
 _MAXIMUM_RELATIVE_ERROR = 1e-4
 
@@ -112,17 +114,19 @@ class Learned:
     """The networks, and a `linear` model of the same inputs. Each has its calibration.
 
     Where the linear model did better, it stands in `networks` too, as one without hidden layers.
+    A Cox model is always so, and has a tuned ridge `penalty` in place of a `design`.
     """
 
     outcome: Outcome
     scaling: Scaling
     selected: Array
-    design: TunedDesign
+    design: TunedDesign | None
     networks: list[Mlp]
     network_line: LinearCalibration
     linear: Linear
     linear_line: LinearCalibration
     threshold: float | None
+    penalty: float | None
 
     @property
     def is_linear(self) -> bool:
@@ -155,10 +159,42 @@ def learn(
     With `may_be_linear`, the linear model replaces the networks if it does better in the inner
     folds, as it often does with few patients.
     """
-    targets = outcome.encoded(labels)
-    folds, whole, penalty = inner_lassos(values, kept, outcome, labels, patients, rng)
+    folds, whole, sparsity = inner_lassos(values, kept, outcome, labels, patients, rng)
     # The features of each inner fold are its own, or tuning and calibration would be flattered.
-    inputs = [fold.scaled[:, fold.chosen(penalty)] for fold in folds]
+    inputs = [fold.scaled[:, fold.chosen(sparsity)] for fold in folds]
+    selected = whole.chosen(sparsity)
+    final = whole.scaled[:, selected]
+
+    def held_out_lines(penalty: float) -> Array:
+        scores = np.zeros((len(labels), outcome.width))
+        for fold, chosen in zip(folds, inputs, strict=True):
+            fitted = outcome.ridge(chosen[fold.train], labels[fold.train], penalty=penalty)
+            scores[fold.test] = fitted(chosen[fold.test])
+        return scores
+
+    penalty = None
+    if isinstance(outcome, Survival):
+        tried = np.geomspace(*_RIDGE_RANGE, trials).tolist()
+        penalty = max(tried, key=lambda each: outcome.log_likelihood(held_out_lines(each), labels))
+    linear_scores = held_out_lines(penalty or 1)
+    linear = outcome.ridge(final, labels, penalty=penalty or 1)
+    linear_line = outcome.calibration(linear_scores, labels)
+    learned = Learned(
+        outcome.for_model(outcome.expected(linear_line(linear(final)))),
+        Scaling.fit(values),
+        selected,
+        None,
+        [Mlp([(linear.weights, linear.offsets)], [])],
+        linear_line,
+        linear,
+        linear_line,
+        outcome.threshold(labels),
+        penalty,
+    )
+    if not isinstance(outcome, NetworkOutcome):
+        return learned
+
+    targets = outcome.encoded(labels)
     validations = [
         patient_share(labels[f.train], patients[f.train], EARLY_STOPPING_SHARE, rng) for f in folds
     ]
@@ -173,30 +209,18 @@ def learn(
     def held_out_loss(design: TunedDesign) -> float:
         return float(outcome.loss(held_out_scores(design), targets).mean())
 
-    def ridge(chosen: Array, rows: Array) -> Linear:
-        return fit_linear(outcome, chosen[rows], targets[rows], np.ones(len(rows)))
-
-    design = _tuned(held_out_loss, trials, int(rng.integers(2**31)))
-    linear_scores = np.zeros(targets.shape)
-    for fold, chosen in zip(folds, inputs, strict=True):
-        linear_scores[fold.test] = ridge(chosen, fold.train)(chosen[fold.test])
-
-    selected = whole.chosen(penalty)
-    final, networks = whole.scaled[:, selected], []
+    design, networks = _tuned(held_out_loss, trials, int(rng.integers(2**31))), []
     for _ in range(NETWORKS):
         held = patient_share(labels, patients, EARLY_STOPPING_SHARE, rng)
         networks.append(fit_mlp(final, outcome, targets, held, design, rng))
-    network_scores, linear = held_out_scores(design), ridge(final, whole.train)
-    line, linear_line = (outcome.calibration(s, labels) for s in (network_scores, linear_scores))
+    network_scores = held_out_scores(design)
+    line = outcome.calibration(network_scores, labels)
     # Calibrated scores of a number are in its own units.
     truth = targets if outcome.names else labels[:, None]
     network_loss = outcome.loss(line(network_scores), truth).mean()
     if may_be_linear and outcome.loss(linear_line(linear_scores), truth).mean() <= network_loss:
-        networks, line = [Mlp([(linear.weights, linear.offsets)], [])], linear_line
-    scaling, threshold = Scaling.fit(values), outcome.threshold(labels)
-    return Learned(
-        outcome, scaling, selected, design, networks, line, linear, linear_line, threshold
-    )
+        return replace(learned, design=design)
+    return replace(learned, design=design, networks=networks, network_line=line)
 
 
 def _tuned(loss: Callable[[TunedDesign], float], trials: int, seed: int) -> TunedDesign:
@@ -221,7 +245,7 @@ def _tuned(loss: Callable[[TunedDesign], float], trials: int, seed: int) -> Tune
 
 
 def export_learned(learned: Learned, samples: Array) -> bytes:
-    """As ONNX: scaled features in, calibrated logits or the number out."""
+    """As ONNX: scaled features in, calibrated scores out."""
     constants: list[TensorProto] = []
     nodes, ends = [], []
 

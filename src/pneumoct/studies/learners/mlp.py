@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from pneumoct.classify.cards import TunedDesign
-from pneumoct.classify.outcome import Outcome
+from pneumoct.classify.outcome import NetworkOutcome
 from pneumoct.volume.geometry import Array
 
 MAXIMUM_EPOCHS = 150
@@ -34,7 +34,7 @@ class Mlp:
 
 def fit_mlp(
     inputs: Array,
-    outcome: Outcome,
+    outcome: NetworkOutcome,
     targets: Array,
     held_out: Array,
     design: TunedDesign,
@@ -97,7 +97,7 @@ def _backpropagate(
     layers: Layers,
     slopes: Layers,
     inputs: Array,
-    outcome: Outcome,
+    outcome: NetworkOutcome,
     targets: Array,
     design: TunedDesign,
     rng: np.random.Generator,

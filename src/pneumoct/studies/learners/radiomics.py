@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from joblib import Parallel, delayed, parallel_config
 
 from pneumoct.classify.cards import (
-    COVARIATES,
-    WITH_RADIOMICS,
-    WITH_SCORE,
     FeatureInputs,
     FeatureSelection,
     NestedModel,
@@ -22,17 +19,18 @@ from pneumoct.classify.cards import (
 from pneumoct.classify.covariates import DEMOGRAPHICS, Covariate
 from pneumoct.classify.distribution import Scaling, TrainingDistribution
 from pneumoct.classify.outcome import Outcome, TwoClasses
+from pneumoct.classify.verdict import COVARIATES, WITH_RADIOMICS, WITH_SCORE
 from pneumoct.errors import InputError
 from pneumoct.io.table import column_key
 from pneumoct.models.runtime import library_versions
 from pneumoct.progress import Progress
-from pneumoct.studies.assessment.baselines import ScoredStep, fit_baseline
-from pneumoct.studies.assessment.classifiers import Assessment
+from pneumoct.studies.assessment.baselines import ScoredStep, adjusted, as_inputs
+from pneumoct.studies.assessment.classifiers import Assessment, named_circumstances
 from pneumoct.studies.assessment.metrics import Scored
 from pneumoct.studies.cohorts.cohort import Cohort
 from pneumoct.studies.cohorts.columns import SCORE, radiomics_name
 from pneumoct.studies.cohorts.leakage import identifying_columns, seen_cases
-from pneumoct.studies.cohorts.splits import Repeats, class_patients, patient_folds, tested_rows
+from pneumoct.studies.cohorts.splits import Repeats, fewest_patients, patient_folds, tested_rows
 from pneumoct.studies.learners.feature_model import Learned, export_learned, inner_lassos, learn
 from pneumoct.studies.learners.settings import RadiomicsSettings
 from pneumoct.studies.learners.study import Study, TrainedClassifier
@@ -76,7 +74,7 @@ def fit_steps(
             # the freedom of one covariate.
             shrink = np.where(kept[chosen], 1, 1 / np.sqrt(max(len(chosen) - len(earlier), 1)))
         scaling = Scaling.fit(values)
-        linear = fit_baseline(outcome, scaling(values) * shrink, labels)
+        linear = outcome.baseline(scaling(values) * shrink, labels)
         models.append(
             NestedModel(
                 name=step.name,
@@ -102,19 +100,25 @@ FAMILIES: dict[str, Sequence[str]] = {
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """The `names` that the model is offered. Those that are `kept` are spared the selection."""
+    """The `names` that the model is offered. Those that are `kept` are spared the selection.
+
+    The nested `steps` also have the `circumstances` of the scans, so that CT gets no credit for
+    those. The model never has them unasked. `columns` holds the inputs of both, by key.
+    """
 
     names: list[str]
     kept: Array
     covariates: list[Covariate]
     steps: list[Step]
+    circumstances: Step
+    columns: dict[str, Array]
 
     @classmethod
     def of(
         cls, cohort: Cohort, outcome: Outcome, protocol: RadiomicsSettings, rows: Array
     ) -> Inputs:
         """Only what the training `rows` have is offered."""
-        barred = {outcome.key, *map(column_key, protocol.exclude)}
+        barred = {*outcome.keys, *map(column_key, protocol.exclude)}
         known = {
             key
             for key, column in cohort.inputs.items()
@@ -128,16 +132,19 @@ class Inputs:
         clinical, measured = _clinical_and_measured(cohort, known)
         covariates = list(cohort.covariates)
         wants_ct = protocol.model != "demographic"
-        if wants_ct and not features and not any(named.measured for named in covariates):
+        if wants_ct and not features:
             # Without radiomics, the score is what CT has to offer.
-            covariates += measured
+            covariates += [named for named in measured if named not in covariates]
         named = _input_names(covariates)
         if not (features or named) and (wants_ct or not people):
             wanted = "'path' column and no numeric features" if wants_ct else "age or sex"
             raise InputError(f"{cohort.table.path.name} has no {wanted}.")
         names = list(dict.fromkeys([*features, *people, *named]))
         kept = np.array([name in named or not features for name in names])
-        return cls(names, kept, covariates, _steps(clinical, measured, _of_ct(cohort, features)))
+        first, *later = _steps(clinical, measured, _of_ct(cohort, features))
+        more, columns = _circumstances(cohort, outcome, rows)
+        first = replace(first, adds=first.adds + more.adds, inputs=first.inputs + more.inputs)
+        return cls(names, kept, covariates, [first, *later], more, cohort.inputs | columns)
 
     def matrix(self, columns: Mapping[str, Array]) -> Array:
         return np.column_stack([columns[column_key(name)] for name in self.names])
@@ -172,6 +179,16 @@ def _steps(clinical: list[Covariate], measured: list[Covariate], features: list[
     return steps
 
 
+def _circumstances(cohort: Cohort, outcome: Outcome, rows: Array) -> tuple[Step, dict[str, Array]]:
+    """Those that vary in the training `rows` and are no covariates already, with their inputs."""
+    taken, adds, columns = {*outcome.keys, *(named.key for named in cohort.covariates)}, [], {}
+    for key, column in cohort.circumstances.items():
+        if key not in taken and len(np.unique(column[rows])) > 1:
+            adds.append(cohort.names.get(key, key))
+            columns |= {f"{key}#{n}": each for n, each in enumerate(as_inputs(column, rows).T)}
+    return Step(COVARIATES, adds, list(columns)), columns
+
+
 def _of_ct(cohort: Cohort, features: list[str]) -> list[str]:
     """Only these may speak for the CT, beside the score."""
     others = cohort.unidentified | (cohort.measurements.keys() & {SCORE})
@@ -197,6 +214,7 @@ def _features(cohort: Cohort, known: set[str], model: str) -> list[str]:
 MINIMUM_PATIENTS, MINIMUM_CLASS_PATIENTS = 16, 5
 # Unless a test set is asked for, it is set aside only if this many of each class are left.
 _CLASS_PATIENTS_BESIDE_TEST = 8
+_KNOWN_SHARE = 0.9
 
 # All that is learned from one set of training rows.
 _Fitted = tuple[Learned, list[NestedModel]]
@@ -206,11 +224,11 @@ def fit_radiomics(
     cohort: Cohort, outcome: Outcome, protocol: RadiomicsSettings, progress: Progress
 ) -> TrainedClassifier:
     study = _study(cohort, outcome, protocol)
-    cohort, rows = study.cohort, study.development
+    cohort, outcome, rows = study.cohort, study.outcome, study.development
     inputs = Inputs.of(cohort, outcome, protocol, rows)
     repeats = []
     for _ in range(protocol.repeats):
-        folds = patient_folds(study.labels[rows], study.patients[rows], protocol.folds, study.rng)
+        folds = patient_folds(study.strata[rows], study.patients[rows], protocol.folds, study.rng)
         repeats.append([(rows[train], rows[test]) for train, test in folds])
     training_sets = [train for folds in repeats for train, _ in folds] + [rows]
     *by_fold, last = _fit_all(study, inputs, training_sets, protocol, progress)
@@ -223,20 +241,26 @@ def fit_radiomics(
     scaled, traits = final.scaling(values), [cohort.traits[row] for row in rows]
     named = set(_input_names(inputs.covariates))
     identifying = [n for n in identifying_columns(names, scaled[rows]) if names[n] not in named]
-    cases = sorted(row.tobytes() for row in np.column_stack([values, study.labels])[rows])
+    labelled = np.column_stack([values, *outcome.parts(study.labels).values()])
+    cases = sorted(row.tobytes() for row in labelled[rows])
+    # The risk groups' limits are the saved model's.
+    study.outcome, local = final.outcome, inputs.circumstances
     card = RadiomicsCard(
         **study.card_fields(hashlib.sha256(b"".join(cases)).hexdigest()),
         threshold=final.threshold,
         settings=RadiomicsTraining(
             **dict(protocol),
             tuned=final.design,
+            penalty=final.penalty,
             linear=final.is_linear if _may_be_linear(outcome, inputs) else None,
         ),
         extraction=cohort.extraction,
         measured_scans=cohort.measured_scans,
         covariates=inputs.covariates,
-        nested=steps,
-        libraries=library_versions("numpy", "scikit-learn", "optuna"),
+        nested=[step.without(local.inputs, local.adds) for step in steps],
+        libraries=library_versions(
+            "numpy", "scikit-learn", "optuna" if final.design else "statsmodels"
+        ),
         selected=[names[index] for index in final.selected],
         selection=_selection(names, [model for model, _ in by_fold], final),
         training_curves=[
@@ -253,7 +277,8 @@ def fit_radiomics(
 
 def _study(cohort: Cohort, outcome: Outcome, protocol: RadiomicsSettings) -> Study:
     study = Study(cohort, outcome, protocol.test_share, protocol.seed)
-    left = class_patients(study.labels[study.development], study.patients[study.development])
+    rows = study.development
+    left = fewest_patients(outcome, study.labels[rows], study.patients[rows])
     is_asked_for = "test_share" in protocol.model_fields_set or "split" in cohort.table.headings
     if left < _CLASS_PATIENTS_BESIDE_TEST and not is_asked_for:
         study.development, study.test = np.arange(len(study.labels)), np.arange(0)
@@ -265,6 +290,7 @@ def _study(cohort: Cohort, outcome: Outcome, protocol: RadiomicsSettings) -> Stu
         study.development, "Outside the test set, training", of_each, MINIMUM_PATIENTS
     )
     study.cohort = study.cohort.with_levels_of(study.development)
+    study.outcome = outcome.for_cohort(study.labels[study.development])
     return study
 
 
@@ -273,8 +299,8 @@ def _fit_all(
 ) -> list[_Fitted]:
     jobs = (
         delayed(_fit)(
-            {key: column[rows] for key, column in study.cohort.inputs.items()},
-            inputs,
+            {key: column[rows] for key, column in inputs.columns.items()},
+            replace(inputs, columns={}),
             study.outcome,
             study.labels[rows],
             study.patients[rows],
@@ -313,24 +339,58 @@ def _assess(
     study: Study, inputs: Inputs, repeats: Repeats, fitted: list[_Fitted], final: Learned
 ) -> Assessment:
     """`fitted` has one entry for each split of `repeats`, and is scored on its test rows."""
-    cohort, outcome, rows = study.cohort, study.outcome, tested_rows(repeats)
-    values = inputs.matrix(cohort.inputs)
-    # By model, repeat and row. The network and the linear model come before the nested ones.
-    predictions = np.zeros((2 + len(inputs.steps), len(repeats), len(values), outcome.width))
-    calls = np.zeros(predictions.shape[:3], study.labels.dtype)
-    tests = [(repeat, test) for repeat, folds in enumerate(repeats) for _, test in folds]
-    for (repeat, test), (model, steps) in zip(tests, fitted, strict=True):
-        scores = [model.scores(values[test]), model.linear_scores(values[test])]
-        scores += [step.scores(cohort.inputs, test) for step in steps]
-        predictions[:, repeat, test] = predicted = outcome.expected(np.array(scores))
-        calls[:, repeat, test] = outcome.calls(predicted, model.threshold)
-    network, linear, *nested = (
-        Scored(study.labels, study.patients, predicted, called, outcome).where(rows)
-        for predicted, called in zip(predictions, calls, strict=True)
+    values, (models, steps) = inputs.matrix(study.cohort.inputs), zip(*fitted, strict=True)
+    by_split = [
+        (model.scores(values[test]), model.linear_scores(values[test]))
+        for model, test in zip(models, _tests(repeats), strict=True)
+    ]
+    model, linear = (_scored(study, repeats, each, models) for each in zip(*by_split, strict=True))
+    return Assessment(
+        study.cohort,
+        repeats,
+        model,
+        final.inputs(values[tested_rows(repeats)]),
+        linear if final.design else None,
+        steps=scored_steps(study, inputs, repeats, steps),
     )
-    by_step = zip(inputs.steps, nested, strict=True)
-    compared = [ScoredStep(step.name, step.adds, scored) for step, scored in by_step]
-    return Assessment(cohort, repeats, network, final.inputs(values[rows]), linear, steps=compared)
+
+
+def scored_steps(
+    study: Study, inputs: Inputs, repeats: Repeats, fitted: Sequence[list[NestedModel]]
+) -> list[ScoredStep]:
+    """`fitted` has the nested models of each split of `repeats`."""
+    steps, tests = [], _tests(repeats)
+    for step, models in zip(inputs.steps, zip(*fitted, strict=True), strict=True):
+        scores = [m.scores(inputs.columns, test) for m, test in zip(models, tests, strict=True)]
+        steps.append(ScoredStep(step.name, step.adds, _scored(study, repeats, scores)))
+    if len(tests) == 1 and _has_new_places(study.cohort, *repeats[0][0]):
+        return adjusted(steps, named_circumstances(study.cohort, study.outcome, tests[0]))
+    return steps
+
+
+def _tests(repeats: Repeats) -> list[Array]:
+    return [test for splits in repeats for _, test in splits]
+
+
+def _scored(
+    study: Study, repeats: Repeats, scores: Sequence[Array], models: Sequence[Learned] = ()
+) -> Scored:
+    """From each split's test `scores`. Each of the `models` calls its own test rows."""
+    outcome, folds = study.outcome, len(repeats[0])
+    predictions = np.zeros((len(repeats), len(study.labels), outcome.width))
+    calls = outcome.calls(predictions, None).copy()
+    for number, test in enumerate(_tests(repeats)):
+        predictions[number // folds, test] = predicted = outcome.expected(scores[number])
+        rule = (models[number].outcome, models[number].threshold) if models else (outcome, None)
+        calls[number // folds, test] = rule[0].calls(predicted, rule[1])
+    scored = Scored(study.labels, study.patients, predictions, calls, outcome)
+    return scored.where(tested_rows(repeats))
+
+
+def _has_new_places(cohort: Cohort, train: Array, test: Array) -> bool:
+    """Whether many test cases are of a site or scanner that the nested models have not learned."""
+    categories = (column for column in cohort.circumstances.values() if column.dtype.kind != "f")
+    return any(np.isin(column[test], column[train]).mean() < _KNOWN_SHARE for column in categories)
 
 
 def _may_be_linear(outcome: Outcome, inputs: Inputs) -> bool:

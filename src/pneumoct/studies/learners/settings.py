@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from pneumoct.errors import InputError
-from pneumoct.io.cohort_columns import IDENTITY
 from pneumoct.io.table import column_key
 from pneumoct.train.choices import OutcomeKind, PaperModel
 from pneumoct.train.settings import CohortSettings
@@ -16,21 +15,20 @@ EARLY_STOPPING_SHARE = 0.2
 NETWORKS = 3
 
 
-# Columns that say what kind of table this is, or that every model is offered.
-_IN_USE = (*IDENTITY, "split", "path", "settings", "score", "age", "sex")
-
-
 class RadiomicsSettings(CohortSettings):
     """The radiomics paper's protocol.
 
     Args:
-        outcome: The column to predict: two classes, several, or a number.
+        outcome: The column to predict: two classes, several, a number, or a time with `event`.
+        event: For a time: the column that says whether it ended in the event or was censored.
+        horizon: For a time: when the risk is stated. The default is about the median time.
+        clinical: A spreadsheet to join to the table, by `case` or else by `patient`.
         outcome_kind: "classes" or "number", for a column of a few whole numbers.
         covariate: Columns that are always inputs, such as "CRP", or measurements such as "score".
         ct_feature: Columns that come from the CT though their names do not say so, such as "dl_*".
         model: "all", "demographic", or the paper's "1" to "4".
         params: For a manifest of scans: a PyRadiomics parameter file, for other features.
-        positive: The positive one of two classes. Needed unless their names say it.
+        positive: The positive one of two classes, or the event. Needed unless the names say it.
         subset: Conditions on the rows, such as "kernel=B70f".
         exclude: Columns that would be inputs and shall not be: features, "age" or "sex".
         ignore: Columns that are neither inputs nor shortcuts, such as other outcomes.
@@ -45,31 +43,38 @@ class RadiomicsSettings(CohortSettings):
     10
     """
 
+    event: str | None = None
+    horizon: PositiveFloat | None = None
     outcome_kind: OutcomeKind | None = None
     covariate: tuple[str, ...] = ()
     ct_feature: tuple[str, ...] = ()
     model: PaperModel = PaperModel.ALL
     params: Path | None = None
     exclude: tuple[str, ...] = ()
-    ignore: tuple[str, ...] = ()
     folds: int = Field(default=4, ge=2)
     repeats: PositiveInt = 10
     trials: PositiveInt = 20
     test_share: float = Field(default=0.2, ge=0, le=0.5)
     seed: int = Field(default=0, ge=0)
 
-    @field_validator("covariate", "ct_feature", "exclude", "ignore", mode="before")
+    @property
+    def outcome_columns(self) -> list[str]:
+        return [self.outcome, *filter(None, [self.event])]
+
+    @field_validator("covariate", "ct_feature", "exclude", mode="before")
     @classmethod
     def _from_one(cls, names: object) -> object:
         return [names] if isinstance(names, str) else names
 
     def model_post_init(self, context: object, /) -> None:
+        if self.event is None:
+            self.refuse_given("horizon", because="it is for a time to an `event`")
+        else:
+            self.refuse_given("outcome_kind", because="with an `event`, the outcome is a time")
+            if column_key(self.event) == column_key(self.outcome):
+                raise InputError("With an `event`, the `outcome` is the column of the times.")
         if self.params and self.model != PaperModel.ALL:
             raise InputError("`params` does not go with the paper's models. Leave out `model`.")
         left_out = set(map(column_key, (*self.exclude, *self.ignore)))
         if both := [name for name in self.covariate if column_key(name) in left_out]:
             raise InputError(f"'{both[0]}' is a `covariate`, so it cannot be left out too.")
-        if needed := [
-            name for name in self.ignore if column_key(name) in {column_key(self.outcome), *_IN_USE}
-        ]:
-            raise InputError(f"`ignore` cannot take '{needed[0]}'. For an input, use `exclude`.")

@@ -11,12 +11,16 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FormatStrFormatter, LogLocator, NullLocator
 from numpy.typing import ArrayLike
 
 from pneumoct.classify.outcome import SeveralClasses
+from pneumoct.classify.survival import RISK_GROUPS, Survival
+from pneumoct.evaluate.documents import Ratios
 from pneumoct.io.table_writer import csv_text
 from pneumoct.models.figures import Nested
 from pneumoct.studies.assessment.classifiers import Assessment, HeatMap
+from pneumoct.studies.assessment.kaplan_meier import KaplanMeier
 from pneumoct.studies.assessment.metrics import Scored
 from pneumoct.volume.geometry import Array
 
@@ -33,7 +37,8 @@ _STYLE: Any = {
     # Class and site names are the user's text, not TeX.
     "text.parse_math": False,
 }
-_PRINT_DPI = 300
+_RISK_COLOURS = (_BLUE, _ORANGE, _CURVES[5])
+_INCHES, _WIDE_INCHES, _PRINT_DPI = (3.5, 3.0), 7.0, 300
 _TSNE_CASES = 1500
 # Up to here, the exact method is also the quicker.
 _EXACT_TSNE_CASES = 200
@@ -53,6 +58,7 @@ class Chart:
     name: str
     caption: str
     contents: dict[str, bytes]
+    is_wide: bool
 
     def files(self, prefix: str) -> dict[str, bytes]:
         return {f"{prefix}{self.name}.{kind}": content for kind, content in self.contents.items()}
@@ -64,7 +70,9 @@ class Chart:
 def assessment_charts(assessment: Assessment) -> list[Chart]:
     scored, nested = assessment.scored, assessment.summary.nested
     charts = [_nested_chart(nested, scored.scoring.chance)] if nested and nested.steps[1:] else []
-    if not assessment.outcome.names:
+    if isinstance(scored.outcome, Survival):
+        charts += _survival_charts(scored, scored.outcome)
+    elif not assessment.outcome.names:
         charts += _number_charts(assessment)
     elif scored.varies:
         charts += _class_charts(assessment)
@@ -119,16 +127,53 @@ def net_benefit(scored: Scored, thresholds: Array) -> Array:
     return np.array([gain.mean() for gain in gains])
 
 
-def _chart(name: str, caption: str, rows: Rows, draw: Callable[[Axes], None]) -> Chart:
+def forest_chart(ratios: Ratios) -> Chart | None:
+    rows = [
+        {"term": term.title, "model": model, **dict(ratio)}
+        for term in ratios.terms
+        for model, ratio in (("alone", term.alone), ("adjusted", term.adjusted))
+    ]
+    points = np.array([[row[key] for key in ("value", "low", "high")] for row in rows], float)
+    if np.isnan(points).all():
+        return None
+
+    def draw(axes: Axes) -> None:
+        axes.axvline(1, ls=":", color=_GREY)
+        for first, (model, colour) in enumerate((("Alone", _GREY), ("Adjusted", _BLUE))):
+            value, low, high = points[first::2].T
+            places = np.arange(len(value)) + 0.3 * first - 0.15
+            axes.hlines(places, low, high, colour)
+            axes.plot(value, places, "os"[first], ms=5, color=colour, label=model)
+        titles = [term.title[-2 * _LEGEND_LETTERS :] for term in ratios.terms]
+        axes.set_yticks(range(len(titles)), titles)
+        label = f"{ratios.kind.capitalize()} ratio, with 95% interval"
+        axes.set(xscale="log", xlabel=label, ylim=(len(titles) - 0.5, -0.5))
+        span = np.divide(*axes.get_xlim()[::-1])
+        steps = (1, 1.25, 1.5, 2, 3, 5, 6.5, 8) if span < 8 else (1, 2, 5) if span < 500 else (1,)
+        axes.xaxis.set(major_locator=LogLocator(subs=steps), minor_locator=NullLocator())
+        axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2)
+
+    inches = (_WIDE_INCHES, 0.9 + 0.3 * len(ratios.terms))
+    return _chart("forest", "Forest plot", rows, draw, inches)
+
+
+def _chart(
+    name: str,
+    caption: str,
+    rows: Rows,
+    draw: Callable[[Axes], None],
+    inches: tuple[float, float] = _INCHES,
+) -> Chart:
     with matplotlib.rc_context(_STYLE):
-        figure = Figure((3.5, 3.0), layout="constrained")
+        figure = Figure(inches, layout="constrained")
         draw(figure.subplots())
         figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
         # Laying out is most of the work, and has just been done.
         figure.set_layout_engine(None)
         figure.savefig(png := io.BytesIO(), format="png", dpi=_PRINT_DPI)
     contents = {"svg": svg.getvalue(), "png": png.getvalue(), "csv": csv_text(rows).encode()}
-    return Chart(name, caption, contents)
+    return Chart(name, caption, contents, inches[0] == _WIDE_INCHES)
 
 
 def _rows(**columns: ArrayLike) -> Rows:
@@ -166,7 +211,7 @@ def _class_charts(assessment: Assessment) -> Iterator[Chart]:
 
 
 def _calibration_chart(scored: Scored) -> Chart:
-    rows, bins = [], int(np.clip(len(scored.labels) // 20, 2, 10))
+    rows, bins = [], _bins(scored)
     for name, two in _as_two_classes(scored).items():
         probabilities, labels = two.predictions.ravel(), np.tile(two.labels, len(two.predictions))
         groups = np.array_split(probabilities.argsort(), bins)
@@ -175,13 +220,20 @@ def _calibration_chart(scored: Scored) -> Chart:
             predicted_probability=[probabilities[group].mean() for group in groups],
             observed_share=[labels[group].mean() for group in groups],
         )
+    return _agreement_chart("Calibration", rows, "Observed share")
 
+
+def _bins(scored: Scored) -> int:
+    return int(np.clip(len(scored.labels) // 20, 2, 10))
+
+
+def _agreement_chart(caption: str, rows: Rows, observed: str) -> Chart:
     def draw(axes: Axes) -> None:
         axes.plot((0, 1), (0, 1), ":", color=_GREY)
         _lines(axes, rows, "o-", "upper left")
-        axes.set(xlabel="Predicted probability", ylabel="Observed share")
+        axes.set(xlabel="Predicted probability", ylabel=observed)
 
-    return _chart("calibration", "Calibration", rows, draw)
+    return _chart("calibration", caption, rows, draw)
 
 
 def _decision_chart(scored: Scored) -> Chart:
@@ -226,6 +278,59 @@ def _number_charts(assessment: Assessment) -> Iterator[Chart]:
     rows = _rows(line=lines, predicted=predicted, observed=observed, residual=residuals)
     yield _chart("calibration", f"Observed against predicted{averaged}", rows, agreement)
     yield _chart("residuals", "Residuals", rows, errors)
+
+
+def _survival_charts(scored: Scored, outcome: Survival) -> Iterator[Chart]:
+    assert outcome.horizon
+    risks, labels = scored.predictions.ravel(), np.tile(scored.labels, len(scored.predictions))
+    rows: Rows = []
+    for group in filter(len, np.array_split(risks.argsort(), _bins(scored))):
+        curve = KaplanMeier.of(labels[group])
+        if (step := curve.step_at(outcome.horizon)) is not None:
+            predicted, observed = [risks[group].mean()], 1 - curve.survival[step]
+            rows += _rows(curve="Model", predicted_probability=predicted, observed_share=observed)
+    if rows:
+        caption = f"Calibration at {outcome.column} {outcome.horizon:g}"
+        yield _agreement_chart(caption, rows, "Observed share (Kaplan-Meier)")
+    yield _kaplan_meier_chart(scored.where(np.unique(scored.patients, return_index=True)[1]))
+
+
+def _kaplan_meier_chart(scored: Scored) -> Chart:
+    """`scored` has one case of each patient."""
+    members = {name: scored.calls[0] == number for number, name in enumerate(RISK_GROUPS)}
+    curves = {name: KaplanMeier.of(scored.labels[m]) for name, m in members.items() if m.any()}
+    rows = [row for name, curve in curves.items() for row in _rows(group=name, **vars(curve))]
+    times = scored.labels["time"]
+
+    def draw(axes: Axes) -> None:
+        axes.set(
+            xlim=(0, 1.02 * times.max() or 1), ylim=(0, 1.02), ylabel="Share without the event"
+        )
+        axes.set_xlabel(scored.outcome.column[: 2 * _LEGEND_LETTERS])
+        ticks = [tick for tick in axes.get_xticks() if 0 <= tick <= axes.get_xlim()[1]]
+
+        def below(text: str, line: int, time: float | None = None, **style: Any) -> None:
+            offset, side = (0, "center") if time is not None else (-16, "right")
+            place = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
+            axes.annotate(
+                text, (time or 0, 0), (offset, -42 - 12 * line), ha=side, **place, **style
+            )
+
+        below("Number at risk", 0, weight="bold")
+        for line, (name, curve) in enumerate(curves.items(), 1):
+            colour, lost = _RISK_COLOURS[RISK_GROUPS.index(name)], curve.censored > 0
+            axes.step(curve.time, curve.survival, where="post", color=colour, label=name)
+            band = (curve.time, curve.low, curve.high)
+            axes.fill_between(*band, step="post", color=colour, alpha=0.12, lw=0)
+            axes.plot(curve.time[lost], curve.survival[lost], "|", ms=5, color=colour)
+            below(name, line, color=colour)
+            for tick in ticks:
+                below(str(np.count_nonzero(times[members[name]] >= tick)), line, tick)
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=len(curves))
+
+    repeat = ", first repeat" if len(scored.calls) > 1 else ""
+    caption = f"Kaplan-Meier curves by the model's risk group{repeat}, with 95% intervals"
+    return _chart("kaplan-meier", caption, rows, draw, (_WIDE_INCHES, 4.0))
 
 
 def _nested_chart(nested: Nested, chance: float) -> Chart:

@@ -7,14 +7,11 @@ from itertools import combinations
 import numpy as np
 
 from pneumoct.classify.answer import rounded
-from pneumoct.classify.covariates import DEMOGRAPHICS
 from pneumoct.classify.outcome import Outcome
 from pneumoct.studies.cohorts.cohort import Cohort
-from pneumoct.studies.cohorts.columns import SCORE
+from pneumoct.studies.cohorts.columns import is_circumstance
 from pneumoct.volume.geometry import Array
 
-# Of the other columns, only these are shown: free text could name somebody.
-_CIRCUMSTANCES = ("site", "scanner", "kernel", "slice_thickness_mm")
 _MOST_LEVELS = 20
 
 
@@ -45,14 +42,7 @@ class CohortTable:
 
 
 def by_outcome(cohort: Cohort, outcome: Outcome) -> CohortTable:
-    """A number is cut at its median."""
-    labels = outcome.labels(cohort.table)
-    if outcome.names:
-        groups = {name: labels == label for label, name in enumerate(outcome.names)}
-    else:
-        median = float(np.median(labels))
-        low, high = (f"{outcome.column} {word} {rounded(median)}" for word in ("up to", "over"))
-        groups = {low: labels <= median, high: labels > median}
+    groups = outcome.groups(outcome.labels(cohort.table))
     return _table("The cohort, by outcome", cohort, outcome, groups)
 
 
@@ -88,38 +78,28 @@ def _table(
     """A patient counts once, with the first of their rows, so the groups add up."""
     marks = {name: rows for name, rows in marks.items() if rows.any()}
     everyone = [np.ones(len(cohort.table), bool), *marks.values()]
-    first_rows = np.unique(cohort.patients, return_index=True)[1]
-    groups = [first_rows[marked[first_rows]] for marked in everyone]
+    groups = [cohort.first_rows[marked[cohort.first_rows]] for marked in everyone]
     rows = [
         Characteristic("Patients", "n", [str(len(group)) for group in groups]),
         Characteristic("Scans", "n", [str(marked.sum()) for marked in everyone]),
     ]
-    columns = _characteristics(cohort, outcome)
-    if with_outcome or not outcome.names:
-        truth = np.array([outcome.name_of(label) for label in outcome.labels(cohort.table)])
-        columns = {outcome.column: truth} | columns
+    columns = _outcome_columns(cohort, outcome, with_classes=with_outcome)
+    columns |= cohort.characteristics(outcome)
+    # Of the other columns, only these are shown: free text could name somebody.
+    for key, column in cohort.columns.items():
+        if is_circumstance(key) and key not in outcome.keys:
+            columns[cohort.names.get(key, key)] = column
     for name, column in columns.items():
         rows += (_of_number if column.dtype.kind == "f" else _of_category)(name, column, groups)
     return CohortTable(title, list(marks), rows)
 
 
-def _characteristics(cohort: Cohort, outcome: Outcome) -> dict[str, Array]:
-    sex = cohort.features["sex"]
-    found = {
-        "age": cohort.features["age"],
-        "sex": np.select([sex == 0, sex == 1], ["female", "male"], ""),
+def _outcome_columns(cohort: Cohort, outcome: Outcome, *, with_classes: bool) -> dict[str, Array]:
+    return {
+        name: np.array([part.name_of(label) for label in part.labels(cohort.table)])
+        for name, part in outcome.by_column.items()
+        if with_classes or not part.names
     }
-    if SCORE in cohort.inputs:
-        found[SCORE] = cohort.inputs[SCORE]
-    found.pop(outcome.key, None)
-    for covariate, values in cohort.covariates.items():
-        if covariate.key not in (*DEMOGRAPHICS, SCORE):
-            texts = np.array([value or "" for value in values])
-            found[covariate.name] = np.array(values, float) if covariate.levels is None else texts
-    for key in _CIRCUMSTANCES:
-        if key in cohort.columns and key != outcome.key:
-            found[cohort.names.get(key, key)] = cohort.columns[key]
-    return found
 
 
 def _of_number(name: str, column: Array, groups: list[Array]) -> Iterator[Characteristic]:

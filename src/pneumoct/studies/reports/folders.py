@@ -6,26 +6,28 @@ from typing import Any
 import numpy as np
 
 from pneumoct.classify.answer import rounded
-from pneumoct.classify.cards import ClassifierCard
-from pneumoct.classify.outcome import TwoClasses, outcome_fields
+from pneumoct.classify.cards import ClassifierCard, RadiomicsCard
+from pneumoct.classify.outcome import Quantity, TwoClasses
+from pneumoct.classify.verdict import TEST, verdict_of, with_verdict
 from pneumoct.evaluate.documents import (
     METRICS,
     PREDICTIONS,
-    TEST,
     ClassifierMetrics,
     MaskMetrics,
-    probability_columns,
+    Ratios,
 )
 from pneumoct.io.result_files import REPORT
 from pneumoct.io.table_writer import csv_text
 from pneumoct.report.pages import render
 from pneumoct.studies.assessment.classifiers import Assessment
 from pneumoct.studies.assessment.masks import IDENTITY, LESION_DICE_FROM_PERCENT, Row
+from pneumoct.studies.assessment.ratios import few_events, ratios_of
 from pneumoct.studies.cohorts.columns import JoinKeys
 from pneumoct.studies.reports import charts, cohort_table
 from pneumoct.studies.reports.methods import methods_of
 
 METHODS, COHORT_TABLE, SETS_TABLE = "methods.txt", "table-cohort.csv", "table-sets.csv"
+RATIOS_TABLE = "table-ratios.csv"
 MODEL_EXTRAS = (METRICS, PREDICTIONS, REPORT, METHODS, COHORT_TABLE)
 _FIGURE = "figure-"
 _WORST = 10
@@ -40,13 +42,21 @@ def evaluation_files(
     tables = {COHORT_TABLE: cohort_table.by_outcome(first.cohort, card.outcome)}
     if last.name == TEST and not external:
         tables[SETS_TABLE] = cohort_table.by_set(first.cohort, card.outcome, last.rows)
-    methods = methods_of(card, assessments)
+    summaries = with_verdict({each.name: each.summary for each in assessments})
+    verdict = verdict_of(summaries)
+    ratios = ratios_of(first.cohort, card.outcome) if isinstance(card, RadiomicsCard) else None
+    warning = ratios and few_events(ratios)
+    methods = methods_of(card, assessments, ratios)
     files: dict[str, str | bytes] = {
         **{name: csv_text(table.to_rows()) for name, table in tables.items()},
         METHODS: methods.text,
         PREDICTIONS: csv_text([row for each in assessments for row in _predictions(each, keys)]),
     }
-    sections = [_section(each, named=external) for each in assessments]
+    strongest_first = sorted(assessments, key=lambda each: each.name != verdict.set)
+    sections = [_section(each) for each in strongest_first]
+    forest = ratios and charts.forest_chart(ratios)
+    files |= {RATIOS_TABLE: csv_text(_ratio_rows(ratios))} if ratios else {}
+    files |= forest.files(_FIGURE) if forest else {}
     training = charts.training_chart(card.training_curves) if card.training_curves else None
     for section in sections:
         for chart in section["charts"]:
@@ -55,7 +65,12 @@ def evaluation_files(
     files[REPORT] = render(
         "classifier.html",
         card=card,
+        verdict=verdict,
         sections=sections,
+        ratios=ratios,
+        ratios_file=RATIOS_TABLE,
+        few_events=warning,
+        forest=forest,
         training=training,
         external=external,
         tables=tables,
@@ -65,12 +80,14 @@ def evaluation_files(
         rounded=rounded,
     )
     metrics = ClassifierMetrics(
-        **dict(first.summary),
-        **outcome_fields(card.outcome),
+        **dict(summaries[first.name]),
+        **{card.outcome.field: card.outcome},
+        verdict=verdict.text,
+        ratios=ratios,
         kind=card.kind,
         set=first.name,
-        test=None if last is first else last.summary,
-        remarks=remarks,
+        test=None if last is first else summaries[last.name],
+        remarks=[*remarks, warning] if warning else remarks,
     )
     return metrics, files
 
@@ -87,32 +104,50 @@ def mask_evaluation_files(metrics: MaskMetrics, rows: list[Row]) -> dict[str, st
     return {PREDICTIONS: csv_text(rows), REPORT: page}
 
 
-def _section(assessment: Assessment, *, named: bool) -> dict[str, Any]:
+def _ratio_rows(ratios: Ratios) -> list[dict[str, object]]:
+    return [
+        {
+            "term": term.title,
+            "patients alone": term.patients,
+            f"{ratios.kind} ratio alone": term.alone.text(),
+            "patients adjusted": ratios.patients,
+            f"{ratios.kind} ratio adjusted": term.adjusted.text(),
+        }
+        for term in ratios.terms
+    ]
+
+
+def _section(assessment: Assessment) -> dict[str, Any]:
     return {
         "summary": assessment.summary,
+        "is_refitted": any(step.is_refitted for step in assessment.steps),
         "confusion": assessment.scored.confusion().tolist() if assessment.outcome.names else None,
         "charts": charts.assessment_charts(assessment),
         "prefix": f"{_FIGURE}{assessment.name.replace('_', '-')}-",
-        "worst": _worst_errors(assessment, named=named),
+        "worst": _worst_errors(assessment),
         "heat_maps": [(shown, charts.overlay(shown)) for shown in assessment.heat_maps],
     }
 
 
-def _worst_errors(assessment: Assessment, *, named: bool) -> list[dict[str, object]]:
-    """`prediction` is the probability of the true class, or the predicted number."""
+def _worst_errors(assessment: Assessment) -> list[dict[str, object]]:
+    """`prediction` is the probability of the true class, or the predicted number.
+
+    A risk of an event is never right or wrong for one patient, so a time has none.
+    """
     scored, table, sites = assessment.scored, assessment.cohort.table, assessment.sites
     mean, cases = scored.predictions.mean(axis=0), np.arange(len(scored.labels))
     if scored.outcome.names:
         shown = scored.outcome.class_probabilities(mean)[cases, scored.labels.astype(int)]
         errors = 1 - shown
         cases = cases[(scored.calls != scored.labels).mean(axis=0) >= 0.5]
-    else:
+    elif isinstance(scored.outcome, Quantity):
         shown = mean[:, 0]
         errors = np.abs(shown - scored.labels)
+    else:
+        return []
     return [
         {
             "line": table.lines[assessment.rows[case]],
-            "patient": table.texts("patient")[assessment.rows[case]] if named else None,
             "label": scored.outcome.name_of(scored.labels[case]),
             "prediction": shown[case],
             "site": None if sites is None else sites[case],
@@ -129,7 +164,7 @@ def _predictions(assessment: Assessment, keys: JoinKeys) -> Iterator[dict[str, o
     """
     scored, name_of = assessment.scored, assessment.outcome.name_of
     numbers = np.unique(scored.patients, return_inverse=True)[1]
-    columns = probability_columns(scored.outcome)
+    columns = scored.outcome.prediction_columns
     for repeat, splits in enumerate(assessment.repeats or [[]]):
         folds = {row: number for number, (_, test) in enumerate(splits, 1) for row in test}
         for case in assessment.order:
@@ -139,10 +174,10 @@ def _predictions(assessment: Assessment, keys: JoinKeys) -> Iterator[dict[str, o
                 "line": line,
                 "patient": f"anonymous-{numbers[case] + 1}",
                 **keys[line],
-                "label": name_of(scored.labels[case]),
+                **scored.outcome.cells(scored.labels[case]),
                 "repeat": repeat + 1,
                 "fold": None if assessment.name == TEST else folds[assessment.rows[case]],
-                **dict(zip(columns, scored.predictions[repeat, case].tolist(), strict=False)),
+                **dict(zip(columns, scored.predictions[repeat, case].tolist(), strict=True)),
                 "predicted": name_of(scored.calls[repeat, case]),
                 "would_abstain": assessment.abstained and assessment.abstained[case],
             }

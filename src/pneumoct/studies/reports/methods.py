@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pneumoct.classify.cards import (
-    WITH_RADIOMICS,
     CapsuleCard,
     ClassifierCard,
     EnsembleCard,
@@ -13,11 +12,12 @@ from pneumoct.classify.cards import (
 )
 from pneumoct.classify.covariates import DEMOGRAPHICS
 from pneumoct.classify.outcome import SeveralClasses, TwoClasses
+from pneumoct.classify.survival import MOST_EVENT_TIMES, Survival
+from pneumoct.classify.verdict import TEST, WITH_RADIOMICS, listed
 from pneumoct.classify.views import MOST_SLICES
-from pneumoct.evaluate.documents import TEST
+from pneumoct.evaluate.documents import Ratios
 from pneumoct.io.table import BEYOND_LIMIT
 from pneumoct.radiomics.stored import StoredSettings
-from pneumoct.studies.assessment.baselines import listed
 from pneumoct.studies.assessment.classifiers import Assessment
 from pneumoct.studies.assessment.intervals import RESAMPLES
 from pneumoct.studies.learners.settings import EARLY_STOPPING_SHARE, INNER_FOLDS, NETWORKS
@@ -30,7 +30,11 @@ REFERENCES = {
     "2009;28:3083-3107. doi:10.1002/sim.3697",
     "bergstra": "Bergstra J, Bardenet R, Bengio Y, K\u00e9gl B. Algorithms for hyper-parameter "
     "optimization. Advances in Neural Information Processing Systems 24, 2011.",
+    "cox": "Cox DR. Regression models and life-tables. J R Stat Soc Series B 1972;34:187-220. "
+    "doi:10.1111/j.2517-6161.1972.tb00899.x",
     "efron": "Efron B, Tibshirani RJ. An Introduction to the Bootstrap. Chapman & Hall, 1993.",
+    "harrell": "Harrell FE, Califf RM, Pryor DB, Lee KL, Rosati RA. Evaluating the yield of "
+    "medical tests. JAMA 1982;247:2543-2546. doi:10.1001/jama.1982.03320430047030",
     "hesterberg": "Hesterberg TC. What teachers should know about the bootstrap: resampling in "
     "the undergraduate statistics curriculum. Am Stat 2015;69:371-386. "
     "doi:10.1080/00031305.2015.1089789",
@@ -61,14 +65,19 @@ class Methods:
         return f"Methods\n\n{self.paragraph}\n\nReferences\n\n{''.join(numbered)}"
 
 
-def methods_of(card: ClassifierCard, assessments: list[Assessment]) -> Methods:
+def methods_of(
+    card: ClassifierCard, assessments: list[Assessment], ratios: Ratios | None
+) -> Methods:
     first = assessments[0]
     sentences, external = [*_cohort(card, assessments)], first.repeats is None
     if isinstance(card, RadiomicsCard):
-        sentences += [*_inputs(card, first), *_learning(card, external=external), *_nested(first)]
+        sentences += _inputs(card, first)
+        sentences += _cox(card, card.survival) if card.survival else _learning(card)
+        if not external:
+            sentences.append("Every one of these steps was redone inside each fold [@varma].")
     elif isinstance(card, CapsuleCard | EnsembleCard):
         sentences.append(_image_learning(card))
-    sentences += _statistics(first)
+    sentences += [*_nested(assessments[-1], card), *_statistics(first), *_ratios(ratios)]
     text = " ".join(sentences)
     cited = list(dict.fromkeys(_CITATION.findall(text)))
     paragraph = _CITATION.sub(lambda found: f"[{cited.index(found[1]) + 1}]", text)
@@ -77,7 +86,9 @@ def methods_of(card: ClassifierCard, assessments: list[Assessment]) -> Methods:
 
 def _cohort(card: ClassifierCard, assessments: list[Assessment]) -> Iterator[str]:
     cohort, outcome, last = assessments[0].cohort, card.outcome, assessments[-1]
-    kind = "" if outcome.names else ", as a number"
+    kind = {"quantity": ", as a number", "survival": ", as a time to an event"}.get(
+        outcome.field, ""
+    )
     yield (
         f"We analysed {len(cohort.table)} cases of {len(set(cohort.patients))} patients with "
         f"pneumoct {__version__}. The outcome was {outcome.title}{kind}."
@@ -166,8 +177,22 @@ def _extraction(extraction: StoredSettings) -> str:
     )
 
 
-def _learning(card: RadiomicsCard, *, external: bool) -> Iterator[str]:
+def _cox(card: RadiomicsCard, outcome: Survival) -> Iterator[str]:
+    if card.features:
+        yield "The selection was made on martingale residuals."
+    yield (
+        "The model was a ridge-penalised Cox regression [@cox], with long follow-up cut into "
+        f"{MOST_EVENT_TIMES} periods and Efron's handling of ties. Its penalty was chosen among "
+        f"{_counted(card.settings.trials, 'value')} in {INNER_FOLDS} inner folds. Their held-out "
+        "scores gave the calibration slope and Breslow's baseline hazard, and so the probability "
+        f"of the event by {outcome.column} {outcome.horizon:g}. Three risk groups were cut at the "
+        "tertiles of that probability in the training cases."
+    )
+
+
+def _learning(card: RadiomicsCard) -> Iterator[str]:
     design, outcome = card.settings.tuned, card.outcome
+    assert design
     network = (
         f"the mean of {NETWORKS} multilayer perceptrons, stopped early on "
         f"{EARLY_STOPPING_SHARE:.0%} of the training patients and tuned in "
@@ -179,7 +204,7 @@ def _learning(card: RadiomicsCard, *, external: bool) -> Iterator[str]:
         yield f"The model was {network}; the final one has {shape}."
     else:
         final = "is the regression" if card.settings.linear else f"has {shape}"
-        ridge = f"ridge-penalised {'logistic' if outcome.names else 'linear'} regression"
+        ridge = f"ridge-penalised {outcome.regression} regression"
         yield (
             f"The model was either a {ridge} or {network}, whichever did better in the inner "
             f"folds; the final one {final}."
@@ -191,8 +216,6 @@ def _learning(card: RadiomicsCard, *, external: bool) -> Iterator[str]:
         yield f"Probabilities were calibrated by Platt's method [@platt], and {decision}."
     else:
         yield "Predictions were calibrated by least squares on those of the inner folds."
-    if not external:
-        yield "Every one of these steps was redone inside each training fold [@varma]."
 
 
 def _image_learning(card: CapsuleCard | EnsembleCard) -> str:
@@ -236,10 +259,10 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
-def _nested(assessment: Assessment) -> Iterator[str]:
+def _nested(assessment: Assessment, card: ClassifierCard) -> Iterator[str]:
+    """`assessment` is the strongest test."""
     if len(steps := assessment.steps) < 2:
         return
-    kind = "logistic" if assessment.outcome.names else "linear"
     inputs: Sequence[str] = [
         "radiomics features chosen by LASSO [@tibshirani]"
         if step.name == WITH_RADIOMICS
@@ -247,10 +270,30 @@ def _nested(assessment: Assessment) -> Iterator[str]:
         for step in steps
     ]
     yield (
-        f"To test what CT adds, nested ridge-penalised {kind} models were fitted and scored on the "
-        f"same splits: first with {'; then adding '.join(inputs)}. CT was held to add if the "
-        "interval of a gain over the first lay above 0."
+        f"To test what CT adds, nested ridge-penalised {card.outcome.regression} models were "
+        f"compared: first with {'; then adding '.join(inputs)}."
     )
+    if steps[0].is_refitted:
+        yield (
+            "They were cross-validated within the test patients, with the trained models' scores "
+            "as inputs."
+        )
+    yield (
+        f"CT was held to add if, in the {assessment.summary.title.lower()}, the intervals of a "
+        "model's gain over the first, and of its lead over every shortcut that was better than "
+        "chance, lay above 0."
+    )
+
+
+def _ratios(ratios: Ratios | None) -> Iterator[str]:
+    if ratios:
+        kind = "Cox" if ratios.kind == "hazard" else "logistic"
+        names = list(dict.fromkeys(term.name for term in ratios.terms))
+        yield (
+            f"{ratios.kind.capitalize()} ratios with Wald's 95% intervals came from unpenalised "
+            f"{kind} regressions of {listed(names)}, each alone and all together, on the first "
+            f"row of every patient without a missing value ({ratios.patients} for all together)."
+        )
 
 
 def _statistics(assessment: Assessment) -> Iterator[str]:
@@ -258,6 +301,8 @@ def _statistics(assessment: Assessment) -> Iterator[str]:
     figure = "the area under the ROC curve"
     if isinstance(outcome, SeveralClasses):
         figure += ", as the mean of each class against the rest,"
+    elif isinstance(outcome, Survival):
+        figure = "Harrell's C-index [@harrell]"
     elif not outcome.names:
         figure = "R\u00b2 and the mean absolute error of the held-out predictions"
     averaged = "averaged over the repeats, " if assessment.summary.repeats > 1 else ""
