@@ -101,10 +101,15 @@ def cohort(work: Path) -> None:
 def study(work: Path) -> None:
     (work / "study.csv").write_text(csv_text(made_up_rows(150, "CRP and CT", 0)))
     settings = RadiomicsSettings(
-        outcome="stay", covariate=["CRP"], ignore=["severe", "grade"], repeats=2, trials=1
+        outcome="stay",
+        covariate=["CRP"],
+        ignore=["severe", "grade", "days", "died"],
+        test_share=0,
+        repeats=2,
+        trials=1,
     )
     train_radiomics(work / "study.csv", work / "study", settings, overwrite=True)
-    keep_page("study", work / "study/report.html", 608)
+    keep_page("study", work / "study/report.html", 760)
 
 
 def editor(work: Path) -> None:
