@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from cohorts import read_json, read_rows
-from phantom import make_phantom
+from phantom import codes, make_phantom
 
-from pneumoct import CTVolume, InputError, analyze, read_ct, read_mask, read_result
+from pneumoct import CTVolume, InputError, analyze, analyze_scan, read_ct, read_mask, read_result
 from pneumoct.measure.bands import Band, user_bands
 from pneumoct.results.folder import ResultFolder
 from pneumoct.results.remeasure import stored_masks
@@ -77,6 +77,18 @@ def test_perc15_is_not_adjusted_by_the_volume_of_a_part(phantom):
         assert result.lungs.density.perc15_adjusted_hu is None
     absent = result.lobes["left_upper"].density
     assert (absent.laa_950_percent, absent.non_aerated_ml) == (None, 0)
+
+
+def test_emphysema_withholds_wave_f_and_noise_is_noted(phantom, tmp_path):
+    rng, hu = np.random.default_rng(0), phantom.hu.copy()
+    holes = (phantom.lobes == 3) & (np.arange(hu.shape[2]) < 22)
+    hu[holes] = rng.normal(-985, 10, holes.sum())
+    result = analyze_scan(CTVolume.from_array(hu, phantom.geometry), tmp_path, **phantom.masks)
+    assert {row["wave_f_percent"] for row in result.rows(zones=True)} == {None}
+    assert "(WAVE.f) is withheld" in (tmp_path / "report.html").read_text()
+    assert "noisy_image" not in codes(result)
+    noisy = CTVolume.from_array(phantom.hu + rng.normal(0, 70, hu.shape), phantom.geometry)
+    assert "noisy_image" in codes(analyze(noisy, **phantom.masks))
 
 
 def test_bands_and_their_masks_outlast_a_correction(phantom, phantom_files, run, tmp_path):

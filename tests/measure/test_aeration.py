@@ -1,3 +1,5 @@
+from functools import cache
+
 import cv2
 import numpy as np
 import pytest
@@ -13,11 +15,17 @@ SHAPE = (40, 100, 400)
 LUNGS = np.broadcast_to(np.repeat(np.uint8([1, 2]), 200), SHAPE)
 
 
+@cache
+def draws():
+    rng = np.random.default_rng(0)
+    return rng.random(SHAPE, np.float32), rng.standard_normal(SHAPE, np.float32)
+
+
 def mixture(healthy_share, centre=-850, width=40, ill=(-400, 150), step_hu=1):
     """Voxels, and which of them were drawn from the healthy Gaussian."""
-    rng = np.random.default_rng(0)
-    healthy = rng.random(SHAPE) < healthy_share
-    hu = np.where(healthy, rng.normal(centre, width, SHAPE), rng.normal(*ill, SHAPE))
+    chance, normal = draws()
+    healthy = chance < healthy_share
+    hu = np.where(healthy, centre + width * normal, ill[0] + ill[1] * normal)
     return np.rint(np.rint(hu / step_hu) * step_hu), healthy
 
 
@@ -71,6 +79,16 @@ def test_air_beside_the_healthy_peak_is_not_taken_for_it(other):
     hu = np.where(air, other(rng), hu)
     both = measured(hu).regions["both_lungs"]
     assert both.wave_f_percent == pytest.approx(true_percent(hu, healthy & ~air), abs=1)
+
+
+@pytest.mark.parametrize("emphysema_share", [0.13, 0.35])
+def test_wave_f_is_withheld_where_emphysema_makes_a_second_peak(emphysema_share):
+    hu, _ = mixture(1 - emphysema_share, -890, 30, ill=(-980, 12))
+    found = measured(hu)
+    for region in (*found.regions.values(), *found.lobes.values()):
+        figures = region.to_dict()
+        assert [figures[key] for key in ("method", "wave_f_percent", "ill_mean_hu")] == [None] * 3
+    assert found.regions["both_lungs"].wave_th_percent > 60
 
 
 def test_region_without_a_peak_borrows_from_the_others():
@@ -153,7 +171,7 @@ def test_the_whole_is_the_mean_of_its_parts(seed):
 def test_statistics_and_bands_match_the_voxels():
     hu, healthy = mixture(0.6)
     found = measured(hu).to_dict()["both_lungs"]
-    values = hu[(hu >= -1020) & (hu < 180)]
+    values = hu[(hu >= -1020) & (hu < 180)].astype(float)
     assert (found["mean_hu"], found["sd_hu"]) == pytest.approx(
         (values.mean(), values.std()), abs=0.1
     )

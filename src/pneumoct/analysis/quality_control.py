@@ -100,7 +100,15 @@ def _noise_notes(noise_hu: float | None) -> list[Note]:
 
 
 def _aeration_notes(aeration: Aeration) -> list[Note]:
-    peak = aeration.regions[BOTH_LUNGS].peak
+    both = aeration.regions[BOTH_LUNGS]
+    if both.counts.any() and not both.method:
+        message = (
+            "Much of the lung lies well below the rest, as with emphysema or a very sharp kernel. "
+            "No one peak stands for healthy lung, so the fitted well-aerated share (WAVE.f) is "
+            "withheld."
+        )
+        return [Note(Code.LOW_AERATION_PEAK, message)]
+    peak = both.peak
     if peak is None or peak.centre_hu >= FIT_FROM_HU:
         return []
     message = (

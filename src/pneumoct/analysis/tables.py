@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from pneumoct.analysis.rows import measurements as measurements
 from pneumoct.io.cohort_columns import BAND_PREFIX
 from pneumoct.measure.bands import ATTENUATION_BANDS, STANDARD_BANDS, band_title
 from pneumoct.measure.distribution import PARTINGS

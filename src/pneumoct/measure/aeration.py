@@ -57,12 +57,18 @@ _LOW_PEAK_HEIGHT = 0.5
 # A curve is part of the histogram, so it may not stand far above it.
 _MAXIMUM_OVERSHOOT = 0.06
 _MINIMUM_VOXELS = 200
+# Emphysema beside healthy lung makes two peaks, and the kernel decides which one the fit finds. On
+# the upper one, it leaves at least this share of a subdivision under `FIT_FROM_HU`.
+_LOWER_PEAK_SHARE = 0.1
+# On the lower one, its centre is this low, and it leaves nearly as much again just above it.
+_LOW_CENTRE_HU, _NEXT_PEAK_WITHIN_HU, _NEXT_PEAK_RATIO = -940, 125, 0.75
 
 
 @dataclass(frozen=True, eq=False)
 class RegionAeration:
     """A histogram, its well-aerated part, and how that was found: fit, borrowed or threshold.
 
+    There is no `method`, and no such part, if the region is empty or WAVE.f is withheld.
     `counts` is the histogram that was fitted, which for a noisy scan is filtered. WAVE.th and the
     statistics of the whole histogram are of `unfiltered`.
     """
@@ -80,7 +86,7 @@ class RegionAeration:
 
     @property
     def ill(self) -> Array:
-        return np.clip(self.counts - self.aerated, 0, None)
+        return (self.counts - self.aerated).clip(0) * bool(self.method)
 
     @property
     def wave_th_percent(self) -> float | None:
@@ -88,7 +94,7 @@ class RegionAeration:
 
     @property
     def wave_f_percent(self) -> float | None:
-        return _percent(self.aerated, self.counts)
+        return _percent(self.aerated, self.counts) if self.method else None
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -160,18 +166,22 @@ def measure_aeration(hu: Array, lungs: Array, lobes: Array, geometry: Geometry) 
     else:
         counts = histograms.counts
         aerated = counts * _within(*WAVE_RANGE_HU)
+    withheld = any(map(_has_two_peaks, counts.sum(axis=1), aerated.sum(axis=1), peaks))
 
     def measured(parts: slice, lobes: slice) -> RegionAeration:
         weights = counts[parts, lobes].sum(axis=(1, 2))
         by_method = Counter[Method]()
         for method, weight in zip(methods[parts], weights, strict=True):
             by_method[method] += weight
-        return RegionAeration(
+        region = RegionAeration(
             float(volumes_ml[parts, lobes].sum()),
             *(each[parts, lobes].sum(axis=(0, 1)) for each in (histograms.counts, counts, aerated)),
             by_method.most_common(1)[0][0] if weights.any() else None,
             _mean_peak(peaks[parts], weights),
         )
+        if withheld:
+            return replace(region, aerated=0 * region.aerated, method=None, peak=None)
+        return region
 
     every = np.s_[:]
     regions = {name: measured(np.s_[n : n + 1], every) for n, name in enumerate(SUBDIVISIONS)}
@@ -193,6 +203,16 @@ def _healthy_peaks(by_part: Array, floor_bins: int) -> Iterator[tuple[Method, Ga
             yield "borrowed", borrow_peak(counts, floor_bins, lender)
         else:
             yield "threshold", None
+
+
+def _has_two_peaks(counts: Array, aerated: Array, peak: Gaussian | None) -> bool:
+    ill, centre_hu = (counts - aerated).clip(0), peak.centre_hu if peak else np.inf
+    lower = ill[_within(-np.inf, min(centre_hu, FIT_FROM_HU))].sum()
+    higher = ill[_within(centre_hu, centre_hu + _NEXT_PEAK_WITHIN_HU)].sum()
+    return counts.sum() >= _MINIMUM_VOXELS and (
+        lower > _LOWER_PEAK_SHARE * counts.sum()
+        or (centre_hu < _LOW_CENTRE_HU and higher > _NEXT_PEAK_RATIO * aerated.sum())
+    )
 
 
 def _mean_peak(peaks: Sequence[Gaussian | None], weights: Array) -> Gaussian | None:
