@@ -110,7 +110,8 @@ class Code(StrEnum):
     """Solid opacity joins the hilum or the mediastinum over 2 cm² or more, so its border there is
     an estimate."""
     LOW_AERATION_PEAK = "low_aeration_peak"
-    """The lungs' density peaks under -950 HU, as in emphysema or a very deep breath."""
+    """The lungs' density peaks under -950 HU, as in emphysema or a very deep breath. A second peak
+    there withholds WAVE.f."""
 
     # Your masks and networks
     USER_MASK = "user_mask"
