@@ -1,4 +1,4 @@
-"""Where the time of one `analyze` goes.
+"""Where the time of one `analyze` goes, if it reads its scan after the imports and not beside them.
 
 Usage: python benchmarks/stages.py SCAN
 """
@@ -15,8 +15,7 @@ STAGES = {
     "Decoding": ("io.reading", "read_hounsfield"),
     "The pose network, twice": ("segment.inference", "find_pose"),
     "The chest network, both ways": ("segment.inference", "find_cavities"),
-    "The airway network": ("segment.inference", "central_airways"),
-    "The slice network": ("segment.lungs", "cropped_logits"),
+    "The slice network, and the airways' beside it": ("segment.lungs", "cropped_logits"),
     "Lobes and fissures": ("segment.pipeline", "find_lobes"),
     "Measuring": ("analysis.steps", "measure"),
     "Masks and report, written together": ("results.folder:ResultFolder", "write"),

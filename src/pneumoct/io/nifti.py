@@ -8,6 +8,7 @@ import re
 import struct
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from isal import igzip
@@ -65,7 +66,7 @@ def _header(voxels: Array, geometry: Geometry, extension: bytes) -> bytes:
         extension += bytes(-(len(extension) + 8) % 16)
         extension = struct.pack("<2i", len(extension) + 8, _CARET_EXTENSION) + extension
     header = bytearray(_HEADER_BYTES + 4)
-    for offset, layout, *values in (
+    fields: tuple[tuple[Any, ...], ...] = (
         (0, "i", _HEADER_BYTES),
         (40, "8h", 3, *voxels.shape[::-1], 1, 1, 1, 1),  # dim
         (70, "2h", _DATA_TYPES[voxels.dtype.name], 8 * voxels.itemsize),
@@ -74,7 +75,8 @@ def _header(voxels: Array, geometry: Geometry, extension: bytes) -> bytes:
         (123, "B", _MILLIMETRES),
         (252, "2h18f", SCANNER, SCANNER, *rotation, *affine[:, 3], *affine.ravel()),
         (344, "4s?", b"n+1", bool(extension)),
-    ):
+    )
+    for offset, layout, *values in fields:
         struct.pack_into(f"<{layout}", header, offset, *values)
     return bytes(header) + extension
 

@@ -3,7 +3,7 @@
 import glob
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -74,16 +74,15 @@ def read_image(source: ScanSource, **options: Any) -> CTVolume:
 
 
 @contextmanager
-def read_ahead(path: Path, *, only_ct: bool = True, **options: Any) -> Iterator[os.PathLike[str]]:
+def read_ahead(path: Path, **options: Any) -> Iterator[os.PathLike[str]]:
     """For a command that has yet to import most of the package: begin to read its scan now.
 
-    Give what is yielded to `read_ct`, or without `only_ct` to `read_image`, with the same
-    options.
+    Give what is yielded to `read_ct`, with the same options.
     """
     if not can_fork():
         yield path
         return
-    request = _Request.of(only_ct, **options)
+    request = _Request.of(True, **options)
     with forked(lambda: _read(path, request)) as wait:
         yield ScanBeingRead(path, request, cache(wait))
 
@@ -91,7 +90,7 @@ def read_ahead(path: Path, *, only_ct: bool = True, **options: Any) -> Iterator[
 class _Request(NamedTuple):
     only_ct: bool
     series: str | int | None
-    masks: set[MaskSource]
+    masks: Set[MaskSource]
     stated: ReadOptions
 
     @classmethod

@@ -54,7 +54,7 @@ def paper_features(image: Raster, mask: Raster, settings: Settings) -> tuple[Val
     hu, inside = image.values[box], mask.values[box]
     texture = Texture(image.spacing[::-1], abs(float(np.linalg.det(image.steps))))
     widths = settings.widths_hu
-    with _pool(np.count_nonzero(inside)) as pool:
+    with _pool(int(np.count_nonzero(inside))) as pool:
         drawn = job(pool, Region.of, inside)
         hu, region = hu[inside], drawn()
         if settings.range_hu and not (kept := within(hu, settings.range_hu)).all():
