@@ -28,7 +28,7 @@ def page(tmp_path_factory):
         for n in range(30)
     ]
     rows[0] |= {"status": "refused", "reason": REFUSAL}
-    shared = {"answered": False, "has_visits": True}
+    shared = {"answered": True, "has_visits": True}
     table = (render("cohort-row.html", row=r, revision="", ratings=RATINGS, **shared) for r in rows)
     (folder / "index.html").write_text(
         render(
@@ -83,6 +83,14 @@ def test_it_names_patient_and_visit_and_what_holds_for_the_protocol(page):
     assert any(title.startswith("Well aerated") and "WAVE.f" in title for title in titles)
     assert page.inner_text("#protocol-warning") == "The kernels differ."
     assert page.inner_text("#protocol") == "3 of 30 scans have contrast."
+
+
+def test_every_column_is_printed(page):
+    # A4, less its margins.
+    page.set_viewport_size({"width": 687, "height": 1000})
+    page.emulate_media(media="print")
+    assert page.locator("#cases").bounding_box()["width"] <= 687
+    page.emulate_media(media="screen")
 
 
 def test_it_spells_an_option_as_the_command_does(page):
