@@ -253,8 +253,8 @@ def _classification(answer: Classification) -> list[Flowable]:
             f"{answer.lung_slices} slices with lung. {votes}."
         )
     for tested in answer.results.values():
-        figures = f"{tested.title}, {tested.patients} patients: {tested.main_text}."
-        lines.append(f"{figures} {tested.audit.verdict}")
+        lines.append(f"{tested.title}, {tested.patients} patients: {tested.main_text}.")
+    lines.append(answer.model_verdict)
     return [heading(f"Classifier: {answer.title}"), *map(text, lines)]
 
 
