@@ -32,7 +32,8 @@ from pneumoct.results.reader_work import Protected, protected
 from pneumoct.results.stored import StoredResult, finish_saving, read_result
 from pneumoct.version import __version__
 
-Row = dict[str, bool | int | float | str | None]
+# Floats come first, since most cells are, and each type is tried in turn.
+Row = dict[str, float | int | bool | str | None]
 _VERSION = "pneumoct_version"
 _FIGURES = frozenset(FIGURES)
 

@@ -27,7 +27,7 @@ from pneumoct.batch.records import (
     Row,
     Status,
 )
-from pneumoct.batch.tables import band_figures, dictionary_text, region_header, region_lines
+from pneumoct.batch.tables import band_figures, case_lines, dictionary_text, region_header
 from pneumoct.errors import InputError
 from pneumoct.io.cohort_columns import COLUMNS, REGIONAL_FIGURES, is_band
 from pneumoct.io.output import OutputFolder
@@ -92,20 +92,18 @@ class _Entry:
     width: int
     revision: str
     html: dict[tuple[bool, ...], str] = field(default_factory=dict, compare=False)
-    region_lines: dict[tuple[str, ...], bytes] = field(default_factory=dict, compare=False)
-
-    @cached_property
-    def line(self) -> bytes:
-        return (csv_line(self.fixed.values()) + self.further).encode()
+    texts: dict[tuple[str, ...], tuple[bytes, bytes]] = field(default_factory=dict, compare=False)
 
     @cached_property
     def row(self) -> Row:
         return self.fixed | self.bands if self.bands else self.fixed
 
-    def by_region(self, figures: tuple[str, ...]) -> bytes:
-        if figures not in self.region_lines:
-            self.region_lines[figures] = region_lines(self.row, figures).encode()
-        return self.region_lines[figures]
+    def lines(self, figures: tuple[str, ...]) -> tuple[bytes, bytes]:
+        """In cohort.csv, and in a regions.csv with these figures."""
+        if figures not in self.texts:
+            fixed, by_region = case_lines(self.row, figures)
+            self.texts[figures] = (fixed + self.further).encode(), by_region.encode()
+        return self.texts[figures]
 
 
 class Summary:
@@ -168,9 +166,10 @@ class Summary:
     def _entry(self, case: str) -> _Entry:
         record = self.folder.read(case)
         row = table_row(self.folder, case, record, self.contents.listed[case])
-        self._further |= dict.fromkeys(name for name in row if name not in _FIXED)
+        others = [name for name in row if name not in _FIXED]
+        self._further |= dict.fromkeys(others)
         further = csv_line(("", *map(row.get, self._further))) if self._further else ""
-        bands = {name: row[name] for name in row if row.get("bands") and is_band(name)}
+        bands = {name: row[name] for name in others if row.get("bands") and is_band(name)}
         revision = record.result_sha256[:8]
         entry = _Entry(fixed_columns(row), bands, further, len(self._further), revision)
         # The earlier one has its text already.
@@ -181,10 +180,11 @@ class Summary:
 
     def _tables(self) -> dict[str, bytes]:
         width, header = len(self._further), csv_line((*COLUMNS, *self._further)).encode()
-        lines = (entry.line + b"," * (width - entry.width) for entry in self._entries.values())
         bands = band_figures(self.rows)
         figures = tuple(figure.name for figure in (*REGIONAL_FIGURES, *bands))
-        by_region = (entry.by_region(figures) for entry in self._entries.values())
+        entries = self._entries.values()
+        lines = (entry.lines(figures)[0] + b"," * (width - entry.width) for entry in entries)
+        by_region = (entry.lines(figures)[1] for entry in entries)
         carried = next(iter(self.contents.listed.values()))
         tables = {
             TABLE: b"\n".join((header, *lines, b"")),

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
+from itertools import repeat
 
 from pneumoct.batch.records import Row
 from pneumoct.io.cohort_columns import (
     CASE_COLUMNS,
+    COLUMNS,
     REGIONAL_FIGURES,
     REGIONS,
     Column,
@@ -31,13 +33,22 @@ def region_header(figures: Sequence[str]) -> str:
     return csv_line((*_OF_CASE, "region", *figures)) + "\n"
 
 
-def region_lines(row: Row, figures: tuple[str, ...]) -> str:
-    """A case's rows of regions.csv: one for each region that was measured."""
-    of_case = [row[name] for name in _OF_CASE]
-    return "".join(
-        csv_line((*of_case, region, *map(row.get, _columns_of(region, figures)))) + "\n"
+def case_lines(row: Row, figures: tuple[str, ...]) -> tuple[str, str]:
+    """A case's fixed cells of cohort.csv, and its lines of regions.csv: one for each region that
+    was measured. Spelling the numbers takes most of the time, and so is done once for both."""
+    cells = {
+        name: csv_line([value]) if isinstance(value, str) else str(value)
+        for name, value in row.items()
+        if value not in (None, "")
+    }
+
+    def joined(columns: Iterable[str]) -> str:
+        return ",".join(map(cells.get, columns, repeat("")))
+
+    return joined(COLUMNS), "".join(
+        f"{joined(_OF_CASE)},{region},{joined(_columns_of(region, figures))}\n"
         for region in REGIONS
-        if row[column_name(region, "volume_ml")] is not None
+        if column_name(region, "volume_ml") in cells
     )
 
 
