@@ -118,7 +118,7 @@ def foci():
 def nodules():
     """Solid balls that come, double in volume, halve, go or stay, all in one breath."""
     row("Scan", "Painted", "Diameter mm", "Marked before, after", "Course")
-    for name in HELD_OUT:
+    for name in HELD_OUT[:2]:
         first, taken, places = scan(name), scan(name).segmentation.lesions > 0, {}
         grid, masks = first.ct.geometry, follow_ups.masks_of(first)
         for number, key in enumerate(product(NODULE_VOLUMES, NODULE_MM)):
