@@ -5,6 +5,7 @@ It shares neither its family of deformations nor any code with the registration.
 """
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 from scipy import ndimage
@@ -125,6 +126,7 @@ def cropped(ct, masks, box):
     return part, {name: mask[box] for name, mask in masks.items()}
 
 
+@cache
 def small_chest():
     """The bundled chest with painted opacities, in voxels of 5 x 3.6 x 3.6 mm for speed."""
     clean = read_ct(SAMPLE_CT)

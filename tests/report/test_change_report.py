@@ -203,7 +203,7 @@ def test_the_page_opens_with_the_sentence_and_its_panes_scroll_together(page, ou
     wait_for_slice(at_focus)
     new = pneumoct.read_change(output)
     before.press("PageDown")
-    page.click("#foci a")
+    page.click("#followed a")
     wait_for_slice(new.after.foci.all[new.foci[0].after[0] - 1].slice)
 
 
@@ -229,8 +229,20 @@ def test_the_opacities_leave_the_map_to_be_seen(page):
 
 def test_no_column_is_cut_off_on_any_screen_or_on_paper(page):
     page.evaluate("document.querySelector('details')?.setAttribute('open', '')")
+    widest = [
+        "1,888",
+        "1,888",
+        "1,888",
+        "1,888",
+        "25 to 25",
+        "100.0 to 100.0",
+        *["8,888 to 8,888"] * 2,
+    ]
+    page.locator("#regions tfoot td").evaluate_all(
+        "(cells, texts) => texts.forEach((text, n) => { cells[n + 1].textContent = text; })", widest
+    )
     # A4 within its margins is 688 pixels wide.
-    for media, width in (*(("screen", px) for px in (1366, 830, 700, 360)), ("print", 688)):
+    for media, width in (*(("screen", px) for px in (1366, 1080, 830, 700, 360)), ("print", 688)):
         page.emulate_media(media=media)
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate(RIGHTMOST) <= width, (media, width)
