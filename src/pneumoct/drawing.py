@@ -45,6 +45,8 @@ Parts = Mapping[int, tuple[str, Colour]]
 
 LUNG_WINDOW = "Lung"
 MIP_WINDOW = (-300, 1400)
+# Slices nearer than this add nothing that a small picture could show.
+_MIP_STEP_MM = 1.3
 FILL_OPACITY = 0.36
 # A band is speckled, and would not show through a faint fill.
 _BAND_OPACITY, _BAND_COLOUR = 0.62, (255, 60, 210)
@@ -300,9 +302,11 @@ class DisplayVolume:
     @cached_property
     def projections(self) -> dict[str, Array]:
         """The lungs' MIPs by caption."""
-        axial, coronal = peeled_mips(self.hu, self.lungs, self.spacing_mm)
+        stride = max(1, int(_MIP_STEP_MM / self.spacing_mm[0]))
+        spacing_mm = (stride * self.spacing_mm[0], *self.spacing_mm[1:])
+        axial, coronal = peeled_mips(self.hu[::stride], self.lungs[::stride], spacing_mm)
         return {
-            PLANES[axis]: _picture(windowed(hu, MIP_WINDOW), [], self.spacing_mm, axis, self.pixels)
+            PLANES[axis]: _picture(windowed(hu, MIP_WINDOW), [], spacing_mm, axis, self.pixels)
             for axis, hu in enumerate((axial, coronal[::-1]))
         }
 
