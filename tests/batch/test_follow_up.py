@@ -108,7 +108,8 @@ def test_a_visit_rated_unusable_says_so_on_its_comparisons_and_is_then_passed_ov
     rows = [masks | {"case": case, "order": n} for n, case in enumerate("abc")]
     run_batch(write_rows(manifest, rows), output := tmp_path / "out")
     write_verdict(output / "cases/b", Verdict(rating=1))
-    ReviewedCohort(output).compare_again("b", {})
+    (cohort := ReviewedCohort(output)).refresh("b")
+    cohort.compare_again("b", {})
     first, second = read_rows(output / "changes.csv")
     assert first["summary"].startswith("No verdict: a reader rated the later scan's masks 1")
     assert second["summary"].startswith("No verdict: a reader rated the earlier scan's masks 1")
