@@ -145,16 +145,19 @@ class Reader:
 
     def idle(self):
         """Until every action so far is answered."""
-        self.page.evaluate("import('./api.js').then((api) => api.allAnswered())")
+        wait_for(lambda: self.read("body", "ariaBusy") != "true", 60)
 
     def go_to(self, voxel):
         """Point at the voxel, on its axial slice."""
-        self.page.mouse.move(*(place := on_screen(self.page, self.scene, voxel)))
+        x, y = place = on_screen(self.page, self.scene, voxel)
+        # Firefox reports no move to where the pointer is already.
+        self.page.mouse.move(x + 1, y)
         count = self.scene["shape"][0]
         steps = count - voxel[0] - int(self.read(f"{AXIAL} .caption").split()[1])
         for _ in range(abs(steps)):
             self.keys.press("ArrowDown" if steps > 0 else "ArrowUp")
         self.sees(f"{AXIAL} .caption", f"Axial {count - voxel[0]} of")
+        self.page.mouse.move(x, y)
         return place
 
     def draw(self, first, *others):

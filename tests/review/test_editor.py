@@ -142,13 +142,15 @@ def test_the_mouse_changes_window_and_slice_and_all_fits_in_800_pixels(in_chromi
         assert box["y"] + box["height"] <= 600
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_correcting_reloading_saving_and_restoring(reader, tab, out, phantom):
     first_score = str(tab.score)
     remove_the_lesion(reader)
     # The next slice was fetched ahead, when it still had the lesion.
     assert phantom.lesions[IN_LESION[0] + 1, *IN_LESION[1:]]
     reader.go_to(np.add(IN_LESION, (1, 0, 0)))
-    wait_for(lambda: reader.read("#pointed").endswith("Right lower lobe"), 20)
+    reader.sees("#pointed", "Right lower lobe")
+    assert "Ground glass" not in reader.read("#pointed")
     for key, shown in (("z", first_score), ("Shift+Z", "0")):
         reader.keys.press(key)
         reader.sees("#score", shown)
@@ -337,15 +339,13 @@ def test_clicks_on_a_fissure_go_with_its_masks(reader, server, tab, out, no_pict
             reader.sees("#message", cause)
 
 
-def test_no_tool_changes_what_is_hidden(reader, tab):
-    before = tab.masks()
+def test_no_tool_changes_what_is_hidden(in_chromium, tab):
+    reader, before = in_chromium, tab.masks()
     reader.keys.press("o")
-    for keys in ("r", "f2", "b5", "b2", "g"):
+    for keys in ("r", "f2", "b5", "b2", "e", "g"):
         reader.keys.type(keys)
         reader.draw(IN_LESION if keys != "g" else IN_CLEAR_LEFT_LUNG)
         reader.sees("#message", "hidden opacities")
-    reader.keys.press("e")
-    reader.draw(IN_LESION)
     assert_same_masks(tab.masks(), before)
 
 
@@ -381,6 +381,7 @@ def test_two_windows_neither_undo_nor_overwrite_each_other(in_chromium, window, 
     first.sees("#message", "does not answer")
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_free_air_and_a_withheld_score_are_the_readers_to_decide(window, out, phantom):
     ct = find_scan(stored := read_result(out))
     found = segment(ct, earlier=stored)

@@ -163,6 +163,20 @@ def test_the_folder_holds_all_that_is_shown_however_saves_and_edits_interleave(
 
 
 @pytest.mark.usefixtures("no_pictures")
+def test_a_tree_is_corrected_where_the_result_has_one(tab, phantom, tmp_path):
+    assert "has no vessels" in tab.edit(dab(IN_LESION, "vessel"), 422)
+    vessels = np.zeros_like(phantom.lobes)
+    vessels[16:22, 22, 47] = 1
+    (tmp_path / "with").mkdir()
+    out = analysed(phantom, tmp_path / "with", vessels=phantom.mask(vessels))
+    drawn = corrected(out, dab(IN_LESION, "vessel", 8))
+    assert_same_masks(saved_masks(out), drawn)
+    stored = read_result(out).document
+    assert stored.provenance.edits.keys() == {"vessels"}
+    assert stored.vessels.volume_ml == pytest.approx(drawn["vessels"].sum() * GEOMETRY.voxel_ml)
+
+
+@pytest.mark.usefixtures("no_pictures")
 def test_a_corrected_result_stays_corrected_without_its_first_masks(out):
     corrected(out)
     removed_ml = read_result(out).document.provenance.edits["lesions"].removed_ml

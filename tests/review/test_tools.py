@@ -204,10 +204,13 @@ def test_airways_and_vessels_are_edited_without_touching_another_mask(use, phant
     use(dab(IN_LESION, "vessel", 12))
     assert use(dab(IN_LEFT_WALL, "central_airway", 8))["airways"][IN_LEFT_WALL] == 1
     assert set(use(removal(IN_LEFT_WALL, paint="peripheral_airway"))["airways"].flat) == {0, 2}
-    masks = use(removal(IN_LESION))
+    masks = use(eraser(IN_LESION) | {"structures": ["vessels"]})
     assert not masks["vessels"].any()
     for name in ("lobes", "lesions"):
         np.testing.assert_array_equal(masks[name], getattr(phantom, name))
+    use(dab(IN_LESION, "vessel", 12))
+    masks = use(removal(IN_LESION))
+    assert (masks["lesions"][IN_LESION], masks["vessels"][IN_LESION]) == (0, 1)
 
 
 def eraser(voxel, radius_mm=40):

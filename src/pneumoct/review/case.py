@@ -90,6 +90,7 @@ class OpenCase:
         self._saves: list[_Save] = []
         self._saver, self._saver_holds_folder = ThreadPoolExecutor(1), False
         self.failure: Exception | None = None
+        self._original_codes: Array | None = None
         self._load(None)
 
     @property
@@ -247,12 +248,15 @@ class OpenCase:
         return self._edited_outside or noted != verdict.unusable
 
     def _first_codes(self) -> Array:
-        saved, original = self.history.saved.codes, original_result(self.stored)
-        if original is self.stored:
-            return saved
-        masks = stored_masks(self.ct, original)
-        # An optional structure may have been added since.
-        return packed(unpacked(saved, set(self.structures) - masks.keys()) | masks)
+        if self._original_codes is None:
+            saved, original = self.history.saved.codes, original_result(self.stored)
+            if original is self.stored:
+                return saved
+            masks = stored_masks(self.ct, original)
+            # An optional structure may have been added since.
+            later = unpacked(saved, set(self.structures) - masks.keys())
+            self._original_codes = packed(later | masks)
+        return self._original_codes
 
     def _folder_lock(self) -> AbstractContextManager[None]:
         return nullcontext() if self._saver_holds_folder else locked(self.folder)
@@ -356,6 +360,7 @@ class OpenCase:
         for step, move in draft.steps(history.digest):
             history.apply(step, move)
         self.ct, self.history, self._draft, self._known_stamps = ct, history, draft, stamps
+        self._original_codes = None
         self._growths: dict[object, Growth] = {}
         self.structures = [name for name in LABELS if name in masks]
         self._edited_outside = bool(stored.edited)

@@ -43,7 +43,7 @@ _TOLERANCE_HU, _AIR_TOLERANCE_HU, _FOREIGN_HU = 15, 30, 80
 _BONE_FROM_HU, _BALL_MM, _WALL_COST, _SOFT_TISSUE_HU = 130, 28.0, 20, (-30, 80)
 _OUTLINE_SMOOTHING_CELLS = 0.4
 # A finding ends where its volume rises by less than this power of the reach.
-_STALLED_POWER, _LONGEST_GUESS = 0.45, 300
+_STALLED_POWER, _SHORTEST_GUESS, _LONGEST_GUESS = 0.45, 20, 300
 
 _CROSS, _SQUARE = (cv2.getStructuringElement(s, (3, 3)) for s in (cv2.MORPH_CROSS, cv2.MORPH_RECT))
 
@@ -102,7 +102,7 @@ class Growth:
         limits = np.log(REACHES[REACHES <= _LONGEST_GUESS])
         cells = np.histogram(self.log_cost, [-np.inf, *limits])[0].cumsum()
         powers = np.gradient(np.log(cells + 1), limits)
-        powers[cells < 8] = np.inf
+        powers[limits < np.log(_SHORTEST_GUESS)] = np.inf
         stalled = np.flatnonzero(powers < _STALLED_POWER)
         return int(stalled[0] if len(stalled) else powers.argmin())
 

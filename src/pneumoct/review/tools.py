@@ -286,7 +286,7 @@ class Grow(_Tool):
 
 
 class Piece(_Tool):
-    """Repaints or removes a connected piece of the topmost structure, or of stray lung."""
+    """Repaints or removes a connected piece of a finding, else of a tree, else of stray lung."""
 
     tool: Literal["piece"] = "piece"
     point: Point
@@ -298,7 +298,7 @@ class Piece(_Tool):
         code = codes[voxel := _voxel(self.point, codes.shape)]
         if not code:
             raise InputError("Nothing is marked there.")
-        findings = [name for name in reversed(LABELS) if name != "lobes" and LABELS[name][code]]
+        findings = [name for name in LABELS if name != "lobes" and LABELS[name][code]]
         if findings:
             name = min(findings, key=lambda name: name in canvas.hidden)
             alike = self.one_kind or name == "pleura"

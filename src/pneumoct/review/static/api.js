@@ -24,6 +24,7 @@ export const casePath = (name) => `cases/${encodeURIComponent(name)}`;
 // save, so few wait here, and closing the tab asks first while any does.
 let queue = Promise.resolve(true);
 const unsent = new Set();
+const unanswered = new Set();
 
 export const allAnswered = () => queue;
 export const hasUnsentActions = () => unsent.size > 0;
@@ -48,6 +49,8 @@ export class CaseLink {
   act(action, body = {}) {
     const ticket = Symbol(action);
     unsent.add(ticket);
+    unanswered.add(ticket);
+    document.body.ariaBusy = "true";
     this.started(action);
     return this.#inTurn(async () => {
       const fields = typeof body === "function" ? body(this.state) : body;
@@ -57,7 +60,11 @@ export class CaseLink {
       if (keepalive) unsent.delete(ticket);
       const headers = { "content-type": "application/json" };
       return (await request(`${casePath(this.name)}/${action}`, { method: "POST", headers, body: text, keepalive })).json();
-    }, action).finally(() => unsent.delete(ticket));
+    }, action).finally(() => {
+      unsent.delete(ticket);
+      unanswered.delete(ticket);
+      document.body.ariaBusy = String(unanswered.size > 0);
+    });
   }
 
   // Catch up with what other tabs, or a save, have done.

@@ -117,5 +117,5 @@ keepSettings("toolbox", toolbox);
 addEventListener("pagehide", rememberPlace);
 addEventListener("hashchange", openCase);
 addEventListener("focus", () => link?.refresh());
-addEventListener("beforeunload", (event) => (hasUnsentActions() || remark.clashes) && event.preventDefault());
+addEventListener("beforeunload", (event) => (hasUnsentActions() || remark.isAtRisk) && event.preventDefault());
 openCase();

@@ -10,7 +10,7 @@ export class Remark {
   #link = null;
   #timer = null;
   // By case. `replaces` has the stored remarks that `text` was typed over.
-  /** @type {Map<string, { text: string, replaces: string[], clashes?: boolean }>} */
+  /** @type {Map<string, { text: string, replaces: string[], clashes?: boolean, refused?: boolean }>} */
   #typed = new Map(recalled("remarks"));
 
   constructor(setup) {
@@ -35,6 +35,10 @@ export class Remark {
   }
 
   // Whether closing the tab would lose a remark.
+  get isAtRisk() {
+    return [...this.#typed.values()].some(({ clashes, refused }) => clashes || refused);
+  }
+
   get clashes() {
     return [...this.#typed.values()].some(({ clashes }) => clashes);
   }
@@ -47,17 +51,18 @@ export class Remark {
     this.send();
   }
 
-  send() {
+  async send() {
     clearTimeout(this.#timer);
     const name = this.#link?.name;
     if (!this.#typed.has(name)) return;
-    this.#link.act("remark", ({ verdict: { remark: before } }) => {
+    const stored = await this.#link.act("remark", ({ verdict: { remark: before } }) => {
       const typed = this.#typed.get(name);
       if (!typed?.replaces.includes(before)) return null;
       this.#typed.set(name, { text: typed.text, replaces: [before, typed.text] });
       remember("remarks", [...this.#typed]);
       return { before, remark: typed.text };
     });
+    if (!stored && this.#typed.has(name)) this.#typed.get(name).refused = true;
   }
 
   // Take up a new state, also of a case that the reader has left.

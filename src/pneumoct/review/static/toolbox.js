@@ -6,7 +6,7 @@ const HINTS = {
   grow: "Click in the middle of what was missed, and set the reach until it fits. Click again where a part is left.",
   brush: "",
   outline: "Drag around a finding. Do so on every few slices, and then fill between them.",
-  eraser: "Wipes all that is shown but the lungs. Lung under fluid or free air comes back. To take away lung, brush with Not lung.",
+  eraser: "Lung under fluid or free air comes back. To take away lung, brush with Not lung.",
   remove: "Click a finding or a stray piece of lung. All that is joined to it goes, in every slice.",
   change: "Click an opacity, fluid or free air. All that is joined to it changes, in every slice.",
   fissure: "Click on the true fissure at about five places, far apart, in several sagittal slices. Each click refits all of it.",
@@ -50,6 +50,7 @@ export class Toolbox {
     this.paintChoice = new Choice("paint", buttons, choosePaint);
     byId("lobe").addEventListener("change", () => choosePaint(byId("lobe").value));
 
+    this.wipedChoice = new Choice("wiped", [], update);
     this.findingChoice = new Choice("finding", [], update);
     for (const button of all("[data-choice=finding] button")) {
       button.prepend(swatch(this.#colourOf(button.value === "opacity" ? names[0] : button.value)));
@@ -122,6 +123,10 @@ export class Toolbox {
     for (const option of all("#lobe option:not([value=''])")) option.hidden = lacks(option.value);
     const hasTrees = structures.includes("airways") || structures.includes("vessels");
     all("#lobe option")[0].textContent = hasTrees ? "Lobe, airway, vessel…" : "A lobe…";
+    for (const button of all("[data-choice=wiped] button")) {
+      button.hidden = !structures.includes(button.value.split(" ")[0]);
+      if (button.hidden && button.value === this.wipedChoice.value) this.wipedChoice.value = "lesions pleura";
+    }
     if (lacks(this.paint)) this.paintChoice.value = Object.keys(this.paints)[0];
   }
 
@@ -136,7 +141,7 @@ export class Toolbox {
     const range_hu = ["low", "high"].map((id) => (byId(id).value === "" ? null : byId(id).valueAsNumber));
     const shared = { tool: this.tool, radius_mm: this.radiusMm, flat: byId("flat").checked, range_hu };
     if (this.tool === "eraser") {
-      const structures = this.setup.layers.filter(({ outline, shown }) => shown && !outline).map(({ name }) => name);
+      const structures = this.wipedChoice.value.split(" ");
       return { options: { ...shared, structures }, labels: Object.fromEntries(structures.map((name) => [name, 0])) };
     }
     const inside_lungs = this.#canKeepInside && byId("inside").checked;
@@ -183,7 +188,7 @@ export class Toolbox {
   }
 
   get #choices() {
-    return [this.toolChoice, this.paintChoice, this.findingChoice, this.fissureChoice];
+    return [this.toolChoice, this.paintChoice, this.wipedChoice, this.findingChoice, this.fissureChoice];
   }
 
   // Clear lung is painted in order to add lung, and pleura lies outside it.
