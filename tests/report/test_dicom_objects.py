@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import subprocess
 
 import highdicom
@@ -16,6 +17,7 @@ from pneumoct import LabelMap, analyze, read_ct, read_mask, write_result
 from pneumoct.analysis.document import Edit
 from pneumoct.io.result_files import DICOM_OBJECTS
 from pneumoct.report.dicom import codes
+from pneumoct.volume.structures import AIRWAYS, VESSELS, Term
 
 pytestmark = pytest.mark.filterwarnings("ignore:Invalid value for VR")
 
@@ -81,6 +83,13 @@ def test_objects_join_the_source_study_and_say_what_they_are(phantom, analysed):
     slices = slices_of(
         phantom.hu, phantom.geometry, SpecificCharacterSet="ISO_IR 100", PatientName="Müller^Zoë"
     )
+    for image in slices:
+        image.PatientAddress, image.PatientWeight, image.ClinicalTrialSubjectID = "A road", 61, "7"
+        image.OtherPatientIDsSequence = [other := pydicom.Dataset()]
+        other.PatientID, other.TypeOfPatientID = "Zoë-1", "TEXT"
+        image.ClinicalTrialSponsorName = image.ClinicalTrialProtocolID = "Trial"
+        image.ClinicalTrialProtocolName = image.ClinicalTrialSiteID = None
+        image.ClinicalTrialSiteName = None
     folder = analysed(slices[:17] + slices[18:])
     assert_valid(folder)
     segmentation, report, document = (pydicom.dcmread(folder / name) for name in DICOM_OBJECTS)
@@ -91,6 +100,9 @@ def test_objects_join_the_source_study_and_say_what_they_are(phantom, analysed):
             "Müller^Zoë",
         )
         assert "research use only" in each.SeriesDescription
+        assert (each.PatientWeight, each.ClinicalTrialSubjectID) == (61, "7")
+        assert each.OtherPatientIDsSequence[0].PatientID == "Zoë-1"
+        assert "PatientAddress" not in each
     assert (report.VerificationFlag, segmentation.SegmentationType) == ("UNVERIFIED", "BINARY")
     assert report.ContentTemplateSequence[0].TemplateIdentifier == "1500"
     assert segmentation.FrameOfReferenceUID == slices[0].FrameOfReferenceUID
@@ -224,6 +236,34 @@ def test_groups_pair_with_segments_by_order_and_the_seg_serves_as_masks(phantom,
         np.testing.assert_array_equal(mask.labels, result.masks[name].labels)
 
 
+def test_trees_are_segments_with_their_figures_and_serve_as_masks(phantom, tmp_path):
+    air, blood = np.zeros((2, *phantom.hu.shape), np.uint8)
+    air[20:34, 24, 32], air[19, 24, 16:48], blood[10:26, 24, 46] = 1, 2, 1
+    hu = np.select([air > 0, blood > 0], [-990, 20], phantom.hu).astype(np.int16)
+    ct = read_ct(save(tmp_path / "scan", slices_of(hu, phantom.geometry)))
+    trees = {"airways": phantom.mask(air), "vessels": phantom.mask(blood)}
+    result = analyze(ct, **phantom.masks, **trees, bands={"haze": (-700, -300)})
+    write_result(result, folder := tmp_path / "out", dicom=True)
+    assert_valid(folder)
+    content = highdicom.sr.srread(folder / "measurements.dcm").content
+    figures = {
+        group.tracking_identifier: {m.name.value: m.value for m in group.get_measurements()}
+        for group in content.get_volumetric_roi_measurement_groups()
+    }
+    expected = {
+        ("Other bronchi", "118565006"): 32 * ct.geometry.voxel_ml,
+        ("Lung vessels", "118565006"): 16 * ct.geometry.voxel_ml,
+        ("Both lungs", "AIRWAY_LENGTH"): result.airways.length_mm,
+        ("Both lungs", "BV5"): result.vessels.bv5_percent,
+        ("Left upper lobe", "VESSEL_VOLUME"): result.vessels.lobes["left_upper"].volume_ml,
+        ("Right lower lobe", "HU_-700:-300"): result.lobes["right_lower"].density["haze_percent"],
+    }
+    assert {key: figures[key[0]][key[1]] for key in expected} == pytest.approx(expected, abs=1e-3)
+    again = analyze(ct, **dict.fromkeys(result.masks, folder / "segmentation.dcm"))
+    np.testing.assert_array_equal(again.segmentation.airways, air)
+    np.testing.assert_array_equal(again.segmentation.vessels, blood)
+
+
 def test_corrections_a_label_and_what_is_absent_are_declared(phantom, tmp_path):
     ct = read_ct(save(tmp_path / "scan", slices_of(phantom.hu, phantom.geometry)))
     result = analyze(ct, **phantom.masks)
@@ -265,16 +305,13 @@ def test_standard_codes_are_the_standards_and_private_ones_are_distinct():
     )
     assert max(len(own.value) for own in concepts) <= 16
     assert max(len(concept.meaning) for concept in concepts) <= 64
-    others = (
-        codes.FINDINGS,
-        codes.SOURCE_IMAGE,
-        codes.SEGMENTATION,
-        *codes.INVOLVED_SIDES.values(),
-    )
+    # pydicom's dictionary lacks the code of a chest CT.
+    others = [t for t in vars(codes).values() if isinstance(t, Term) and t != codes.CHEST_CT]
+    others += [*codes.INVOLVED_SIDES.values(), *(p.term for p in (*AIRWAYS.parts, *VESSELS.parts))]
     for code in (*concepts, *others):
-        if code.scheme_designator != codes.PRIVATE_SCHEME:
-            known = Collection(code.scheme_designator)
-            names = known.dir(code.meaning.split()[0])
+        if code.scheme not in (codes.PRIVATE_SCHEME, "UCUM", "RFC5646"):
+            known = Collection(code.scheme)
+            names = known.dir(re.split(r"\W", code.meaning)[0])
             assert any(getattr(known, name).value == code.value for name in names), code
 
 

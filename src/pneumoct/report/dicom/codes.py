@@ -1,54 +1,68 @@
-"""The coded terms of the DICOM objects, and what all three objects say about themselves."""
-
-from typing import Any
-
-import highdicom
-from pydicom.sr.coding import Code
+"""The coded terms of the DICOM objects."""
 
 from pneumoct.measure.bands import AERATION_BANDS, ATTENUATION_BANDS, Band, band_title
 from pneumoct.measure.distribution import PARTINGS
 from pneumoct.measure.foci import LISTED_FOCI
-from pneumoct.version import __version__
 from pneumoct.volume.anatomy import Side
+from pneumoct.volume.structures import Term
 
 RESEARCH_USE = "research use only"
-UTF_8 = "ISO_IR 192"
 # For what has no standard code. Private designators begin with 99.
 PRIVATE_SCHEME = "99PNEUMOCT"
 
-SIDES = {Side.LEFT: Code("7771000", "SCT", "Left"), Side.RIGHT: Code("24028007", "SCT", "Right")}
-ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
-MULTI_SCALE_FILTERING = Code("123106", "DCM", "Multi-Scale/Resolution Filtering")
-CHEST_CT = Code("169069000", "SCT", "Computed tomography of chest")
-COMMENT = Code("121106", "DCM", "Comment")
-FINDINGS = Code("59776-5", "LN", "Findings")
-SOURCE_IMAGE = Code("121322", "DCM", "Source image for image processing operation")
-SEGMENTATION = Code("113076", "DCM", "Segmentation")
-OPACITY_SIDES = Code("OPACITY_SIDES", PRIVATE_SCHEME, "Laterality of the opacity")
+SIDES = {Side.LEFT: Term("7771000", "SCT", "Left"), Side.RIGHT: Term("24028007", "SCT", "Right")}
+ARTIFICIAL_INTELLIGENCE = Term("123110", "DCM", "Artificial Intelligence")
+MULTI_SCALE_FILTERING = Term("123106", "DCM", "Multi-Scale/Resolution Filtering")
+CHEST_CT = Term("169069000", "SCT", "Computed tomography of chest")
+COMMENT = Term("121106", "DCM", "Comment")
+FINDINGS = Term("59776-5", "LN", "Findings")
+SOURCE_IMAGE = Term("121322", "DCM", "Source image for image processing operation")
+SEGMENTATION = Term("113076", "DCM", "Segmentation")
+# The template of a measurement report, TID 1500.
+REPORT = Term("126000", "DCM", "Imaging Measurement Report")
+LANGUAGE = Term("121049", "DCM", "Language of Content Item and Descendants")
+ENGLISH = Term("en-US", "RFC5646", "English (United States)")
+OBSERVER_TYPE = Term("121005", "DCM", "Observer Type")
+DEVICE = Term("121007", "DCM", "Device")
+DEVICE_UID = Term("121012", "DCM", "Device Observer UID")
+DEVICE_NAME = Term("121013", "DCM", "Device Observer Name")
+PROCEDURE = Term("121058", "DCM", "Procedure reported")
+IMAGING_MEASUREMENTS = Term("126010", "DCM", "Imaging Measurements")
+GROUP = Term("125007", "DCM", "Measurement Group")
+TRACKING_ID = Term("112039", "DCM", "Tracking Identifier")
+TRACKING_UID = Term("112040", "DCM", "Tracking Unique Identifier")
+FINDING = Term("121071", "DCM", "Finding")
+FINDING_SITE = Term("363698007", "SCT", "Finding Site")
+LATERALITY = Term("272741003", "SCT", "Laterality")
+REFERENCED_SEGMENT = Term("121191", "DCM", "Referenced Segment")
+SOURCE_SERIES = Term("121232", "DCM", "Source Series for Segmentation")
+
+OPACITY_SIDES = Term("OPACITY_SIDES", PRIVATE_SCHEME, "Laterality of the opacity")
 INVOLVED_SIDES = {side.key: code for side, code in SIDES.items()} | {
-    "both": Code("51440002", "SCT", "Bilateral")
+    "both": Term("51440002", "SCT", "Bilateral")
 }
 
-_ML, _PERCENT = Code("mL", "UCUM", "milliliter"), Code("%", "UCUM", "Percent")
-_HU, _GRAM = Code("[hnsf'U]", "UCUM", "Hounsfield unit"), Code("g", "UCUM", "gram")
-_MM = Code("mm", "UCUM", "millimeter")
-_POINTS, _COUNT = Code("{score}", "UCUM", "score"), Code("1", "UCUM", "no units")
+_ML, _PERCENT = Term("mL", "UCUM", "milliliter"), Term("%", "UCUM", "Percent")
+_HU, _GRAM = Term("[hnsf'U]", "UCUM", "Hounsfield unit"), Term("g", "UCUM", "gram")
+_MM = Term("mm", "UCUM", "millimeter")
+_POINTS, _COUNT = Term("{score}", "UCUM", "score"), Term("1", "UCUM", "no units")
 
 
-def _private(value: str, meaning: str, unit: Code) -> tuple[Code, Code]:
+def _private(value: str, meaning: str, unit: Term) -> tuple[Term, Term]:
     """A value has 16 characters at most."""
-    return Code(value, PRIVATE_SCHEME, meaning), unit
+    return Term(value, PRIVATE_SCHEME, meaning), unit
 
 
-_VOLUME = Code("118565006", "SCT", "Volume"), _ML
+_VOLUME = Term("118565006", "SCT", "Volume"), _ML
 _OF_A_REGION = {
-    "mean_hu": (Code("112031", "DCM", "Attenuation Coefficient"), _HU),
+    "mean_hu": (Term("112031", "DCM", "Attenuation Coefficient"), _HU),
     "opacity_ml": _private("OPACITY_VOLUME", "Opacity volume", _ML),
     "opacity_percent": _private("OPACITY", "Opacity share", _PERCENT),
     "ground_glass_percent": _private("GROUND_GLASS", "Ground glass share", _PERCENT),
     "consolidation_percent": _private("CONSOLIDATION", "Consolidation share", _PERCENT),
     "high_opacity_percent": _private("HIGH_OPACITY", "High opacity share", _PERCENT),
-    "mass_g": (Code("118538004", "SCT", "Mass"), _GRAM),
+    "mass_g": (Term("118538004", "SCT", "Mass"), _GRAM),
+    "rim_corrected_mass_g": _private("MASS_NO_RIM", "Mass without the chest wall's blur", _GRAM),
     "gas_ml": _private("GAS_VOLUME", "Gas volume", _ML),
     "tissue_ml": _private("TISSUE_VOLUME", "Tissue volume", _ML),
     "emphysema_percent": _private("EMPHYSEMA", "Filtered share below -950 HU", _PERCENT),
@@ -73,11 +87,11 @@ _OF_A_REGION = {
 }
 
 
-def _of_side(side: Side) -> dict[str, tuple[Code, Code]]:
+def _of_side(side: Side) -> dict[str, tuple[Term, Term]]:
     """Concepts of their own, since many readers tell a group's measurements apart by name only."""
     figures = {"volume_ml": _private(f"VOLUME_{side.name}", f"Volume on the {side.key}", _ML)}
     for key, (concept, unit) in _OF_A_REGION.items():
-        stem = concept.value if concept.scheme_designator == PRIVATE_SCHEME else key.upper()
+        stem = concept.value if concept.scheme == PRIVATE_SCHEME else key.upper()
         figures[key] = _private(
             f"{stem}_{side.name[0]}", f"{concept.meaning} on the {side.key}", unit
         )
@@ -121,7 +135,7 @@ MEASUREMENTS = {
     "vessels_unmeasured_percent": _private(
         "VESSELS_HIDDEN", "Share of the lung too dense to show vessels", _PERCENT
     ),
-    "foci_count": (Code("246206008", "SCT", "Number of lesions"), _COUNT),
+    "foci_count": (Term("246206008", "SCT", "Number of lesions"), _COUNT),
     **{
         f"focus_{rank}_ml": _private(f"FOCUS_{rank}", f"Volume of focus {rank}", _ML)
         for rank in range(1, LISTED_FOCI + 1)
@@ -129,22 +143,6 @@ MEASUREMENTS = {
 }
 
 
-def band_share(band: Band) -> tuple[Code, Code]:
+def band_share(band: Band) -> tuple[Term, Term]:
     """For a band of the user's. It goes by its range, which means the same at every site."""
     return _private(f"HU_{band.option_text}", f"Unfiltered share: {band}", _PERCENT)
-
-
-def new_series(number: int, what: str) -> dict[str, Any]:
-    """The arguments that every highdicom object takes."""
-    return {
-        "series_instance_uid": highdicom.UID(),
-        "series_number": number,
-        "series_description": f"pneumoct {what} ({RESEARCH_USE})",
-        "sop_instance_uid": highdicom.UID(),
-        "instance_number": 1,
-        "manufacturer": "pneumoct",
-        "manufacturer_model_name": "pneumoct",
-        "software_versions": __version__,
-        "device_serial_number": "0",
-        "specific_character_set": UTF_8,
-    }

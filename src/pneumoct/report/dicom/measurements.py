@@ -2,18 +2,15 @@
 
 from typing import Any
 
-import highdicom
 import numpy as np
-from highdicom import sr
-from highdicom.seg import Segmentation
-from pydicom import Dataset
-from pydicom.sr.coding import Code
-from pydicom.uid import generate_uid
+from pydicom.uid import ComprehensiveSRStorage, generate_uid
 
 from pneumoct.analysis import NOTICE, Analysis
 from pneumoct.analysis.rows import figures_by_region
 from pneumoct.io.cohort_columns import BAND_PREFIX, BOTH_LUNGS
 from pneumoct.report.dicom import codes
+from pneumoct.report.dicom.encoding import Attributes
+from pneumoct.report.dicom.instances import new_instance, reference
 from pneumoct.report.dicom.segmentation import Segments
 from pneumoct.report.dicom.source import SourceImages
 from pneumoct.volume.anatomy import Lesion, Lobe, Pleura
@@ -26,108 +23,155 @@ from pneumoct.volume.structures import (
     VESSELS,
     Part,
     Structure,
+    Term,
 )
 
 SERIES_NUMBER = 9002
 
-_DEVICE = sr.CodedConcept("121007", "DCM", "Device")
-_CONTAINS = "CONTAINS"
+_CONTAINS, _MODIFIER, _CONTEXT = "CONTAINS", "HAS CONCEPT MOD", "HAS OBS CONTEXT"
 
 Figures = dict[str, Any]
 
 
-def to_structured_report(
-    analysis: Analysis, source: SourceImages, segmentation: Segmentation, segments: Segments
-) -> sr.ComprehensiveSR:
+def structured_report(
+    analysis: Analysis, source: SourceImages, segmentation: Attributes, segments: Segments
+) -> Attributes:
     """One group for each segment, in the SEG's order, and no other group.
 
     3D Slicer pairs the groups with the segments that it loaded by their order alone. So what
     has no segment, such as one lung's totals, stands in the last group, that of both lungs.
     """
-    groups = [
-        _group(number, *shown, source, segmentation) for number, shown in enumerate(segments, 1)
-    ]
-    device = sr.DeviceObserverIdentifyingAttributes(
-        generate_uid(entropy_srcs=["pneumoct"]), name="pneumoct"
-    )
-    content = sr.MeasurementReport(
-        sr.ObservationContext(observer_device_context=sr.ObserverContext(_DEVICE, device)),
-        codes.CHEST_CT,
-        groups,
-    )
-    scheme = highdicom.coding_schemes.CodingSchemeIdentificationItem(
-        codes.PRIVATE_SCHEME, name="pneumoct measurements"
-    )
-    report = sr.ComprehensiveSR(
-        [segmentation],
-        content,
-        is_complete=True,
-        is_verified=False,
-        coding_schemes=[scheme],
-        **codes.new_series(SERIES_NUMBER, "measurements"),
-    )
-    report.PertinentOtherEvidenceSequence = [_source_evidence(segmentation)]
-    # The figures go in only now, because highdicom copies and parses all that it is given.
-    written = report.ContentSequence[-1].ContentSequence
     regions = figures_by_region(analysis.document, zones=False)
     concepts = codes.MEASUREMENTS | {
         f"{BAND_PREFIX}{name}_percent": codes.band_share(band)
         for name, band in analysis.document.provenance.settings.bands.items()
     }
-    for group, shown in zip(written, segments, strict=True):
-        group.ContentSequence.extend(_measurements(_figures(analysis, regions, *shown), concepts))
-    written[-1].ContentSequence.extend(_statements(analysis))
-    return report
-
-
-def _source_evidence(segmentation: Segmentation) -> Dataset:
-    study, series, images = Dataset(), Dataset(), segmentation.ReferencedSeriesSequence[0]
-    series.SeriesInstanceUID = images.SeriesInstanceUID
-    series.ReferencedSOPSequence = images.ReferencedInstanceSequence
-    study.StudyInstanceUID, study.ReferencedSeriesSequence = segmentation.StudyInstanceUID, [series]
-    return study
-
-
-def _group(
-    number: int, structure: Structure, part: Part, source: SourceImages, segmentation: Segmentation
-) -> sr.VolumetricROIMeasurementsAndQualitativeEvaluations:
-    segment = segmentation.SegmentSequence[number - 1]
-    series = sr.SourceSeriesForSegmentation(source.header.SeriesInstanceUID)
-    site = sr.CodedConcept(*(part.term if structure.category is ANATOMY else structure.region))
-    return sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
-        sr.TrackingIdentifier(segment.TrackingUID, segment.TrackingID),
-        referenced_segment=sr.ReferencedSegment(
-            segmentation.SOPClassUID, segmentation.SOPInstanceUID, number, source_series=series
-        ),
-        finding_type=sr.CodedConcept(*part.term),
-        finding_sites=[
-            sr.FindingSite(site, laterality=codes.SIDES[part.side] if part.side else None)
+    groups = [
+        _about(number, *shown, source, segmentation)
+        + _measurements(_figures(analysis, regions, *shown), concepts)
+        for number, shown in enumerate(segments, 1)
+    ]
+    groups[-1] += _statements(analysis)
+    measured = [_container(codes.GROUP, items, template="1411") for items in groups]
+    content = [
+        _coded(_MODIFIER, codes.LANGUAGE, codes.ENGLISH),
+        _coded(_CONTEXT, codes.OBSERVER_TYPE, codes.DEVICE),
+        _item(_CONTEXT, "UIDREF", codes.DEVICE_UID, UID=generate_uid(entropy_srcs=["pneumoct"])),
+        _item(_CONTEXT, "TEXT", codes.DEVICE_NAME, TextValue="pneumoct"),
+        _coded(_MODIFIER, codes.PROCEDURE, codes.CHEST_CT),
+        _container(codes.IMAGING_MEASUREMENTS, measured),
+    ]
+    root = _container(codes.REPORT, content, template="1500")
+    del root["RelationshipType"]
+    images = segmentation["ReferencedSeriesSequence"][0]
+    return {
+        **new_instance(source.header, ComprehensiveSRStorage, "SR", SERIES_NUMBER, "measurements"),
+        **root,
+        "CodingSchemeIdentificationSequence": [
+            {
+                "CodingSchemeDesignator": codes.PRIVATE_SCHEME,
+                "CodingSchemeName": "pneumoct measurements",
+            }
         ],
+        "ReferencedPerformedProcedureStepSequence": [],
+        "PerformedProcedureCodeSequence": [],
+        "CurrentRequestedProcedureEvidenceSequence": _evidence(
+            source, segmentation["SeriesInstanceUID"], [_reference_to(segmentation)]
+        ),
+        "PertinentOtherEvidenceSequence": _evidence(
+            source, images["SeriesInstanceUID"], images["ReferencedInstanceSequence"]
+        ),
+        "CompletionFlag": "COMPLETE",
+        "VerificationFlag": "UNVERIFIED",
+        "PreliminaryFlag": "PRELIMINARY",
+    }
+
+
+def _item(relationship: str, kind: str, concept: Term, **value: Any) -> dict[str, Any]:
+    return {
+        "RelationshipType": relationship,
+        "ValueType": kind,
+        "ConceptNameCodeSequence": concept,
+        **value,
+    }
+
+
+def _coded(relationship: str, concept: Term, value: Term) -> dict[str, Any]:
+    return _item(relationship, "CODE", concept, ConceptCodeSequence=value)
+
+
+def _container(concept: Term, items: list[dict[str, Any]], template: str = "") -> dict[str, Any]:
+    item = _item(
+        _CONTAINS, "CONTAINER", concept, ContinuityOfContent="CONTINUOUS", ContentSequence=items
     )
+    if template:
+        item["ContentTemplateSequence"] = [
+            {"MappingResource": "DCMR", "TemplateIdentifier": template}
+        ]
+    return item
 
 
-def _measurements(
-    figures: Figures, concepts: dict[str, tuple[Code, Code]]
-) -> list[sr.NumContentItem]:
+def _reference_to(segmentation: Attributes, **more: Any) -> Attributes:
+    return reference(segmentation["SOPClassUID"], segmentation["SOPInstanceUID"], **more)
+
+
+def _evidence(
+    source: SourceImages, series_uid: str, instances: list[Attributes]
+) -> list[Attributes]:
+    series = {"SeriesInstanceUID": series_uid, "ReferencedSOPSequence": instances}
     return [
-        sr.NumContentItem(concept, round(figures[key], 3), unit, relationship_type=_CONTAINS)
-        for key, (concept, unit) in concepts.items()
-        if figures.get(key) is not None
+        {"StudyInstanceUID": source.header.StudyInstanceUID, "ReferencedSeriesSequence": [series]}
     ]
 
 
-def _statements(analysis: Analysis) -> list[sr.ContentItem]:
+def _about(
+    number: int, structure: Structure, part: Part, source: SourceImages, segmentation: Attributes
+) -> list[dict[str, Any]]:
+    """What a group measures (TID 1411)."""
+    segment = segmentation["SegmentSequence"][number - 1]
+    region = part.term if structure.category is ANATOMY else structure.region
+    site = _coded(_MODIFIER, codes.FINDING_SITE, region)
+    if part.side:
+        site["ContentSequence"] = [_coded(_MODIFIER, codes.LATERALITY, codes.SIDES[part.side])]
+    drawn = _reference_to(segmentation, ReferencedSegmentNumber=number)
+    return [
+        _item(_CONTEXT, "TEXT", codes.TRACKING_ID, TextValue=segment["TrackingID"]),
+        _item(_CONTEXT, "UIDREF", codes.TRACKING_UID, UID=segment["TrackingUID"]),
+        _coded(_CONTAINS, codes.FINDING, part.term),
+        site,
+        _item(_CONTAINS, "IMAGE", codes.REFERENCED_SEGMENT, ReferencedSOPSequence=[drawn]),
+        _item(_CONTAINS, "UIDREF", codes.SOURCE_SERIES, UID=source.header.SeriesInstanceUID),
+    ]
+
+
+def _measurements(figures: Figures, concepts: dict[str, tuple[Term, Term]]) -> list[dict[str, Any]]:
+    items = []
+    for key, (concept, unit) in concepts.items():
+        if (figure := figures.get(key)) is not None:
+            number = round(figure, 3)
+            value = {
+                "MeasurementUnitsCodeSequence": unit,
+                "NumericValue": number,
+                "FloatingPointValue": number,
+            }
+            items.append(_item(_CONTAINS, "NUM", concept, MeasuredValueSequence=[value]))
+    return items
+
+
+def _statements(analysis: Analysis) -> list[dict[str, Any]]:
     """Which lungs are involved, the findings, and the notes."""
-    items: list[sr.ContentItem] = []
+    items = []
     if analysis.distribution and (
         side := codes.INVOLVED_SIDES.get(analysis.distribution.laterality)
     ):
-        items.append(sr.CodeContentItem(codes.OPACITY_SIDES, side, _CONTAINS))
-    if analysis.findings:
-        items.append(sr.TextContentItem(codes.FINDINGS, " ".join(analysis.findings), _CONTAINS))
+        items.append(_coded(_CONTAINS, codes.OPACITY_SIDES, side))
     withheld = (tree.withheld for tree in (analysis.airways, analysis.vessels) if tree)
-    comments = (NOTICE, *(note.message for note in analysis.notes), *filter(None, withheld))
-    return items + [sr.TextContentItem(codes.COMMENT, words, _CONTAINS) for words in comments]
+    comments = (NOTICE, *(note.message for note in analysis.notes), *withheld)
+    texts = [(codes.FINDINGS, " ".join(analysis.findings or ()))]
+    texts += [(codes.COMMENT, words) for words in comments if words]
+    return items + [
+        _item(_CONTAINS, "TEXT", concept, TextValue=words) for concept, words in texts if words
+    ]
 
 
 def _figures(

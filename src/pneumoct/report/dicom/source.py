@@ -10,13 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import pydicom
 from pydicom import Dataset
-from pydicom.datadict import keyword_for_tag
-from pydicom.dataset import FileMetaDataset
 from pydicom.uid import (
     UID,
     CTImageStorage,
     EnhancedCTImageStorage,
-    ExplicitVRLittleEndian,
     generate_uid,
 )
 from pydicom.valuerep import DA, TM
@@ -38,12 +35,42 @@ _MAY_BE_EMPTY = (
     *("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID"),
     *("StudyDate", "StudyTime", "ReferringPhysicianName", "PositionReferenceIndicator"),
 )
-# What a derived object inherits: the patient, the study, any trial, and lossy compression.
-_INHERITED_GROUPS = (0x0008, 0x0010, 0x0012, 0x0032, 0x0038)
-_INHERITED = (
-    *("LossyImageCompression", "LossyImageCompressionRatio", "LossyImageCompressionMethod"),
-    *("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID", *_MAY_BE_EMPTY),
-)
+# The modules that a derived object inherits: Patient, General Study, Patient Study, and those of a
+# clinical trial's subject and study (PS3.3, annex C.7).
+PATIENT_AND_STUDY = """
+    StudyDate StudyTime AccessionNumber IssuerOfAccessionNumberSequence ReferringPhysicianName
+    ReferringPhysicianIdentificationSequence ConsultingPhysicianName
+    ConsultingPhysicianIdentificationSequence StudyDescription ProcedureCodeSequence
+    PhysiciansOfRecord PhysiciansOfRecordIdentificationSequence NameOfPhysiciansReadingStudy
+    PhysiciansReadingStudyIdentificationSequence AdmittingDiagnosesDescription
+    AdmittingDiagnosesCodeSequence ReferencedStudySequence ReferencedPatientSequence PatientName
+    PatientID IssuerOfPatientID TypeOfPatientID IssuerOfPatientIDQualifiersSequence
+    SourcePatientGroupIdentificationSequence GroupOfPatientsIdentificationSequence PatientBirthDate
+    PatientBirthTime PatientBirthDateInAlternativeCalendar PatientDeathDateInAlternativeCalendar
+    PatientAlternativeCalendar PatientSex QualityControlSubject StrainDescription StrainNomenclature
+    StrainStockSequence StrainAdditionalInformation StrainCodeSequence GeneticModificationsSequence
+    OtherPatientNames OtherPatientIDsSequence PatientAge PatientSize PatientSizeCodeSequence
+    PatientBodyMassIndex MeasuredAPDimension MeasuredLateralDimension PatientWeight
+    ReferencedPatientPhotoSequence MedicalAlerts Allergies EthnicGroupCodeSequence Occupation
+    SmokingStatus AdditionalPatientHistory PregnancyStatus LastMenstrualDate
+    PatientSpeciesDescription PatientSpeciesCodeSequence PatientSexNeutered PatientBreedDescription
+    PatientBreedCodeSequence BreedRegistrationSequence ResponsiblePerson ResponsiblePersonRole
+    ResponsibleOrganization PatientComments ClinicalTrialSponsorName ClinicalTrialProtocolID
+    ClinicalTrialProtocolName IssuerOfClinicalTrialProtocolID OtherClinicalTrialProtocolIDsSequence
+    ClinicalTrialSiteID ClinicalTrialSiteName IssuerOfClinicalTrialSiteID ClinicalTrialSubjectID
+    IssuerOfClinicalTrialSubjectID ClinicalTrialSubjectReadingID
+    IssuerOfClinicalTrialSubjectReadingID ClinicalTrialTimePointID ClinicalTrialTimePointDescription
+    LongitudinalTemporalOffsetFromEvent LongitudinalTemporalEventType
+    ClinicalTrialTimePointTypeCodeSequence IssuerOfClinicalTrialTimePointID PatientIdentityRemoved
+    DeidentificationMethod DeidentificationMethodCodeSequence
+    ClinicalTrialProtocolEthicsCommitteeName ClinicalTrialProtocolEthicsCommitteeApprovalNumber
+    ConsentForClinicalTrialUseSequence StudyInstanceUID StudyID RequestingService
+    RequestingServiceCodeSequence ReasonForVisit ReasonForVisitCodeSequence AdmissionID
+    IssuerOfAdmissionIDSequence ServiceEpisodeID ServiceEpisodeDescription
+    IssuerOfServiceEpisodeIDSequence PatientState ReasonForPerformedProcedureCodeSequence
+""".split()  # noqa: SIM905
+LOSSY = ("LossyImageCompression", "LossyImageCompressionRatio", "LossyImageCompressionMethod")
+_OF_THE_SERIES = ("SeriesInstanceUID", "FrameOfReferenceUID", "PositionReferenceIndicator", *LOSSY)
 
 
 class SourceImage(NamedTuple):
@@ -61,7 +88,7 @@ class SourceImage(NamedTuple):
 
 @dataclass(frozen=True)
 class SourceImages:
-    """The scan's images, and one plain single-frame `header` that stands for them all.
+    """The scan's images, and one `header` that stands for them all.
 
     It is made anew, since the originals may differ in their last digits or lack what a SEG needs.
     """
@@ -95,7 +122,6 @@ class SourceImages:
             position_mm = tuple(_decimals(stated_mm or on_grid_mm))
             frame = index + 1 if enhanced else None
             images.append(SourceImage(class_uid, uids[name], frame, grid_slice, position_mm))
-        header.ImagePositionPatient = list(images[0].position_mm)
         return cls(header, images, _unlinked_notes(lost))
 
 
@@ -114,11 +140,8 @@ def _class_uid(original: Dataset, *, enhanced: bool) -> str:
 
 def _shared_header(original: Dataset, ct: CTVolume) -> Dataset:
     header, grid = Dataset(), ct.input_grid.header
-    keywords = (
-        keyword_for_tag(tag) for tag in list(original.keys()) if tag.group in _INHERITED_GROUPS
-    )
-    for keyword in (*filter(None, keywords), *_INHERITED):
-        if value_of(original, keyword) is not None and keyword != "SOPInstanceUID":
+    for keyword in ("SpecificCharacterSet", *PATIENT_AND_STUDY, *_OF_THE_SERIES):
+        if keyword in original and value_of(original, keyword) is not None:
             header.add(original[keyword])
     header.decode()
     header.remove_private_tags()
@@ -131,13 +154,10 @@ def _shared_header(original: Dataset, ct: CTVolume) -> Dataset:
             kind(str(header.get(keyword)))
         except ValueError:
             setattr(header, keyword, "")
-    header.add_new("SOPClassUID", "UI", CTImageStorage)
     header.Rows, header.Columns = grid.shape[1:]
     header.PixelSpacing = _decimals(np.linalg.norm(grid.steps_mm[1:], axis=1))
     header.ImageOrientationPatient = _decimals([*grid.directions[2], *grid.directions[1]])
     header.SliceThickness = _decimals([abs(ct.slice_thickness_mm)])
-    header.SOPInstanceUID, header.file_meta = generate_uid(None), FileMetaDataset()
-    header.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
     return header
 
 
