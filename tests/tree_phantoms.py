@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class Tube:
         return float(np.linalg.norm(np.subtract(self.end, self.start)))
 
 
-def branching(trunk, rng, *, thinnest_mm, slenderness=7.0, within_mm=np.inf):
+def branching(trunk, rng, *, thinnest_mm, slenderness=7.0, within_mm=np.inf, beside=()):
     """Forks by Murray's law. A branch that would touch another, or leave the box, is left out."""
     tubes, growing = [trunk], [trunk]
     while growing:
@@ -44,7 +45,7 @@ def branching(trunk, rng, *, thinnest_mm, slenderness=7.0, within_mm=np.inf):
             probes = np.linspace(parent.end, end, 6)[2:]
             is_free = all(
                 _distances(probes, other).min() > other.radius_mm + radius_mm + 2.5
-                for other in others
+                for other in (*others, *beside)
             )
             if radius_mm >= thinnest_mm and is_free and np.all((end > 6) & (end < within_mm - 6)):
                 tubes.append(Tube(parent.end, end, radius_mm, parent.generation + 1))
@@ -85,6 +86,12 @@ class Phantom:
         shares, radii = self._drawn
         return float(shares[np.pi * radii**2 < below_mm2].sum()) * self.fine_mm**3 / 1000
 
+    def radii_near(self, places_mm):
+        """The radius of the tube in or beside which each place lies, or 0."""
+        beyond_mm = np.array([_distances(places_mm, tube) - tube.radius_mm for tube in self.tubes])
+        radii_mm = np.array([tube.radius_mm for tube in self.tubes])
+        return np.where(beyond_mm.min(axis=0) < 2, radii_mm[beyond_mm.argmin(axis=0)], 0)
+
     def grid(self, spacing_mm):
         shape = tuple(np.rint(np.divide(self.size_mm, spacing_mm)).astype(int))
         return Geometry.from_spacing(shape, tuple(np.divide(self.size_mm, shape)))
@@ -108,9 +115,39 @@ class Phantom:
         return CTVolume.from_array(np.rint(hu).astype(np.int16), grid)
 
 
+def straight_vessels(radii_mm):
+    """Of each radius, one nearly along each axis and one slanting, all well apart."""
+    headings = np.array([(1, 0.15, 0.1), (0.12, 1, 0.1), (0.1, 0.2, 1), (0.6, 0.6, 0.5)])
+    tubes = []
+    for (row, radius_mm), (column, heading) in product(enumerate(radii_mm), enumerate(headings)):
+        middle = np.array((22, 22 + 36 * row, 22 + 36 * column))
+        tubes.append(Tube(middle - 13 * heading, middle + 13 * heading, radius_mm))
+    return Phantom(tubes, (44, 8 + 36 * len(radii_mm), 8 + 36 * len(headings)))
+
+
 def vessel_tree(seed, size_mm=100.0, trunk_mm=3.5):
     """It grows from a corner of a cube of lung, down to vessels of 1.2 mm across."""
     start = np.full(3, 9.0)
     trunk = Tube(start, start + np.array((12, 10, 11)), trunk_mm)
     tubes = branching(trunk, np.random.default_rng(seed), thinnest_mm=0.6, within_mm=size_mm)
     return Phantom(tubes, (size_mm,) * 3)
+
+
+def airway_tree(seed):
+    """A trachea of 15 mm, main bronchi of 12 mm on the right and 9 on the left, and their trees."""
+    rng, size_mm = np.random.default_rng(seed), np.array((170, 100, 170))
+    carina = np.array((105.0, 50, 85))
+    tubes = [Tube(carina + np.array((70, 0, 0)), carina, 7.5)]
+    for radius_mm, step in ((6.0, (-20, 0, -20)), (4.5, (-22, 0, 34))):
+        main = Tube(carina, carina + np.array(step), radius_mm, 1)
+        tubes += branching(
+            main, rng, thinnest_mm=2.2, slenderness=4.5, within_mm=size_mm, beside=tubes
+        )
+    return Phantom(tubes, tuple(size_mm), 0.7)
+
+
+def lungs_beside_trachea(shape):
+    """The upper lobes of `airway_tree`, with a mediastinum between them."""
+    lobes = np.zeros(shape, np.uint8)
+    lobes[..., : round(0.4 * shape[2])], lobes[..., round(0.6 * shape[2]) :] = 3, 1
+    return lobes

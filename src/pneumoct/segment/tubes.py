@@ -10,8 +10,9 @@ from pneumoct.volume.geometry import Array
 
 # A sheet, such as a fissure or an airway's wall, curves in one direction; a nodule in all three.
 _LEAST_ROUNDNESS, _MOST_CURVATURE_ALONG = 0.25, 0.6
-# The slope over the curvature is the distance to the axis. A nodule's flank curves as a tube does.
-_FARTHEST_VOXELS = 1.0
+# The slope over the curvature is the distance to the crest. A nodule's flank curves as a tube does,
+# but climbs along what would be the axis.
+_FARTHEST_ACROSS_VOXELS, _FARTHEST_ALONG_VOXELS = 1.0, 0.55
 
 
 def tube_axes(smooth: Array, relief: Array, least_curvature: float) -> Array:
@@ -20,26 +21,35 @@ def tube_axes(smooth: Array, relief: Array, least_curvature: float) -> Array:
     `relief` is each voxel less the mean of the 27 around it, which is a third of its curvatures'
     sum. A negative `least_curvature` asks for dark tubes.
     """
-    sign = np.sign(least_curvature)
+    sign = np.float32(np.sign(least_curvature))
     possible = relief > least_curvature / 2 if sign > 0 else relief < least_curvature / 2
     for axis in range(3):
         np.moveaxis(possible, axis, 0)[[0, -1]] = False
     voxels, values = np.flatnonzero(possible), smooth.ravel()
     strides = np.array([smooth[0].size, smooth.shape[2], 1])[:, None]
     after, before = values[voxels + strides], values[voxels - strides]
-    bends = np.float32(sign) * (2 * values[voxels] - after - before)
-    slopes = np.linalg.norm(after - before, axis=0) / 2
-    near = slopes < _FARTHEST_VOXELS * bends.sum(axis=0) / 2
-    voxels, bends, slopes = voxels[near], bends[:, near], slopes[near]
+    bends, slopes = sign * (2 * values[voxels] - after - before), (after - before) / 2
+    near = np.linalg.norm(slopes, axis=0) < _FARTHEST_ACROSS_VOXELS * bends.sum(axis=0) / 2
+    voxels, bends, slopes = voxels[near], bends[:, near], slopes[:, near]
     first, second = strides[[1, 0, 0]], strides[[2, 2, 1]]
     twists = values[voxels + first - second] + values[voxels - first + second]
     twists -= values[voxels + first + second] + values[voxels - first - second]
-    strongest, weaker, along = eigenvalues(bends, np.float32(sign / 4) * twists)
+    twists *= sign / 4
+    strongest, weaker, along = eigenvalues(bends, twists)
+    # The curvatures applied to the slope. With them its part along the tube needs no eigenvector.
+    bent = (
+        bends * slopes
+        + twists[[2, 0, 1]] * slopes[[1, 2, 0]]
+        + twists[[1, 2, 0]] * slopes[[2, 0, 1]]
+    )
+    climb = ((bent - strongest * slopes) * (bent - weaker * slopes)).sum(axis=0)
+    across, gaps = (strongest + weaker) / 2, (strongest - along) * (weaker - along)
     return voxels[
         (weaker > abs(least_curvature))
         & (weaker > _LEAST_ROUNDNESS * strongest)
         & (np.abs(along) < _MOST_CURVATURE_ALONG * weaker)
-        & (slopes < _FARTHEST_VOXELS * (strongest + weaker) / 2)
+        & (np.linalg.norm(slopes, axis=0) < _FARTHEST_ACROSS_VOXELS * across)
+        & (climb < np.square(_FARTHEST_ALONG_VOXELS * across) * gaps)
     ]
 
 

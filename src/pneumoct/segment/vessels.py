@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from pneumoct.measure.trees.grid import millimetre_shape, nearest_regridded, regridded, voxels_of
-from pneumoct.measure.trees.vessels import too_dense
+from pneumoct.measure.trees.vessels import TOO_DENSE_HU, too_dense
 from pneumoct.segment.tubes import tube_axes
 from pneumoct.threads import in_threads
 from pneumoct.volume.anatomy import VESSEL, Side
@@ -38,9 +38,12 @@ _LUMEN_CURVATURE, _LUMEN_BELOW_HU = 40.0, -600
 _RIM_MM, _WIDEST_HOLE_MM = 2, 7
 # The variance in mm² of a usual scanner's blur within slices, with that of resampling.
 _IN_PLANE_BLUR_MM2 = 0.35
+# The same of thin vessels after the first scale's blur, which those of this relief are taken for.
+_USUAL_BLUR_MM2, _SHARPNESS_RANGE = 1.8, (0.7, 1.25)
+_PLAIN_RELIEF_HU, _FEWEST_PLAIN_VOXELS = (90, 200), 500
 
 _UNENHANCED_BLOOD_HU = 40.0
-_SOLID_HU, _FEWEST_SOLID_VOXELS = -200, 100
+_SOLID_HU, _FEWEST_SOLID_VOXELS = -200, 10
 _AERATED_LUNG_HU = -850
 # The lung around the vessels is averaged over this, in cells of 2 mm.
 _BACKGROUND_CELLS = 1.5
@@ -57,8 +60,8 @@ def find_vessels(scan: CTVolume, lungs: Array, lesions: Array) -> Array:
     solid_hu = np.concatenate([lung.solid_hu for lung in found])
     blood_hu = _UNENHANCED_BLOOD_HU
     if len(solid_hu) >= _FEWEST_SOLID_VOXELS:
-        # With contrast it is denser. The lower values are still partly lung.
-        blood_hu = max(blood_hu, float(np.percentile(solid_hu, 75)))
+        # With contrast it is denser.
+        blood_hu = max(blood_hu, float(np.median(solid_hu)))
     labels = blank_labels(lungs.shape, mostly_blank=True)
     for lung in found:
         labels.flat[lung.vessels(blood_hu)] = VESSEL
@@ -96,19 +99,23 @@ class _Candidates:
         near = _around_axes(smooth, relief, inside) & inside
         voxels = voxels_of(nearest_regridded(near, hu.shape) & seen)
         lung_hu = _local_mean(cubic, inside & ~near)
-        cells = ((voxels + 0.5) * lung_hu.shape / hu.shape).astype(int)
+        lung_hu = lung_hu[tuple(((voxels + 0.5) * lung_hu.shape / hu.shape).astype(int).T)]
+        # Dense lung is not always marked as opacity.
+        voxels, lung_hu = voxels[lung_hu < TOO_DENSE_HU], lung_hu[lung_hu < TOO_DENSE_HU]
         calm_hu = blurred(hu, np.divide(_CALMING_MM, spacing_mm))
         peak_hu = box_maximum(calm_hu, [2 * max(round(_PEAK_MM / mm), 1) + 1 for mm in spacing_mm])
+        # Its darker half is still partly lung.
+        solid = box_minimum(near & (smooth > _SOLID_HU), 3)
         return cls(
             np.ravel_multi_index(tuple((voxels + [side.start for side in box]).T), lungs.shape),
             *(values[tuple(voxels.T)] for values in (hu, calm_hu, peak_hu)),
-            lung_hu[tuple(cells.T)],
-            smooth[box_minimum(near & (smooth > _SOLID_HU), 3)],
+            lung_hu,
+            cubic[solid][smooth[solid].argsort()[np.count_nonzero(solid) // 2 :]],
         )
 
     def vessels(self, blood_hu: float) -> Array:
         """In each class, the voxels nearest to their peak, as many as the class's blood fills."""
-        contrast_hu = np.maximum(blood_hu - self.lung_hu, 1)
+        contrast_hu = blood_hu - self.lung_hu
         blood, calm, peak = (
             (hu - self.lung_hu) / contrast_hu for hu in (self.hu, self.calm_hu, self.peak_hu)
         )
@@ -150,7 +157,9 @@ def _around_lines(axes: Array) -> Array:
 
 
 def _around_axes(smooth: Array, relief: Array, inside: Array) -> Array:
-    near = _around_lines(_axes(smooth, relief, _THIN_CURVATURE) & inside)
+    # A tube's curvature falls with the square of the blur. This finds the same ones at any kernel.
+    sharpness = np.clip(_USUAL_BLUR_MM2 / _blur_mm2(smooth, relief, inside), *_SHARPNESS_RANGE)
+    near = _around_lines(_axes(smooth, relief, _THIN_CURVATURE * sharpness**2) & inside)
     coarse, dense = smooth, inside & (smooth > _WIDE_VESSEL_HU)
     for _ in SCALES_MM[1:]:
         coarse = blurred(halved(coarse), _HALVED_BLUR_VOXELS)
@@ -158,6 +167,22 @@ def _around_axes(smooth: Array, relief: Array, inside: Array) -> Array:
         axes &= nearest_regridded(dense, coarse.shape)
         near |= nearest_regridded(grown(axes, 2), smooth.shape)
     return near
+
+
+def _blur_mm2(smooth: Array, relief: Array, inside: Array) -> float:
+    """The variance of the profile of thin but plain vessels, which is mostly blur.
+
+    A box of variance v lowers the crest of such a profile by v / (v + that) of its height, so two
+    boxes tell it.
+    """
+    axes = _axes(smooth, relief, _THIN_CURVATURE) & inside
+    narrow, wide = relief[axes], smooth[axes] - box_mean(smooth, 7)[axes]
+    plain = (wide > _PLAIN_RELIEF_HU[0]) & (wide < _PLAIN_RELIEF_HU[1])
+    if np.count_nonzero(plain) < _FEWEST_PLAIN_VOXELS:
+        return _USUAL_BLUR_MM2
+    narrow_mm2, wide_mm2 = ((width**2 - 1) / 12 for width in (3, 7))
+    ratio = np.median(narrow[plain] / wide[plain]) * wide_mm2 / narrow_mm2
+    return float(max(wide_mm2 - ratio * narrow_mm2, 1e-3) / max(ratio - 1, 1e-3))
 
 
 def _bronchi(smooth: Array, relief: Array) -> Array:

@@ -43,7 +43,7 @@ def cross_sections_mm2(mask: Array, voxels: Array, spacing_mm: tuple[float, ...]
     shape = millimetre_shape(mask.shape, spacing_mm)
     on_axis = box_maximum(blurred(regridded(mask.view(np.uint8), shape), _BLUR_MM), _AXIS_WITHIN_MM)
     share = on_axis[tuple(((voxels + 0.5) * shape / mask.shape).astype(int).T)]
-    variance_mm2 = _BLUR_MM**2 + np.mean(np.square(spacing_mm)) / 6
+    variance_mm2 = _BLUR_MM**2 + np.mean(np.square(spacing_mm)) / 12
     return -2 * np.pi * variance_mm2 * np.log1p(-share.clip(max=0.999))
 
 
