@@ -8,14 +8,14 @@ from scipy.spatial import KDTree
 
 from pneumoct.measure.trees.airways import CentralAirways, labels_around
 from pneumoct.measure.trees.centre_lines import CentreLines
-from pneumoct.measure.trees.grid import millimetre_shape, regridded, voxels_of
+from pneumoct.measure.trees.grid import millimetre_shape, nearest_regridded, regridded, voxels_of
 from pneumoct.segment.airways import SIZE_MULTIPLE, network_input
 from pneumoct.segment.slices import Predictor
 from pneumoct.segment.user_masks.numbering import UNNUMBERED
 from pneumoct.threads import in_threads
 from pneumoct.volume.anatomy import Airway, Side
 from pneumoct.volume.components import labelled
-from pneumoct.volume.filters import shrunk
+from pneumoct.volume.filters import box_minimum, grown, shrunk
 from pneumoct.volume.geometry import (
     Array,
     Box,
@@ -24,6 +24,7 @@ from pneumoct.volume.geometry import (
     bounding_box,
     bounds_of,
     thinning,
+    widened,
 )
 
 # The network learnt at 1 mm, on adults. A lung of less than this is enlarged to it, up to twice.
@@ -45,6 +46,10 @@ _TOUCHING_VOXELS = 2.5
 # A gap is not bridged through solid tissue: there the bronchus is blocked, if it is one.
 _SOLID_HU = -100
 
+# The network may miss much of a wide trachea. Its air is followed this far, through openings of at
+# least 3 voxels, and ends half-way between air and wall.
+_MOST_MISSED_VOXELS, _AIR_BELOW_HU, _WALL_HU = 16, -850, -500
+
 
 @dataclass(frozen=True, eq=False)
 class AirwayTree:
@@ -61,7 +66,8 @@ def find_airways(network: Predictor, hu: Array, lungs: Array, geometry: Geometry
         millimetre_shape(hu[box].shape, geometry.spacing_mm, voxel_mm)
     )
     cubic = regridded(hu[box], grid.shape)
-    tree = joined_tree(_lumen(network, cubic), cubic)
+    outside_lungs = nearest_regridded(lungs[box], grid.shape) == 0
+    tree = _to_the_wall(joined_tree(_lumen(network, cubic), cubic), cubic, outside_lungs)
     lines, labels = CentreLines.of(tree, grid), blank_labels(hu.shape, mostly_blank=True)
     if len(lines):
         inside = regridded(tree.view(np.uint8), hu[box].shape) > 0.5
@@ -155,6 +161,16 @@ def joined_tree(lumen: Array, hu: Array) -> Array:
         ]
         apart = [piece for piece, bridge in zip(apart, bridges, strict=True) if not len(bridge)]
         newest = np.concatenate([voxels[:0], *joined])
+    return tree
+
+
+def _to_the_wall(tree: Array, hu: Array, outside_lungs: Array) -> Array:
+    if not (box := bounds_of(tree & outside_lungs)):
+        return tree
+    box = widened(box, _MOST_MISSED_VOXELS, tree.shape)[0]
+    air = box_minimum(outside_lungs[box] & (hu[box] < _AIR_BELOW_HU), 3)
+    middle = grown(tree[box] & air, _MOST_MISSED_VOXELS, within=air)
+    tree[box] |= grown(middle, 3, within=outside_lungs[box] & (hu[box] < _WALL_HU))
     return tree
 
 

@@ -277,8 +277,8 @@ class _Steps:
         if "airways" in self.earlier:
             return self.earlier["airways"].labels
         folder = model or shipped_model("airways")
-        # Under "airways" stands the shipped one, which keeps the trachea out of the lungs.
-        self.models["bronchi"] = folder.sha256
+        # Beside a user's, the shipped one still keeps the trachea out of the lungs.
+        self.models["bronchi" if model else "airways"] = folder.sha256
         # Not the shared one, which would keep the memory that it takes here.
         network = Network(folder.network_bytes(), threads=1)
         upright, hu = self.inference.upright, self.inference.upright_hu

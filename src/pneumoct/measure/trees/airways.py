@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from pneumoct.measure.trees.centre_lines import CentreLines
 from pneumoct.measure.trees.figures import AirwayFigures, LobeAirways, too_thick
@@ -21,6 +22,7 @@ _BEYOND_WALL_MM = 2.5
 _LOBAR_TREE_MM = 12.0
 # The trachea is measured between these heights above the carina, which every chest scan covers.
 _ABOVE_CARINA_MM = (15.0, 55.0)
+_ALONG_MAIN_BRONCHUS = (0.5, 0.8)
 _SECTION_MM = np.arange(-20, 20.1, 0.5)
 _TANGENT_POINTS = 5
 _PROBES = np.array([move for move in product((-1, 0, 1), repeat=3) if any(move)])
@@ -89,10 +91,7 @@ def measure_airways(ct: CTVolume, airways: LabelMap, lobes: Array) -> AirwayFigu
         central = CentralAirways.of(lines, SIDE_OF_LOBE[lobe_of_point])
         lobe_of_point[central.points] = 0
         lobe_of_voxel = lobe_of_point[lines.nearest(geometry.to_patient(voxels))]
-        diameters_mm = {
-            side: _diameter_mm(mask, geometry, lines.places_mm[path], chosen)
-            for side, (path, chosen) in _measured_stretches(lines, central).items()
-        }
+        diameters_mm = _diameters_mm(mask, geometry, lines, central)
     elif airways.made_by == "network":
         withheld = "No airway was found."
     branches, branch_of_point = np.unique(lines.branches, return_inverse=True)
@@ -122,10 +121,10 @@ def measure_airways(ct: CTVolume, airways: LabelMap, lobes: Array) -> AirwayFigu
     )
 
 
-def _measured_stretches(
-    lines: CentreLines, central: CentralAirways
-) -> dict[Side | None, tuple[Array, Array]]:
-    """The trachea (None) and the main bronchi, and which of their points lie clear of the forks."""
+def _diameters_mm(
+    mask: Array, geometry: Geometry, lines: CentreLines, central: CentralAirways
+) -> dict[Side | None, float | None]:
+    """Of the trachea (None) and the main bronchi, each on a stretch clear of the forks."""
     along_mm = lines.steps_mm[central.trachea].cumsum()
     lowest_mm, highest_mm = _ABOVE_CARINA_MM
     if central.main_bronchi:
@@ -134,27 +133,39 @@ def _measured_stretches(
         # A main bronchus may make up the lower half.
         chosen = along_mm <= along_mm[-1] / 2
     # Where the mask ends, a section may be cut short.
-    stretches: dict[Side | None, tuple[Array, Array]] = {
-        None: (central.trachea, chosen & (along_mm > lines.radii_mm[central.trachea]))
+    chosen &= along_mm > lines.radii_mm[central.trachea]
+    diameters_mm: dict[Side | None, float | None] = {
+        None: _diameter_mm(mask, geometry, lines.places_mm[central.trachea], chosen)
     }
     for side, path in central.main_bronchi.items():
         along_mm = lines.steps_mm[path].cumsum()
         share = along_mm / along_mm.max(initial=1e-6)
-        stretches[side] = path, (share >= 0.5) & (share <= 0.8)
-    return stretches
+        chosen = (share >= _ALONG_MAIN_BRONCHUS[0]) & (share <= _ALONG_MAIN_BRONCHUS[1])
+        (other,) = (points for each, points in central.main_bronchi.items() if each is not side)
+        diameters_mm[side] = _diameter_mm(
+            mask, geometry, lines.places_mm[path], chosen, lines.places_mm[other]
+        )
+    return diameters_mm
 
 
-def _diameter_mm(mask: Array, geometry: Geometry, line_mm: Array, chosen: Array) -> float | None:
-    """From the median area of the sections that stand square to a line, at the chosen points."""
+def _diameter_mm(
+    mask: Array, geometry: Geometry, line_mm: Array, chosen: Array, other_mm: Array | None = None
+) -> float | None:
+    """From the median area of the sections that stand square to a line, at the chosen points.
+
+    A short main bronchus is still joined to the other, so what is nearer to that is left out.
+    """
     areas_mm2, middle = [], len(_SECTION_MM) // 2
     for point in np.flatnonzero(chosen):
         near = line_mm[max(point - _TANGENT_POINTS, 0) : point + _TANGENT_POINTS + 1]
         _, down, across = np.linalg.svd((near[-1] - near[0])[None])[2]
-        plane_mm = (
-            line_mm[point] + _SECTION_MM[:, None, None] * down + _SECTION_MM[:, None] * across
-        )
-        indices = np.moveaxis(geometry.to_index(plane_mm), -1, 0)
-        pieces, _ = ndimage.label(_share_inside(mask, indices) >= 0.5)
+        offsets_mm = _SECTION_MM[:, None, None] * down + _SECTION_MM[:, None] * across
+        plane_mm = line_mm[point] + offsets_mm
+        inside = _share_inside(mask, np.moveaxis(geometry.to_index(plane_mm), -1, 0)) >= 0.5
+        if other_mm is not None and len(other_mm):
+            from_other_mm = KDTree(other_mm).query(plane_mm[inside])[0]
+            inside[inside.copy()] = np.linalg.norm(offsets_mm[inside], axis=1) <= from_other_mm
+        pieces, _ = ndimage.label(inside)
         if lumen := pieces[middle, middle]:
             areas_mm2.append(np.count_nonzero(pieces == lumen) * np.diff(_SECTION_MM)[0] ** 2)
     return float(2 * np.sqrt(np.median(areas_mm2) / np.pi)) if areas_mm2 else None
