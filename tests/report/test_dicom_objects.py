@@ -132,7 +132,7 @@ def test_objects_join_the_source_study_and_say_what_they_are(phantom, analysed):
     (involved,) = groups[-1].get_qualitative_evaluations()
     assert involved.value.meaning == "Right"
     assert " ".join(result["findings"]) in [
-        own.get("TextValue") for own in groups[-1][0].ContentSequence
+        each.get("TextValue") for each in groups[-1][0].ContentSequence
     ]
     lobe, stored = groups[4], result["lobes"]["right_lower"]
     assert (lobe.tracking_identifier, lobe.referenced_segment.referenced_segment_numbers) == (
@@ -299,11 +299,11 @@ def test_highdicom_reads_frames_that_start_inside_a_byte(phantom, tmp_path):
 def test_standard_codes_are_the_standards_and_private_ones_are_distinct():
     concepts = [concept for concept, _ in codes.MEASUREMENTS.values()]
     assert (
-        len({own.value for own in concepts})
-        == len({own.meaning for own in concepts})
+        len({each.value for each in concepts})
+        == len({each.meaning for each in concepts})
         == len(concepts)
     )
-    assert max(len(own.value) for own in concepts) <= 16
+    assert max(len(each.value) for each in concepts) <= 16
     assert max(len(concept.meaning) for concept in concepts) <= 64
     # pydicom's dictionary lacks the code of a chest CT.
     others = [t for t in vars(codes).values() if isinstance(t, Term) and t != codes.CHEST_CT]
