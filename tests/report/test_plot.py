@@ -88,6 +88,8 @@ def test_a_folder_gives_the_picture_of_the_fresh_result(result, stored, tmp_path
     copy = pneumoct.read_result(shutil.copytree(folder / "out", tmp_path / "copy"))
     with pytest.raises(InputError, match="Give it as `scan`"):
         plot(copy)
+    in_3d = (plot(one, plane="3d", overlays="lesions").axes[0] for one in (copy, result))
+    np.testing.assert_equal(*map(arrays, in_3d))
     for scan in (folder / "ct.nii", result.ct):
         np.testing.assert_equal(arrays(plot(copy, scan=scan, **options).axes[0]), expected)
     with pytest.raises(InputError, match="not the scan"):

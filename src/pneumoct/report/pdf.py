@@ -41,7 +41,7 @@ from pneumoct.volume.structures import LOBES
 
 _TITLE = "Chest CT opacity report"
 _FOOTER_POINTS = 7
-_MOST_COLUMNS, _TITLE_LETTERS = 10, 14
+_TITLE_LETTERS = 14
 
 MARGIN = 1.4 * cm
 WIDTH = A4[0] - 2 * MARGIN
@@ -135,7 +135,7 @@ def _warning(note: StoredNote) -> Flowable:
 
 def _section(section: Section, width: float = WIDTH) -> list[Flowable]:
     figures = figure_table(section.table, width, total=section.total)
-    return [heading(section.heading), *figures, aside(section.explanation)]
+    return [heading(section.heading), figures, aside(section.explanation)]
 
 
 def _details(analysis: Analysis) -> list[Flowable]:
@@ -336,23 +336,15 @@ def table(rows: list[list[str]], width: float = WIDTH, *, total: bool = False) -
     return platypus.Table(rows, [least + spare for least in needed], style=style, splitByRow=False)
 
 
-def figure_table(
-    figures: FigureTable, width: float = WIDTH, *, total: bool = False
-) -> list[Flowable]:
-    # A user may ask for more bands than a page is wide.
-    if len(columns := figures.columns) > _MOST_COLUMNS:
-        halves = columns[: len(columns) // 2], columns[len(columns) // 2 :]
-        parts = (
-            figure_table(replace(figures, columns=half), width, total=total) for half in halves
-        )
-        return [flowable for part in parts for flowable in part]
+def figure_table(figures: FigureTable, width: float = WIDTH, *, total: bool = False) -> Flowable:
+    columns = figures.columns
     titles = ("\n".join([*textwrap.wrap(one.title, _TITLE_LETTERS), one.unit]) for one in columns)
     rows = [[figures.corner, *titles]]
     for title, row in figures.rows.items():
         rows.append(
             [title, *(number(row[column.key], column.digits) for column in figures.columns)]
         )
-    return [table(rows, width, total=total)]
+    return table(rows, width, total=total)
 
 
 def side_by_side(

@@ -1,5 +1,6 @@
 """A scan's tables with their headings and explanations, as the page and the PDF both show them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from string import ascii_lowercase
 from typing import Any
@@ -8,7 +9,7 @@ from pneumoct.analysis import Result, tables
 from pneumoct.analysis.findings import focus_place
 from pneumoct.analysis.tables import READING_ORDER, Column, FigureTable, number
 from pneumoct.drawing import band_caption
-from pneumoct.measure.bands import ATTENUATION_BANDS
+from pneumoct.measure.bands import AERATION_BANDS, ATTENUATION_BANDS, Band
 from pneumoct.measure.distribution import PERIPHERY_MM
 from pneumoct.measure.foci import LEAST_FOCUS_ML, LISTED_FOCI, Focus, OpacityPiece
 from pneumoct.measure.trees.figures import AirwayFigures, VesselFigures
@@ -20,6 +21,8 @@ _RIM_EXPLAINED = "The corrected mass leaves out the chest wall that blurs into t
 # A scan may have thousands of foci. Beside the largest, this many rounded ones are always shown,
 # and this many in all on request.
 _MOST_ROUNDED, _MOST_FOCI = 8, 100
+# More would not fit across a sheet of paper.
+_BANDS_IN_A_TABLE = 6
 _FOCUS_COLUMNS = (
     Column("volume_ml", "Volume", "ml", 1),
     Column("longest_diameter_mm", "Long axis", "mm", 0),
@@ -94,27 +97,31 @@ def density_sections(result: Result) -> list[Section]:
     source = result.document.provenance
     noise = f"; its noise is {source.noise_hu:.0f} HU" if source.noise_hu is not None else ""
     density = (
-        f"Low and high attenuation are plain shares of the lung: {_ranges(result, low=True)}. "
+        f"Low and high attenuation are plain shares of the lung: {_ranges(ATTENUATION_BANDS)}. "
         "LAA-950 suggests emphysema, and LAA-856 air trapping in expiration only. Perc15 is the "
         "density below which 15% of the lung lies. The two filtered figures leave out noise and "
         "airways, so they cannot be set beside published ones. The others depend on the kernel, "
         f"which is {source.kernel or 'not recorded'}{noise}."
     )
     bands, make_up = tables.aeration_band_table(result), tables.make_up_table(result)
+    standard = len(AERATION_BANDS)
     # The volume stands in the table of opacity.
-    table = replace(bands, columns=(*bands.columns, *make_up.columns[1:]))
-    return [
+    table = replace(bands, columns=(*bands.columns[:standard], *make_up.columns[1:]))
+    aeration = f"{_ranges(AERATION_BANDS)}. {_RIM_EXPLAINED}"
+    found = [
         Section("density", "Density", tables.density_table(result), density),
-        Section(
-            "make-up", "Aeration and mass", table, f"{_ranges(result, low=False)}. {_RIM_EXPLAINED}"
-        ),
+        Section("make-up", "Aeration and mass", table, aeration),
     ]
+    for first in range(standard, len(bands.columns), _BANDS_IN_A_TABLE):
+        columns = bands.columns[first : first + _BANDS_IN_A_TABLE]
+        ranges = _ranges({column.title: result.bands[column.title] for column in columns})
+        table = replace(bands, columns=columns)
+        found.append(Section(f"bands-{first}", "Your bands", table, f"{ranges}."))
+    return found
 
 
-def _ranges(result: Result, *, low: bool) -> str:
-    """Of the bands of attenuation, or of all others."""
-    bands = (pair for pair in result.bands.items() if (pair[0] in ATTENUATION_BANDS) == low)
-    return ", ".join(band_caption(name, band) for name, band in bands)
+def _ranges(bands: Mapping[str, Band]) -> str:
+    return ", ".join(band_caption(name, band) for name, band in bands.items())
 
 
 def tree_sections(result: Result) -> list[Section]:

@@ -23,7 +23,7 @@ from pneumoct.results.scans import as_scan_of, find_scan
 from pneumoct.results.stored import StoredResult, read_result
 from pneumoct.segment.segmentation import Segmentation
 from pneumoct.volume.images import CTVolume, LabelMap
-from pneumoct.volume.structures import LESIONS, LUNGS, STRUCTURES, WINDOWS, Window
+from pneumoct.volume.structures import LESIONS, LOBES, LUNGS, REQUIRED, STRUCTURES, WINDOWS, Window
 
 MOST_PANELS = 64
 
@@ -70,7 +70,8 @@ def plot(
         view: In 3D, one or a list of "front", "back", "left", "right", "above", "below", or
             (azimuth, elevation) in degrees from the front towards the left and the head.
         legend: Name the colours below the picture.
-        scan: The scan of a stored result, if it has moved or was analysed by someone else.
+        scan: The scan of a stored result, if it has moved or was analysed by someone else. The
+            3D view can do without it.
         ax: Draw one panel into these axes, and not into a new figure.
 
     >>> from pneumoct import analyze
@@ -92,7 +93,7 @@ def plot(
         raise InputError("Give either `slice` or `montage`.")
     if isinstance(result, str | os.PathLike):
         result = read_result(result)
-    ct, found = _scan_and_masks(result, scan)
+    ct, found = _scan_and_masks(result, scan, needs_hu=axis is not None)
     volume = DisplayVolume.of(ct, found)
     if axis is None:
         viewpoints, chosen = _viewpoints(view), _overlays(result, found, volume, overlays)
@@ -115,7 +116,7 @@ def plot(
 
 
 def _scan_and_masks(
-    result: object, scan: CTVolume | str | os.PathLike[str] | None
+    result: object, scan: CTVolume | str | os.PathLike[str] | None, *, needs_hu: bool
 ) -> tuple[CTVolume, Segmentation]:
     """Both supine."""
     if isinstance(result, Analysis):
@@ -127,9 +128,21 @@ def _scan_and_masks(
             f"`result` is a {type(result).__name__}. Give what `analyze` or `read_result` "
             "returned, or a result's folder."
         )
-    ct = as_scan_of(result, scan) if isinstance(scan, CTVolume) else find_scan(result, scan)
+    if isinstance(scan, CTVolume):
+        ct = as_scan_of(result, scan)
+    elif needs_hu or scan is not None or not _masks_stand_alone(result):
+        ct = find_scan(result, scan)
+    else:
+        grid = result.masks[LOBES.name].geometry
+        ct = CTVolume.from_array(np.zeros(grid.shape, np.uint8), grid)
     masks = {name: LabelMap(one, ct.geometry) for name, one in stored_masks(ct, result).items()}
     return Segmentation(masks, {}, turn_degrees=result.document.provenance.turn_degrees).supine(ct)
+
+
+def _masks_stand_alone(result: StoredResult) -> bool:
+    """Whether they are as they were measured, and their files tell how the patient lay."""
+    complete = result.masks.keys() == {*REQUIRED, *result.document.provenance.masks}
+    return complete and not result.edited and not result.read_options.orientation
 
 
 def _whole_along(
