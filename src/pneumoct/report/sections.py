@@ -95,12 +95,13 @@ def _focus_row(piece: OpacityPiece, brief: bool) -> dict[str, Any]:
 
 def density_sections(result: Result) -> list[Section]:
     source = result.document.provenance
-    noise = f"; its noise is {source.noise_hu:.0f} HU" if source.noise_hu is not None else ""
+    noise = f"; the noise is {source.noise_hu:.0f} HU" if source.noise_hu is not None else ""
     density = (
         f"Low and high attenuation are plain shares of the lung: {_ranges(ATTENUATION_BANDS)}. "
         "LAA-950 suggests emphysema, and LAA-856 air trapping in expiration only. Perc15 is the "
-        "density below which 15% of the lung lies. The two filtered figures leave out noise and "
-        "airways, so they cannot be set beside published ones. The others depend on the kernel, "
+        "density below which 15% of the lung lies, also adjusted to lungs of 5 litres. The two "
+        "filtered figures leave out noise and airways, so they cannot be set beside published "
+        "ones. The others depend on the kernel, "
         f"which is {source.kernel or 'not recorded'}{noise}."
     )
     bands, make_up = tables.aeration_band_table(result), tables.make_up_table(result)
