@@ -54,22 +54,18 @@ def inflated(ct: CTVolume, found: Segmentation, kept: float) -> np.ndarray:
 
 def report(title: str, ct: CTVolume, found: Segmentation) -> None:
     result = measure(ct, found)
-    both, lobes = result.rows()[-1], [lobe.wave_f_percent for lobe in result.lobes.values()]
+    both = result.rows()[-1]
     figures = (
         result.document.provenance.noise_hu,
         *(both[f"{name}_percent"] for name in ("over_inflated", "wave_th", "wave_f")),
         *(1000 * both[name] / both["volume_ml"] for name in ("mass_g", "rim_corrected_mass_g")),
     )
-    cells = (
-        title,
-        *(f"{figure:.0f}" for figure in figures),
-        f"{min(lobes):.0f} to {max(lobes):.0f}",
-    )
+    cells = (title, *("withheld" if figure is None else f"{figure:.0f}" for figure in figures))
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
 data = Path(sys.argv[1])
-print("| Scan | Noise | Over-inflated | WAVE.th | WAVE.f | g/l | Rim corrected | Lobes' WAVE.f |")
+print("| Scan | Noise | Over-inflated | WAVE.th | WAVE.f | g/l | Rim corrected |")
 for number, kernel in ((1, "smooth"), (3, "sharp")):
     ct = read_ct(data / f"labelled/radiopaedia_10_85902_{number}/ct.nii.gz")
     report(f"radiopaedia_10, {kernel}", ct, segment(ct))

@@ -161,10 +161,11 @@ def _make_up(result: ResultDocument, lungs: str) -> str:
     both = result.lungs
     low = {key: lobe.emphysema_percent or 0 for key, lobe in result.lobes.items()}
     most = max(low, key=low.__getitem__)
+    plain = both.density.laa_950_percent if both.density else None
     named = low[most] >= _NAMED_EMPHYSEMA_PERCENT
     return (
         f"The volume of {lungs} is {_ml(both.volume_ml)} and the mass {both.mass_g or 0:,.0f} g; "
-        f"{_percent(both.density and both.density.laa_950_percent)} lies below -950 HU (LAA-950), "
+        f"{_percent(plain)} lies below -950 HU (LAA-950), "
         f"or {_percent(both.emphysema_percent)} once noise and airways are filtered out"
         + (f" ({_percent(low[most])} of the {_lobe_words([most])})." if named else ".")
     )

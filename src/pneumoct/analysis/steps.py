@@ -97,7 +97,7 @@ def analyze(
         raise InputError("`covariates` has no effect without `model`.")
     classifier = None if model is None else _classifier(model, covariates)
     bands = None if bands is None else user_bands(bands)
-    ct = as_ct(ct, [*masks.values(), *mask_sources(airways, vessels), region_mask])
+    ct = as_ct(ct, mask_sources(*masks.values(), airways, vessels, region_mask))
     found = segment(
         ct,
         airways=airways,

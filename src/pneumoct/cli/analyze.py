@@ -198,9 +198,9 @@ def _show_analysis(result: Analysis, output: Path) -> None:
     for tree in (result.airways, result.vessels):
         if tree and tree.withheld:
             say(tree.withheld)
-    both = result.lungs.density
+    both = dict(result.lungs.density or {})
     for name, band in result.document.provenance.settings.bands.items():
-        percent, ml, grams = (both and both[f"{name}_{unit}"] for unit in ("percent", "ml", "g"))
+        percent, ml, grams = (both[f"{name}_{unit}"] for unit in ("percent", "ml", "g"))
         say(f"{name}, {band}: {figure(percent)}%, {figure(ml, 0)} ml, {figure(grams, 0)} g")
     if answer := result.classification:
         if answer.abstained:

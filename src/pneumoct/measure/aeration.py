@@ -173,15 +173,14 @@ def measure_aeration(hu: Array, lungs: Array, lobes: Array, geometry: Geometry) 
         by_method = Counter[Method]()
         for method, weight in zip(methods[parts], weights, strict=True):
             by_method[method] += weight
-        region = RegionAeration(
-            float(volumes_ml[parts, lobes].sum()),
-            *(each[parts, lobes].sum(axis=(0, 1)) for each in (histograms.counts, counts, aerated)),
-            by_method.most_common(1)[0][0] if weights.any() else None,
-            _mean_peak(peaks[parts], weights),
+        unfiltered, fitted, healthy = (
+            each[parts, lobes].sum(axis=(0, 1)) for each in (histograms.counts, counts, aerated)
         )
-        if withheld:
-            return replace(region, aerated=0 * region.aerated, method=None, peak=None)
-        return region
+        volume_ml = float(volumes_ml[parts, lobes].sum())
+        if withheld or not weights.any():
+            return RegionAeration(volume_ml, unfiltered, fitted, 0 * fitted, None, None)
+        commonest, peak = by_method.most_common(1)[0][0], _mean_peak(peaks[parts], weights)
+        return RegionAeration(volume_ml, unfiltered, fitted, healthy, commonest, peak)
 
     every = np.s_[:]
     regions = {name: measured(np.s_[n : n + 1], every) for n, name in enumerate(SUBDIVISIONS)}
