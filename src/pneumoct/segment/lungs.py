@@ -65,7 +65,9 @@ def find_contents(
     if segmenter.finds_pleura:
         lung, lesion, fluid, air = cropped_logits(segmenter.predict_on_one_core, hu, cavity)
         filled = np.maximum(np.maximum(lung, fluid), air)
-        fluid, air = (fluid - lung) / 2, (air - lung) / 2
+        for logits in (fluid, air):
+            logits -= lung
+            logits /= 2
     else:
         # The papers' networks see whole slices, and know neither the cavities nor the pleura.
         lung, lesion, *_ = predict_logits(segmenter.predict, hu)

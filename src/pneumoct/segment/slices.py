@@ -48,8 +48,10 @@ def predict_logits(
     for start in range(0, len(slices), _BATCH_SLICES):
         centres = slices[start : start + _BATCH_SLICES]
         stacks = hu[np.clip(centres[:, None] + (-1, 0, 1), 0, count - 1)]
-        stacks = np.pad(stacks, ((0, 0), *padding), constant_values=WINDOW_HU[0])
-        inside = UNKNOWN_CAVITY if cavity is None else np.pad(cavity[centres], padding)
+        inside = UNKNOWN_CAVITY if cavity is None else cavity[centres]
+        if rows % SIZE_MULTIPLE or columns % SIZE_MULTIPLE:
+            stacks = np.pad(stacks, ((0, 0), *padding), constant_values=WINDOW_HU[0])
+            inside = inside if cavity is None else np.pad(inside, padding)
         found = predict(network_inputs(stacks, inside))[:, :, :rows, :columns]
         logits[: found.shape[1], start : start + _BATCH_SLICES] = found.swapaxes(0, 1)
     logits.clip(-CERTAIN_LOGIT, CERTAIN_LOGIT, out=logits)

@@ -114,9 +114,10 @@ def average_slices(volume: Array, count: int) -> Array:
 
 
 def _mean_between(volume: Array, low: float, high: float) -> Array:
-    mean = np.zeros(volume.shape[1:], np.float32)
-    for index in range(int(low), min(int(np.ceil(high)), len(volume))):
-        share = (min(high, index + 1) - max(low, index)) / (high - low)
+    indices = range(int(low), min(int(np.ceil(high)), len(volume)))
+    shares = [(min(high, index + 1) - max(low, index)) / (high - low) for index in indices]
+    mean = np.multiply(volume[indices[0]], shares[0], dtype=np.float32, order="C")
+    for index, share in zip(indices[1:], shares[1:], strict=True):
         cv2.scaleAdd(volume[index].astype(np.float32, order="C"), share, mean, dst=mean)
     return mean
 
