@@ -88,8 +88,8 @@ def with_protocol_figures(
     redefined = {name for name, _ in set.symmetric_difference(*(set(b.items()) for b in bands))}
 
     def added(region: RegionChange, *path: str) -> RegionChange:
-        figures = {
-            kind: _differences(*(_stored(one, kind, path) for one in (first, second)), redefined)
+        figures: dict[str, Figures | None] = {
+            kind: _differences(_stored(first, kind, path), _stored(second, kind, path), redefined)
             for kind in kinds
         }
         return region.model_copy(update=figures)

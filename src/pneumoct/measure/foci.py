@@ -167,7 +167,7 @@ def _rounded_parts(
     for within, inside in rounded_parts(ct.hu[box], lesions[box], grid):
         kinds = lesions[box][within] * inside
         part = opacity_pieces(lobes[box][within], kinds, grid.cropped(within))
-        largest = part.volumes_ml.argmax(keepdims=True)
+        largest = part.volumes_ml.argmax(axis=0, keepdims=True)
         start = starts.min(axis=0) + [side.start for side in within]
         (number,) = pieces.at(part.starts[part.pieces == largest][:1] + start - corner)
         if number in parts:
