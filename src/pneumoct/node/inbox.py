@@ -37,7 +37,7 @@ class ReceivedStudy:
 
     @property
     def case(self) -> str:
-        return (self.path / "case").read_text("ascii")
+        return (self.path / "case").read_text("utf-8")
 
     def time_of(self, mark: str) -> float | None:
         try:

@@ -242,7 +242,9 @@ class Node:
 
     def _take_up_late_corrections(self) -> None:
         """Those that a reader has made after the study had left the inbox."""
-        held = {study.case for study in self.inbox.studies()}
+        # A batch may share the folder, and nobody asked for its cases to be sent.
+        batch = self.folder.contents()
+        held = {*(study.case for study in self.inbox.studies()), *(batch.listed if batch else ())}
         for result in (path.parent for path in self.folder.path.glob(f"cases/*/{REVIEW}")):
             if result.name not in held:
                 with suppress(InputError):

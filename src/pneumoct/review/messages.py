@@ -94,6 +94,9 @@ def state_message(case: OpenCase) -> dict[str, Any]:
     standing = verdict.warnings(note.code for note in document.notes)
     has_air = bool(history.counts[np.equal(PLEURA, Pleura.PNEUMOTHORAX)].any())
     confirmed = Code.PNEUMOTHORAX_SUSPECTED in case.settled
+    overruled = not case.settled.isdisjoint(WITHHOLDING) and (
+        case.saving or Code.SCORE_OVERRULED in standing
+    )
     grown = Grow.last_in(history)
     return {
         "version": case.version,
@@ -105,7 +108,7 @@ def state_message(case: OpenCase) -> dict[str, Any]:
         "corrected": bool(document.provenance.edits),
         "air_suspected": has_air and not confirmed and Code.PNEUMOTHORAX_SUSPECTED in standing,
         "air_confirmed": has_air and confirmed,
-        "overruled": not case.settled.isdisjoint(WITHHOLDING) and (case.saving or not withheld),
+        "overruled": overruled,
         "unsaved": case.unsaved,
         "saving": case.saving,
         "clicks": {name: fissure.clicks for name, fissure in history.fissures.items()},

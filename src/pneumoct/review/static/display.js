@@ -39,14 +39,14 @@ export class Display {
   }
 
   get settings() {
-    const { level, width } = this.views.scene.window;
-    return { plane: this.planeChoice.value, window: [level, width], layers: this.layerButtons.map(({ ariaPressed }) => ariaPressed) };
+    const layers = this.layerButtons.map(({ ariaPressed }) => ariaPressed);
+    return { plane: this.planeChoice.value, window: this.views.scene.window, layers };
   }
 
   set settings({ plane, window, layers }) {
     this.planeChoice.value = plane;
     this.views.enlarge(Number(plane));
-    this.setWindow(window);
+    this.setWindow([window.level, window.width]);
     for (const [n, button] of this.layerButtons.entries()) button.ariaPressed = layers[n];
   }
 
