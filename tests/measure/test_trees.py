@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from tree_phantoms import Phantom, Tube, airway_tree, lungs_beside_trachea
 
-from pneumoct import CTVolume, Geometry, LabelMap
+from pneumoct import CTVolume, Geometry, InputError, LabelMap
 from pneumoct.measure.trees.airways import measure_airways
 from pneumoct.measure.trees.centre_lines import CentreLines
 from pneumoct.measure.trees.vessels import measure_vessels
@@ -87,6 +87,13 @@ def test_any_scribble_is_measured_as_drawn(seed):
         assert figures.volume_ml == pytest.approx(mask.labels.sum() * geometry.voxel_ml)
         assert sum(lobe.volume_ml for lobe in figures.lobes.values()) <= figures.volume_ml + 1e-9
         assert figures.withheld is None
+
+
+def test_lungs_that_span_metres_are_refused_at_once():
+    geometry = Geometry.from_spacing((8, 8, 8), (200.0, 200.0, 200.0))
+    lobes = np.ones(geometry.shape, np.uint8)
+    with pytest.raises(InputError, match="1600 x 1600 x 1600 mm"):
+        measure_vessels(blank_scan(geometry), LabelMap(lobes, geometry), lobes, 0 * lobes)
 
 
 def test_vessels_are_parted_by_calibre_and_by_lobe_and_dense_lung_is_declared():

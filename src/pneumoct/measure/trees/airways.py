@@ -57,9 +57,9 @@ class CentralAirways:
             return path[: forks[0] + 1] if len(forks) else path
 
         if len(trunks) < len(Side):
-            longest = np.flatnonzero((tree_mm >= tree_mm[0] / 2) & lines.joins_trachea)
+            longest = lines.path_to(int((lines.distances_mm * lines.joins_trachea).argmax()))
             return cls(to_first_lobe(longest), {})
-        trachea = np.intersect1d(*trunks.values())
+        trachea = np.intersect1d(trunks[Side.RIGHT], trunks[Side.LEFT])
         return cls(
             trachea, {side: to_first_lobe(trunk[len(trachea) :]) for side, trunk in trunks.items()}
         )
@@ -125,7 +125,7 @@ def _diameters_mm(
     mask: Array, geometry: Geometry, lines: CentreLines, central: CentralAirways
 ) -> dict[Side | None, float | None]:
     """Of the trachea (None) and the main bronchi, each on a stretch clear of the forks."""
-    along_mm = lines.steps_mm[central.trachea].cumsum()
+    along_mm = lines.distances_mm[central.trachea]
     lowest_mm, highest_mm = _ABOVE_CARINA_MM
     if central.main_bronchi:
         chosen = (along_mm[-1] - along_mm >= lowest_mm) & (along_mm[-1] - along_mm <= highest_mm)

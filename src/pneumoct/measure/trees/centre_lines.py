@@ -64,6 +64,11 @@ class CentreLines:
         return np.where(self.parents < 0, 0, steps)
 
     @cached_property
+    def distances_mm(self) -> Array:
+        """From each point's root, along the lines."""
+        return _sums_from_root(self.parents, self.steps_mm)
+
+    @cached_property
     def branches(self) -> Array:
         """Each point's branch, named by its first point. Two forks less than a radius apart are
         one fork into three."""

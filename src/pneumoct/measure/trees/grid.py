@@ -2,16 +2,25 @@
 
 import numpy as np
 
+from pneumoct.errors import InputError
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.resample import interpolated, resized
+
+# Over twice the box around the largest lungs.
+_MOST_VOXELS = 100_000_000
 
 
 def millimetre_shape(
     shape: tuple[int, ...], spacing_mm: tuple[float, ...], voxel_mm: float = 1.0
 ) -> tuple[int, ...]:
-    return tuple(
-        max(round(size * mm / voxel_mm), 1) for size, mm in zip(shape, spacing_mm, strict=True)
-    )
+    extent_mm = np.multiply(shape, spacing_mm)
+    if extent_mm.prod() > _MOST_VOXELS * voxel_mm**3:
+        size = " x ".join(f"{mm:.0f}" for mm in extent_mm[::-1])
+        raise InputError(
+            f"The lung mask spans {size} mm, which is too much to search for airways or vessels. "
+            "Check the scan's spacing, and the mask for stray voxels."
+        )
+    return tuple(max(round(mm / voxel_mm), 1) for mm in extent_mm.tolist())
 
 
 def regridded(volume: Array, shape: tuple[int, ...]) -> Array:
