@@ -71,7 +71,7 @@ def test_the_order_of_the_sheet_and_its_repeated_rows_do_not_matter(joined, seed
         ),
         ("patient/anna", "patient,CRP/bert,1", "No patient of sheet.csv is one of cohort.csv"),
         ("patient/anna", "case,CRP/anna,1", "cohort.csv has no 'case' column"),
-        ("patient/anna", "id,CRP/anna,1", "no column named 'case' or 'patient'"),
+        ("patient/anna", "id,CRP/anna,1,2", "no column named 'case' or 'patient'"),
         ("case,patient/1,anna/2,bert", "case,patient/1,bert/2,anna", "line 2: .* another patient"),
     ],
 )

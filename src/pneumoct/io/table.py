@@ -225,7 +225,7 @@ def read_table(path: Path, required: Sequence[str], *, otherwise: Sequence[str] 
                 if any(wanted and set(wanted) <= keys for wanted in (required, otherwise)):
                     tables.append(_with_synonyms(_table(path, cells, filled, separator), required))
                     break
-                seen = max(seen, cells, key=len)
+                seen = max(seen, cells, key=_words)
             if tables and separator:
                 break
     except csv.Error as error:
@@ -239,6 +239,11 @@ def read_table(path: Path, required: Sequence[str], *, otherwise: Sequence[str] 
         f"{path.name} has no column named {' or '.join(map(repr, (*missing, *otherwise)))}. "
         f"Its header seems to be: {', '.join(seen)[:200] or 'empty'}."
     )
+
+
+def _words(cells: list[str]) -> int:
+    """A header has more than a row of data, which may name a patient and must not be quoted."""
+    return sum(cell[:1].isalpha() for cell in cells)
 
 
 def _keys(header: list[str]) -> set[str]:
