@@ -120,7 +120,7 @@ class Survival(Outcome):
 
     def calibration(self, scores: Array, labels: Array) -> LinearCalibration:
         """The slope of a Cox model of the scores, and Breslow's baseline hazard."""
-        slope = float(np.clip(self.ridge(scores, labels, penalty=1e-6).weights[0, 0], *SLOPE_RANGE))
+        slope = float(np.clip(penalised_fit(cox_model(scores, labels), 1e-6)[0], *SLOPE_RANGE))
         centre = float(scores.mean())
         hazard = cumulative_hazard(labels, slope * (scores[:, 0] - centre), np.array(self.horizon))
         return LinearCalibration(slope, (np.log(max(hazard, _LEAST_HAZARD)) - slope * centre,))
@@ -198,8 +198,8 @@ def _finite(values: Array) -> Array:
 
 
 def _coarse(labels: Array) -> Array:
-    events = labels["time"][labels["event"]]
-    if len(np.unique(events)) <= MOST_EVENT_TIMES:
+    if len(np.unique(labels["time"][labels["event"]])) <= MOST_EVENT_TIMES:
         return labels
-    starts = np.quantile(events, np.arange(MOST_EVENT_TIMES) / MOST_EVENT_TIMES, method="lower")
-    return follow_up(starts.searchsorted(labels["time"], "right"), labels["event"])
+    # Late periods get fewer events than early ones, since fewer patients are left to compare.
+    passed = -np.expm1(-cumulative_hazard(labels, np.zeros(len(labels)), labels["time"]) / 2)
+    return follow_up(np.ceil(MOST_EVENT_TIMES * passed / passed.max()), labels["event"])
