@@ -44,7 +44,10 @@ def planted_scan(covid, seed):
 @pytest.fixture(scope="module")
 def manifest(tmp_path_factory):
     folder, rows = tmp_path_factory.mktemp("scans"), []
-    save_nifti(folder / "lungs.nii", make_phantom().lungs, GEOMETRY)
+    # With every mask given no network runs, which would take most of the time.
+    masks = {"lungs": "lungs.nii", "lobes": "lobes.nii", "lesions": "none", "pleura": "none"}
+    for name in ("lungs", "lobes"):
+        save_nifti(folder / masks[name], getattr(make_phantom(), name), GEOMETRY)
     for n in range(24):
         save_nifti(folder / f"{n}.nii", planted_scan(n % 2, n), GEOMETRY)
         about = {
@@ -53,10 +56,7 @@ def manifest(tmp_path_factory):
             "age": 40 + n // 2,
             "sex": "FFMM"[n % 4],
         }
-        rows.append(
-            about
-            | {"split": "train" if n < 20 else "test", "path": f"{n}.nii", "lungs": "lungs.nii"}
-        )
+        rows.append(about | {"split": "train" if n < 20 else "test", "path": f"{n}.nii"} | masks)
     return write_rows(folder / "manifest.csv", rows)
 
 
@@ -65,7 +65,15 @@ def models(manifest):
     with pytest.MonkeyPatch.context() as patch:
         skip_rendering(patch)
         for number in "1234":
-            options = ("--model", number, "-o", manifest.parent / f"model-{number}", *QUICK)
+            options = (
+                "--model",
+                number,
+                "-o",
+                manifest.parent / f"model-{number}",
+                *QUICK,
+                "--folds",
+                2,
+            )
             with pytest.raises(SystemExit, match="0"):
                 main(["train", "radiomics", *map(str, (manifest, *options))])
     return {number: manifest.parent / f"model-{number}" for number in "1234"}

@@ -12,6 +12,8 @@ from pneumoct.cli.main import main
 
 pytest.importorskip("optuna")
 
+QUICKEST = ("--folds", 2, "--repeats", 1, "--trials", 1)
+
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
@@ -39,7 +41,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def train(run, tmp_path):
-    def trained(rows, *options, name="model", protocol=QUICK, status=0):
+    def trained(rows, *options, name="model", protocol=QUICKEST, status=0):
         table = write_rows(tmp_path / "table.csv", rows)
         outcome = run(
             "train", "radiomics", table, "-o", tmp_path / name, *protocol, *options, status=status
@@ -102,7 +104,7 @@ def test_scans_of_one_patient_cannot_be_memorised(train):
         for row in feature_rows(50, features=60, signal=0)
         for _ in range(5)
     ]
-    assert train(rows, "--test-share", 0)["auc"]["value"] < 0.72
+    assert train(rows, "--test-share", 0, protocol=QUICK)["auc"]["value"] < 0.72
 
 
 def test_planted_site_shortcut_is_reported(train):
@@ -119,7 +121,7 @@ def test_planted_site_shortcut_is_reported(train):
     assert metrics["auc"]["value"] > 0.75
     assert min(shortcuts[name]["auc"]["value"] for name in ("site", "width")) > 0.75
     assert "does not clearly beat" in metrics["audit"]["verdict"]
-    assert "site" in metrics["audit"]["verdict"]
+    assert metrics["verdict"].startswith("CT is not shown to add anything to age, sex and site.")
     assert max(site["auc"]["low"] for site in metrics["by_site"].values()) < 0.55
 
 

@@ -118,6 +118,11 @@ def test_ensemble_learns_a_planted_difference(ensemble):
     assert (metrics["patients"], len(metrics["members"])) == (8, 3)
     assert metrics["auc"]["value"] > 0.85
     assert "trivial image statistics" in [row["name"] for row in metrics["audit"]["shortcuts"]]
+    assert [step["name"] for step in metrics["nested"]["steps"]] == [
+        "Covariates",
+        "With the images",
+    ]
+    assert page.count(metrics["verdict"]) == 1
     assert "Heat map" not in page
     assert "holds no image of a patient" in page
     assert not [file for file in ensemble.iterdir() if b"subject-" in file.read_bytes()]
@@ -159,20 +164,21 @@ def test_scan_gets_slice_votes_but_no_verdict(ensemble, chest, run, tmp_path):
 
 
 def test_rule_fitted_on_scans_gives_a_verdict(home, run, tmp_path):
-    lines = ["path,lungs,patient,label"]
+    lines = ["path,lobes,lesions,pleura,patient,label"]
     for number in range(13):
         phantom, rng = make_phantom(number), np.random.default_rng(number)
         hu = np.where(phantom.lesions & (number % 2 == 0), phantom.hu - 360, phantom.hu)
         shift = rng.integers(-3, 4), rng.integers(-2, 3), number % 5 - 2
-        for name, volume in (("ct", hu), ("lungs", phantom.lungs)):
+        for name, volume in (("ct", hu), ("lobes", phantom.lobes)):
             volume = np.roll(volume[::2], (shift[0] // 3, *shift[1:]), (0, 1, 2))
             geometry = type(phantom.geometry).from_spacing(volume.shape, (14, 4.2, 5.4))
             save_nifti(tmp_path / f"{name}{number}.nii", volume, geometry)
-        lines.append(f"ct{number}.nii,lungs{number}.nii,{number},{('no', 'yes')[number % 2]}")
+        label = ("no", "yes")[number % 2]
+        lines.append(f"ct{number}.nii,lobes{number}.nii,none,none,{number},{label}")
     (tmp_path / "scans.csv").write_text("\n".join(lines[:1] + lines[1:2] + lines[3:]))
     quick = ("--backbones", TINY, "--copies", 0, "--epochs", 5, "--test-share", 0.1)
     run(*ENSEMBLE[:3], *quick, tmp_path / "scans.csv", "-o", model := tmp_path / "model")
-    given = (tmp_path / "ct1.nii", "--lungs", tmp_path / "lungs1.nii")
+    given = (tmp_path / "ct1.nii", "--lobes", tmp_path / "lobes1.nii")
     run("analyze", *given, "--model", model, "-o", tmp_path / "out")
     assert read(tmp_path / "out/result.json")["classification"]["label"] == "yes"
 
@@ -182,6 +188,20 @@ def test_second_run_takes_everything_from_the_cache(ensemble, slices, home, run,
     monkeypatch.setattr("pneumoct.studies.cohorts.scans._prepare", None)
     run(*ENSEMBLE, "--backbones", TINY, "--features", 30, slices, "-o", home / "again")
     assert read(home / "again/card.json")["selection"][TINY]["chosen"] == 30
+
+
+def test_images_get_no_credit_for_the_site_and_another_outcome_is_ignored(slices, home, run):
+    rows = [line.split(";") for line in slices.read_text().splitlines()[1:]]
+    sheet = [f"{patient},{label},{label},{n % 3}" for n, (_, patient, label) in enumerate(rows)]
+    (home / "sheet.csv").write_text("\n".join(["patient,hospital,died,ward", *sheet]))
+    joined = ("--clinical", home / "sheet.csv", "--ignore", "died")
+    run(*ENSEMBLE, "--backbones", TINY, *joined, slices, "-o", model := home / "joined")
+    metrics = read(model / "metrics.json")
+    assert metrics["verdict"].startswith("CT is not shown to add anything to hospital.")
+    audited = {row["name"] for row in metrics["audit"]["shortcuts"]}
+    assert {"hospital", "ward"} <= audited
+    assert "died" not in audited
+    assert open_classifier(model).ignored == ("died",)
 
 
 def test_test_labels_have_no_part_in_training(slices, home, run):
