@@ -80,6 +80,15 @@ def test_odds_ratios_equal_statas(tmp_path):
     assert "11 patients of the rarer class for 3 term(s)" in few_events(found)
 
 
+def test_the_terms_are_what_was_named_and_the_site_but_no_feature(tmp_path):
+    rng = np.random.default_rng(0)
+    columns = {k: rng.integers(25, size=40) for k in ("score", "mass_g", "f0", "f1", "f2", "age")}
+    table = table_of(tmp_path, label=np.arange(40) % 2, site=np.arange(40) // 20, **columns)
+    for named, measured in ([], ["score"]), (["mass_g"], ["mass_g"]):
+        found = ratios(table, outcome_of(table, "label")[0], named)
+        assert [term.name for term in found.terms] == ["age", *measured, "site"]
+
+
 def test_a_term_that_separates_or_repeats_gets_no_ratio(tmp_path):
     rng = np.random.default_rng(0)
     ill, crp = np.arange(60) % 2, rng.normal(50, 20, 60).round()
@@ -176,7 +185,7 @@ def test_calibration_recovers_the_true_risk():
     rng = np.random.default_rng(0)
     scores = rng.normal(size=(3000, 1))
     death, last_contact = rng.exponential(50 / np.exp(0.6 * scores[:, 0])), rng.uniform(0, 90, 3000)
-    labels = follow_up(np.minimum(death, last_contact), death < last_contact)
+    labels = follow_up(np.minimum(death, last_contact).round(1), death < last_contact)
     line = DEATH.model_copy(update={"horizon": 30}).calibration(scores, labels)
     assert (line.slope, *line.offsets) == pytest.approx((0.6, np.log(30 / 50)), abs=0.06)
 

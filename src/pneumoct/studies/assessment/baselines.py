@@ -103,10 +103,11 @@ def as_inputs(column: Array, train: Array | slice = slice(None)) -> Array:
 
 def _folds_within(scored: Scored) -> Repeats | None:
     outcome, labels, patients = scored.outcome, scored.labels, scored.patients
-    if not scored.varies or fewest_patients(outcome, labels, patients) < _FOLDS:
+    folds = min(_FOLDS, fewest_patients(outcome, labels, patients))
+    if not scored.varies or folds < 2:
         return None
     rng = np.random.default_rng(0)
-    return [patient_folds(outcome.strata(labels), patients, _FOLDS, rng) for _ in range(_REPEATS)]
+    return [patient_folds(outcome.strata(labels), patients, folds, rng) for _ in range(_REPEATS)]
 
 
 def _held_out(model: Scored, cases: int, repeats: Repeats, fit: Callable[[Array], Array]) -> Scored:

@@ -4,7 +4,7 @@ Features that were selected on the same data get none, since their intervals wou
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from pneumoct.evaluate.documents import Ratio, Ratios
 from pneumoct.models.figures import Estimate
 from pneumoct.studies.assessment.intervals import Z_95
 from pneumoct.studies.cohorts.cohort import Cohort
-from pneumoct.studies.cohorts.columns import is_site
+from pneumoct.studies.cohorts.columns import SCORE, is_site
 from pneumoct.volume.geometry import Array
 
 # With fewer, the ratios are biased and their intervals unreliable (Peduzzi et al. 1995 and 1996).
@@ -30,11 +30,17 @@ _UNKNOWN = Estimate(value=None, low=None, high=None)
 Term = tuple[dict[str, Any], Array]
 
 
-def ratios_of(cohort: Cohort, outcome: Outcome) -> Ratios | None:
-    """For two classes or a time. A patient counts once, with the first of their rows."""
+def ratios_of(cohort: Cohort, outcome: Outcome, excluded: Collection[str] = ()) -> Ratios | None:
+    """For two classes or a time. A patient counts once, with the first of their rows.
+
+    The score is a term unless other measurements were named, which it would largely repeat.
+    """
     if not isinstance(outcome, TwoClasses | Survival):
         return None
     rows, columns = cohort.first_rows, cohort.characteristics(outcome)
+    measured = {covariate.key for covariate in cohort.covariates if covariate.measured}
+    for key in (*excluded, *([SCORE] if measured and SCORE not in measured else [])):
+        columns.pop(key, None)
     # What the site accounts for is not credited to the other terms.
     for key, column in cohort.circumstances.items():
         if is_site(key) and len(set(column)) <= _MOST_SITES:

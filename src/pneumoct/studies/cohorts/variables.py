@@ -236,12 +236,12 @@ def _of_column(table: Table, key: str, typed: str, is_of_ct: bool) -> Covariate:
         raise InputError(f"The covariate '{heading}' holds dates. Give a number of days instead.")
     if is_numeric(table, key):
         return Covariate(name=heading, measured=is_of_ct)
+    refuse_two_spellings(heading, levels)
     if len(levels) > min(MOST_LEVELS, len(set(patient_ids(table))) // 2):
         raise InputError(
             f"The covariate '{heading}' is text with {len(levels)} different values, such as "
             f"'{levels[0]}': too many for a category. Merge them, or write numbers without a unit."
         )
-    refuse_two_spellings(heading, levels)
     return Covariate(name=heading, levels=tuple(levels))
 
 

@@ -132,9 +132,9 @@ class Inputs:
         clinical, measured = _clinical_and_measured(cohort, known)
         covariates = list(cohort.covariates)
         wants_ct = protocol.model != "demographic"
-        if wants_ct and not features:
+        if wants_ct and not features and not any(named.measured for named in covariates):
             # Without radiomics, the score is what CT has to offer.
-            covariates += [named for named in measured if named not in covariates]
+            covariates += measured
         named = _input_names(covariates)
         if not (features or named) and (wants_ct or not people):
             wanted = "'path' column and no numeric features" if wants_ct else "age or sex"

@@ -7,6 +7,7 @@ import numpy as np
 
 from pneumoct.classify.answer import rounded
 from pneumoct.classify.cards import ClassifierCard, RadiomicsCard
+from pneumoct.classify.covariates import DEMOGRAPHICS
 from pneumoct.classify.outcome import Quantity, TwoClasses
 from pneumoct.classify.verdict import TEST, verdict_of, with_verdict
 from pneumoct.evaluate.documents import (
@@ -44,7 +45,9 @@ def evaluation_files(
         tables[SETS_TABLE] = cohort_table.by_set(first.cohort, card.outcome, last.rows)
     summaries = with_verdict({each.name: each.summary for each in assessments})
     verdict = verdict_of(summaries)
-    ratios = ratios_of(first.cohort, card.outcome) if isinstance(card, RadiomicsCard) else None
+    ratios = None
+    if isinstance(card, RadiomicsCard):
+        ratios = ratios_of(first.cohort, card.outcome, set(DEMOGRAPHICS) - set(card.inputs.names))
     warning = ratios and few_events(ratios)
     methods = methods_of(card, assessments, ratios)
     files: dict[str, str | bytes] = {
