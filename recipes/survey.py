@@ -5,6 +5,7 @@ Usage: python recipes/survey.py DATA OUT
 
 import sys
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -47,7 +48,7 @@ for (name, path), row in zip(scans.items(), fits.subplots(len(scans), 5), strict
     signs = Signs.of(ct.hu, lungs, ct.geometry.spacing_mm)
     found.append([getattr(signs, sign) for sign in SIGNS])
     swapped = np.uint8([0, Side.LEFT, Side.RIGHT])[signs.sides[..., ::-1]]
-    mirrors_noted += len(heart_notes(Signs(signs.hu[..., ::-1], swapped, signs.spacing_mm)))
+    mirrors_noted += len(heart_notes(replace(signs, hu=signs.hu[..., ::-1], sides=swapped)))
     warnings = [note.code.value for note in result.notes if note.level == "warning"]
     warned.append(set(warnings))
     lung_weight = LungWeight.of(ct.hu, lungs, result.segmentation.lesions, ct.geometry.voxel_ml)
