@@ -67,6 +67,7 @@ def test_only_pieces_that_continue_a_branch_are_joined():
     pieces = {
         "continues": np.s_[25:36, 14:16, 19:21],
         "continues that": np.s_[10:20, 14:16, 19:21],
+        "is large, and farther": np.s_[62:70, 0:2, 20:40],
         "runs beside it": np.s_[45:65, 22:24, 19:21],
         "is far": np.s_[50:52, 14:16, 32:],
         "is behind a plug": np.s_[55:57, 14:16, :13],
@@ -76,7 +77,7 @@ def test_only_pieces_that_continue_a_branch_are_joined():
         lumen[piece] = True
     hu[50:60, 10:20, 14:17] = 30
     joined = finding.joined_tree(lumen, hu)
-    assert [name for name in pieces if joined[pieces[name]].all()] == list(pieces)[:2]
+    assert [name for name in pieces if joined[pieces[name]].all()] == list(pieces)[:3]
     assert labelled(joined, corners=True)[1] == 1
     assert not finding.joined_tree(lumen & False, hu).any()
 

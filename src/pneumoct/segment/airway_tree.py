@@ -40,6 +40,8 @@ _TILE_VOXELS, _OVERLAP_VOXELS = 3_000_000, 16
 # A piece continues a branch if it is no speck, starts near the tree, and points away from it.
 _SMALLEST_PIECE_VOXELS = 8
 _WIDEST_GAP_VOXELS = 8.0
+# A piece as large as a segment's tree may start farther off and, across air, point anywhere.
+_SUBTREE_VOXELS, _WIDEST_SUBTREE_GAP_VOXELS = 300, 20.0
 _POINTING_VOXELS, _LEAST_COSINE = 10.0, 0.6
 # Across a gap of a voxel or two, the direction says nothing.
 _TOUCHING_VOXELS = 2.5
@@ -176,12 +178,15 @@ def _to_the_wall(tree: Array, hu: Array, outside_lungs: Array) -> Array:
 
 def _bridge(tree: KDTree, piece: Array, hu: Array) -> Array:
     """The voxels from the tree to a piece, or none if the piece does not continue it."""
-    gaps, nearest = tree.query(piece, distance_upper_bound=_WIDEST_GAP_VOXELS)
+    is_subtree = len(piece) >= _SUBTREE_VOXELS
+    widest = _WIDEST_SUBTREE_GAP_VOXELS if is_subtree else _WIDEST_GAP_VOXELS
+    gaps, nearest = tree.query(piece, distance_upper_bound=widest)
     if not np.isfinite(gap := gaps.min()):
         return piece[:0]
     start, end = tree.data[nearest[gaps.argmin()]], piece[gaps.argmin()]
     heading = piece[np.linalg.norm(piece - end, axis=1) < _POINTING_VOXELS].mean(axis=0) - end
     points_away = heading @ (end - start) > _LEAST_COSINE * gap * np.linalg.norm(heading)
     bridge = np.rint(np.linspace(start, end, 2 * int(gap) + 2)).astype(int)
-    is_open = hu[tuple(bridge.T)].max() < _SOLID_HU
-    return bridge if gap <= _TOUCHING_VOXELS or (points_away and is_open) else piece[:0]
+    densest_hu = hu[tuple(bridge.T)].max()
+    continues = (points_away and densest_hu < _SOLID_HU) or (is_subtree and densest_hu < _WALL_HU)
+    return bridge if gap <= _TOUCHING_VOXELS or continues else piece[:0]
