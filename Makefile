@@ -31,7 +31,7 @@ platform-check: .venv-dev/installed
 # so each lives apart.
 peers: .venv-dev/installed
 	.venv-dev/bin/python $(PIP) --no-deps lungmask==0.2.20
-	.venv-dev/bin/python $(PIP) itk-elastix==0.25.4
+	.venv-dev/bin/python $(PIP) itk-elastix==0.25.4 scikit-image
 	$(PYTHON) -m venv .venv-pyradiomics
 	.venv-pyradiomics/bin/python $(PIP) "numpy<2" setuptools wheel versioneer SimpleITK PyWavelets pykwalify six
 	.venv-pyradiomics/bin/python $(PIP) --no-build-isolation pyradiomics==3.0.1
