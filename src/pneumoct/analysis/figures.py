@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from pneumoct.analysis.document import LobeFigures
+from pneumoct.analysis.quality_control import QualityControl
 from pneumoct.measure import severity
 from pneumoct.measure.aeration import Aeration, measure_aeration
 from pneumoct.measure.bands import Band
@@ -48,13 +49,11 @@ class ScanFigures:
         ct: CTVolume,
         found: Segmentation,
         bands: Mapping[str, Band],
-        *,
-        withheld: str | None,
-        whole: bool,
+        checks: Callable[[], QualityControl],
     ) -> ScanFigures:
         """Voxels are counted on the scan's own grid, and what needs a direction supine.
 
-        `whole` tells whether the masks hold all of both lungs.
+        `checks` waits for the quality control, which may run meanwhile.
         """
         supine_ct, supine = found.supine(ct)
         box = bounding_box(found.lungs)
@@ -62,12 +61,12 @@ class ScanFigures:
         hu, lobes, grid = supine_ct.hu, supine.lobes, supine_ct.geometry
         periphery = Periphery(supine.lungs[supine_box], grid.spacing_mm)
         with ThreadPoolExecutor(thread_count()) as pool:
+            scored = pool.submit(_scored_opacity, ct, found, box, checks)
             airways, vessels = pool.submit(_airways, ct, found), pool.submit(_vessels, ct, found)
             filtered = pool.submit(
                 FilteredCounts.of, hu[supine_box], lobes[supine_box], periphery, grid.spacing_mm
             )
             aerated = pool.submit(measure_aeration, hu, supine.lungs, lobes, grid)
-            scored = pool.submit(_scored_opacity, ct, found, box, withheld)
             plain = pool.submit(
                 DensityCounts.of, ct.hu[box], found.lobes[box], ct.geometry.voxel_ml
             )
@@ -81,7 +80,9 @@ class ScanFigures:
                 by_lobe,
             )
         aeration = aerated.result()
-        whole &= all(opacities.opacity(side).volume_ml for side in OF_SIDE.values())
+        whole = checks().whole and all(
+            opacities.opacity(side).volume_ml for side in OF_SIDE.values()
+        )
         pleura_ml = pleural_volumes_ml(supine.pleura, supine.lungs, grid)
 
         def figures(region: Region) -> dict[str, Any]:
@@ -143,9 +144,10 @@ def _vessels(ct: CTVolume, found: Segmentation) -> VesselFigures | None:
 
 
 def _scored_opacity(
-    ct: CTVolume, found: Segmentation, box: Box, withheld: str | None
+    ct: CTVolume, found: Segmentation, box: Box, checks: Callable[[], QualityControl]
 ) -> tuple[Severity, OpacityCounts, dict[str, LobeOpacity]]:
     counts = OpacityCounts.of(ct.hu[box], found.lobes[box], found.lesions[box], ct.geometry)
+    withheld = checks().withheld
     by_lobe = counts.lobes(scored=not withheld)
     total = severity.total_severity(by_lobe, withheld)
     if (seen := found.fissures_seen_percent) is not None and not withheld:

@@ -44,6 +44,7 @@ from pneumoct.segment.user_masks.given import GivenMask, given_mask
 from pneumoct.segment.user_masks.numbering import UNNUMBERED, renumbered
 from pneumoct.segment.user_masks.reconcile import same_outline
 from pneumoct.segment.user_masks.removed import removed_lobes, removed_side
+from pneumoct.threads import in_background
 from pneumoct.version import __version__
 from pneumoct.volume.anatomy import Lesion
 from pneumoct.volume.images import CTVolume
@@ -238,11 +239,11 @@ def measure(
         bands = earlier.document.provenance.settings.bands if earlier else {}
     bands = user_bands(bands)
     require_real_voxels(ct, found.lungs)
-    checks = QualityControl(*found.supine(ct), settled)
-    figures = ScanFigures.of(ct, found, bands, withheld=checks.withheld, whole=checks.whole)
+    checks = in_background(QualityControl, *found.supine(ct), settled)
+    figures = ScanFigures.of(ct, found, bands, checks)
     aeration, seen = figures.aeration, found.fissures_seen_percent
     noise_hu = figures.noise_filter.noise_hu
-    notes = [*checks.notes(figures.lobes, aeration, noise_hu), *ct.notes, *found.notes]
+    notes = [*checks().notes(figures.lobes, aeration, noise_hu), *ct.notes, *found.notes]
     notes.sort(key=lambda note: note.level == "info")
     features = None
     if radiomics or region_mask is not None:

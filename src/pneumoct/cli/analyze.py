@@ -145,11 +145,14 @@ def analyze(
     }
     masks = (*drawn.values(), airway_mask, vessel_mask, region_mask)
     with read_ahead(scan, masks=masks, **stated) as being_read:
+        from pneumoct.analysis.document import ResultDocument
         from pneumoct.results.folder import analyze_scan
         from pneumoct.segment.inference import load_networks
 
         if not (segmenter or (lesions and pleura)):
             load_networks()
+        # Its checks are compiled at first use, for which there is time now.
+        ResultDocument.model_rebuild()
         result = analyze_scan(
             being_read,
             output,

@@ -19,12 +19,14 @@ def third_of(index: int, slices: int) -> int:
 
 
 class Region(NamedTuple):
+    """Both are runs of consecutive numbers."""
+
     thirds: tuple[int, ...] = tuple(range(len(THIRDS)))
     lobes: tuple[Lobe, ...] = tuple(Lobe)
 
     def total(self, counts: Array) -> Array:
         """The region's sum of an array whose first two axes are `CELLS`."""
-        return counts[list(self.thirds)][:, list(self.lobes)].sum(axis=(0, 1))
+        return counts[tuple(slice(run[0], run[-1] + 1) for run in self)].sum(axis=(0, 1))
 
 
 BOTH = Region()
