@@ -106,10 +106,11 @@ def test_overview_keeps_its_sort_prints_whole_and_offers_the_browsers_ratings(fi
         first, offer = page.locator("tbody tr").first, page.locator("#browser-ratings")
         assert "Refused" in first.inner_text()
         assert page.locator("#scores rect").count() == 2
+        assert "007" in page.locator("td.patient").all_inner_texts()
         page.evaluate("document.querySelector('tbody img').decode()")
         for expected in ("0", "3"):
             page.click("thead >> text=Score")
-            assert first.locator("td").nth(2).inner_text() == expected
+            assert first.locator("td").nth(4).inner_text() == expected
         case = first.get_attribute("data-case")
         for go_back in (page.go_back, page.locator("a[href='../../index.html']").first.click):
             first.get_by_role("link", name=case).click()
