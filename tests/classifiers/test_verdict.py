@@ -67,6 +67,12 @@ def test_a_shortcut_that_may_be_luck_need_only_be_passed(lead, adds):
     assert verdict_of({"test": results("Test", CLEAR, lead, shortcut=0.45)}).ct_adds == adds
 
 
+def test_a_gain_is_stated_over_the_site_if_that_alone_does_better_than_the_covariates():
+    text = verdict_of({"test": results("Test", 0.2, 0.02, shortcut=0.6)}).text
+    assert "is 0.12 (0.02 to 0.22) over the best without the lungs, which is site" in text
+    assert "0.30" not in text
+
+
 def test_a_claim_never_rests_on_an_interval_that_is_printed_as_reaching_zero():
     assert "(0.0004 to" in verdict_of({"test": results("Test", 0.0004, CLEAR)}).text
 

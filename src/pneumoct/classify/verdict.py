@@ -40,12 +40,14 @@ def verdict_of(results: Mapping[str, Headline]) -> Verdict:
         reason = ": no input is known to come from it" if tested.nested else ""
         text = f"Whether CT adds anything was not tested{reason}. {_on_model(where, tested)}"
         return Verdict(text, None, name)
-    base = tested.nested.steps[0]
+    base, *later = tested.nested.steps
     known = listed(base.adds) if base.adds else "a blind guess"
-    gain = f"{where}, the gain in {best.main_name} is {_gain(best)} with {_source(best)}"
+    sources = listed([each for step in later[: later.index(best) + 1] for each in _source(step)])
+    opening = f"{where}, the gain in {best.main_name} with {sources} is"
     if _adds(tested):
-        sentences = [f"CT adds to {known}.", *_in_favour(gain, tested, best)]
+        sentences = [f"CT adds to {known}.", *_in_favour(opening, tested, best)]
         return Verdict(" ".join(sentences), True, name)
+    gain = f"{opening} {_gain(best.gain_over_covariates)}"
     if _is_clear(best.gain_over_covariates):
         sentences = [
             "CT is not shown to add anything to what is known without the lungs.",
@@ -114,17 +116,25 @@ def _rivals(tested: Headline, *, by_ct: bool = False) -> list[Shortcut]:
     return rivals
 
 
-def _in_favour(gain: str, tested: Headline, best: NestedStep) -> list[str]:
+def _in_favour(opening: str, tested: Headline, best: NestedStep) -> list[str]:
     assert tested.nested
-    beats = ", and no shortcut accounts for it" if tested.audit.shortcuts else ""
-    sentences, last = [f"{gain}{beats}."], tested.nested.steps[-1]
-    if len(tested.nested.steps) > 2:
-        further = "adds further" if _is_clear(last.gain) else "adds nothing clear"
-        sentences.append(f"Beyond {_source(tested.nested.steps[1])}, radiomics {further}.")
+    base, *later = tested.nested.steps
+    gain = _gain(best.gain_over_covariates)
+    # The covariates' model can do worse than one of its own columns. That part is not the CT's.
+    telling = [row for row in _ranked(tested) if _low(row.main) > row.chance]
+    if telling and (telling[0].main.value or 0) > (base.main.value or 0):
+        lead = telling[0].ct_lead or telling[0].model_lead
+        gain = f"{_gain(lead)} over the best without the lungs, which is {_named(telling[:1])}"
+    elif tested.audit.shortcuts:
+        gain += ", and no shortcut accounts for it"
+    sentences = [f"{opening} {gain}."]
+    if len(later) > 1:
+        further = "adds further" if _is_clear(later[1].gain) else "adds nothing clear"
+        sentences.append(f"Beyond {listed(later[0].adds)}, radiomics {further}.")
     if rivals := _rivals(tested):
         sentences.append(
-            f"That nested model has {_brief(best)}. The saved model is another one, with "
-            f"{_brief(tested)}, beside {_named(rivals[:1])} alone."
+            f"That is shown by a nested model ({_brief(best)}). The saved model has "
+            f"{_brief(tested)}, beside {_brief(rivals[0])} from {rivals[0].name} alone."
         )
     return sentences
 
@@ -150,15 +160,14 @@ def _brief(figure: MainFigure) -> str:
     return f"{figure.main_name} {figure.main.value or 0:z.2f}"
 
 
-def _source(step: NestedStep) -> str:
-    return {WITH_RADIOMICS: "radiomics"}.get(step.name) or listed(step.adds)
+def _source(step: NestedStep) -> list[str]:
+    return ["radiomics"] if step.name == WITH_RADIOMICS else step.adds
 
 
-def _gain(step: NestedStep) -> str:
+def _gain(gain: Estimate | None) -> str:
     """With enough digits to show on which side of 0 the interval ends."""
-    assert step.gain_over_covariates
-    low = abs(step.gain_over_covariates.low or 1)
-    return step.gain_over_covariates.text(min(max(2, -math.floor(math.log10(low))), 5))
+    assert gain
+    return gain.text(min(max(2, -math.floor(math.log10(abs(gain.low or 1)))), 5))
 
 
 def _low(estimate: Estimate | None) -> float:
