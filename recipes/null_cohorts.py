@@ -1,6 +1,6 @@
 """How often the verdict is "CT adds" in made-up cohorts, when it should be and when it should not.
 
-Usage: python recipes/null_cohorts.py [--cohorts 10]
+Usage: python recipes/null_cohorts.py [--cohorts 6]
 
 Each row has that many cohorts of each of the four kinds of outcome. The nested models, the audit
 and the verdict are the product's. The saved model has no part in the verdict, so none is trained:
@@ -130,7 +130,7 @@ def claims(truth: str, patients: int, design: str, seeds: range) -> Counter[str]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cohorts", type=int, default=10)
+    parser.add_argument("--cohorts", type=int, default=6)
     seeds = range(len(OUTCOMES) * parser.parse_args().cohorts)
     print('| Depends on | Patients | Verdict from | Cohorts | "CT adds" | `compare` p < 0.05 |')
     print("|---" * 6 + "|")
