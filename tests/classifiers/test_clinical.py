@@ -8,7 +8,7 @@ from pneumoct.errors import InputError
 from pneumoct.io.cohort_columns import ACQUISITION, COLUMNS, MEASUREMENTS
 from pneumoct.studies.cohorts.clinical import join_sheet
 from pneumoct.studies.cohorts.cohort import load_cohort, read_labelled
-from pneumoct.studies.cohorts.columns import ct_columns, join_keys
+from pneumoct.studies.cohorts.columns import ct_columns, join_keys, on_renamed_column
 from pneumoct.studies.cohorts.splits import patient_ids
 from pneumoct.studies.cohorts.variables import covariates_of, outcome_of
 
@@ -149,3 +149,7 @@ def test_the_sheets_status_is_meant_but_its_notes_and_score_are_set_apart(joined
     assert (cells["status"], cells["score"], cells["notes"]) == ("dead", "12", "contrast")
     assert (cells["clinical_score"], cells["clinical_notes"]) == ("3", "frail")
     assert "'Score' is called 'clinical_score'" in found.remarks[1]
+    assert on_renamed_column(found.table, "status") == []
+    assert "'clinical_score'" in on_renamed_column(found.table, "score")[0]
+    with pytest.raises(InputError, match="Yours of that name is 'clinical_notes'"):
+        on_renamed_column(found.table, "Notes")

@@ -149,7 +149,7 @@ def _table_answers(
 ) -> list[CaseAnswer]:
     remarks: tuple[str, ...] = ()
     if clinical:
-        joined = join_sheet(path, Path(clinical), unmatched="lack its values")
+        joined = join_sheet(path, Path(clinical), unmatched="get no clinical values")
         table, remarks = joined.table, tuple(joined.remarks)
     elif isinstance(model, ImageModel):
         table = read_table(path, ["path"])

@@ -16,7 +16,13 @@ from pneumoct.classify.outcome import class_name
 from pneumoct.errors import InputError
 from pneumoct.io.cohort_columns import is_measurement
 from pneumoct.io.table import Table, read_table
-from pneumoct.studies.cohorts.columns import IMAGE_SIGNATURE, ct_columns, is_batch, lists_scans
+from pneumoct.studies.cohorts.columns import (
+    IMAGE_SIGNATURE,
+    SHEET_PREFIX,
+    ct_columns,
+    is_batch,
+    lists_scans,
+)
 from pneumoct.studies.cohorts.splits import SHEET_PATIENT
 from pneumoct.volume.structures import STRUCTURES
 
@@ -130,8 +136,9 @@ def _as_joined(sheet: Table, table: Table) -> tuple[Table, list[str]]:
     for key, heading in sheet.headings.items():
         column, ours = sheet.cells[key], table.optional_texts(key)
         if key in reserved or (is_measurement(key) and lists_scans(table)):
-            remarks.append(f"The clinical sheet's '{heading}' is called 'clinical_{key}' here.")
-            key = heading = f"clinical_{key}"
+            key = SHEET_PREFIX + key
+            remarks.append(f"The clinical sheet's '{heading}' is called '{key}' here.")
+            heading = key
         elif key in DEMOGRAPHICS:
             # As a manifest's do, they overrule the headers only where they are filled.
             column = [a or b for a, b in zip(sheet.optional_texts(key), ours, strict=True)]

@@ -25,6 +25,7 @@ from pneumoct.volume.geometry import Array
 from pneumoct.volume.structures import STRUCTURES
 
 SCORE, IMAGE_SIGNATURE = "score", "image_signature"
+SHEET_PREFIX = "clinical_"
 _HIGHEST_SCORE = 25
 
 _BOOKKEEPING = {
@@ -97,17 +98,17 @@ def is_circumstance(key: str) -> bool:
 
 
 def on_renamed_column(table: Table, name: str) -> list[str]:
-    """A batch renames a manifest's column that is called like one of its own.
+    """A manifest's or a sheet's column is renamed if it is called like one about the scan.
 
     Either could be meant by a measurement's name, which gets a remark. Any other is refused.
     """
     key = column_key(name)
-    theirs = cohort_columns.carried_name(key)
-    if not is_batch(table) or theirs == key or theirs not in table.headings or key in table.joined:
+    renamed = [*table.joined & {SHEET_PREFIX + key}]
+    if is_batch(table):
+        renamed += table.headings.keys() & {cohort_columns.carried_name(key)} - {key}
+    if not renamed or key in table.joined:
         return []
-    remark = (
-        f"'{name}' is the batch's own column. Your manifest's column of that name is '{theirs}'."
-    )
+    remark = f"'{name}' is the scan's column. Yours of that name is '{renamed[0]}'."
     if not is_measurement(key):
         raise InputError(remark)
     return [remark]

@@ -118,10 +118,13 @@ def unseen_rows(card: ClassifierCard, table: Table) -> Table:
         table = table.where(is_test.tolist())
     # A wrong label is refused now, before any scan is read.
     card.outcome.labels(table)
-    card.seen.refuse_patients(
-        patient_ids(table),
-        "If two cohorts merely number their patients alike, give the ids a prefix.",
-    )
+    ids = patient_ids(table)
+    if known := card.seen.among(ids):
+        raise table.error(
+            ids.index(known[0]),
+            f"the model was trained on {len(known)} of these patients, such as this one. Test on "
+            "others. If two cohorts merely number their patients alike, give the ids a prefix.",
+        )
     return table
 
 

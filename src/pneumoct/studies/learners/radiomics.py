@@ -214,6 +214,7 @@ def _features(cohort: Cohort, known: set[str], model: str) -> list[str]:
 MINIMUM_PATIENTS, MINIMUM_CLASS_PATIENTS = 16, 5
 # Unless a test set is asked for, it is set aside only if this many of each class are left.
 _CLASS_PATIENTS_BESIDE_TEST = 8
+# With fewer test cases from the training sites and scanners, the new ones must be adjusted for.
 _KNOWN_SHARE = 0.9
 
 # All that is learned from one set of training rows.
