@@ -6,7 +6,7 @@ from pneumoct.segment.pose import Pose
 from pneumoct.segment.qc.signs import Signs
 from pneumoct.volume.images import CTVolume
 
-# On real scans (recipes/survey.py) taper is 0.11 or more, the spine's offset 0.09 or more, and
+# On real scans (recipes/survey.py) taper is 0.12 or more, the spine's offset 0.10 or more, and
 # the heart's -0.05 or more. A flip changes the sign.
 _UPSIDE_DOWN_TAPER = -0.03
 _BACK_TO_FRONT_OFFSET = -0.07

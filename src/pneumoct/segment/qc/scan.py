@@ -15,7 +15,7 @@ MAXIMUM_UNKNOWN_SHARE = 0.005
 # Even in the worst distress the lungs hold more air than this, and a head or a belly does not.
 MINIMUM_AERATED_ML = 20.0
 _ANY_AIR_BELOW_HU = -200
-# On real scans (recipes/survey.py) the soft wall's share is 0.83 or more.
+# On real scans (recipes/survey.py) the soft wall's share is 0.82 or more.
 _MINIMUM_SOFT_WALL = 0.6
 # A scan is masked if one value fills this much of it, and it has far less tissue than lung.
 _FILLED_SHARE, _LEAST_TISSUE_RATIO = 0.4, 0.3
