@@ -85,6 +85,11 @@ class OpenCase:
     `failure` is why the last save did not succeed.
     """
 
+    stored: StoredResult
+    structures: list[str]
+    # Of the result's files and of the draft's last, as this copy has seen them.
+    _known_stamps: tuple[str, str]
+
     def __init__(self, folder: Path, find_scan: Callable[[StoredResult], CTVolume]) -> None:
         self.folder, self._find_scan, self._in_use = folder, find_scan, RLock()
         self._saves: list[_Save] = []

@@ -79,7 +79,7 @@ class Growth:
         if not allowed[tuple(place)]:
             raise InputError(_NOT_THERE[finding])
 
-        shape = tuple(np.ceil(lung.shape * spacing_mm / cell_mm).astype(int).tolist())
+        shape = tuple(np.ceil(spacing_mm * lung.shape / cell_mm).astype(int).tolist())
         cell = tuple(((place + 0.5) / lung.shape * shape).astype(int))
         hu, passable = resized(ct.hu[box], shape), resized(allowed, shape) > 0.5
         passable[cell] = True

@@ -212,7 +212,7 @@ class Editor:
             case, cohort = self._case(request), self.workspace.cohort
             notice = act(case, body)
             # Not only a rating or a remark: an edit makes a rating outdated.
-            afterwards = cohort and BackgroundTask(cohort.refresh, case.folder.name)
+            afterwards = BackgroundTask(cohort.refresh, case.folder.name) if cohort else None
             return JSONResponse(self._state(case) | {"notice": notice}, background=afterwards)
 
         async def endpoint(request: Request) -> Response:
