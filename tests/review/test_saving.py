@@ -173,7 +173,8 @@ def test_a_tree_is_corrected_where_the_result_has_one(tab, phantom, tmp_path):
     assert_same_masks(saved_masks(out), drawn)
     stored = read_result(out).document
     assert stored.provenance.edits.keys() == {"vessels"}
-    assert stored.vessels.volume_ml == pytest.approx(drawn["vessels"].sum() * GEOMETRY.voxel_ml)
+    drawn_ml = drawn["vessels"].sum() * phantom.geometry.voxel_ml
+    assert stored.vessels.volume_ml == pytest.approx(drawn_ml)
 
 
 @pytest.mark.usefixtures("no_pictures")
