@@ -18,6 +18,11 @@ SCREENING_WEIGHT = 0.4
 MEDSEG_WEIGHT = 4.5
 KAGGLE_WEIGHT = 0.6
 EFFUSION_WEIGHT = 0.8
+# Each set of lobe masks: its weight, and its number of folds.
+LOBE_SETS = {"lobes": (3.0, 4), "lobes-3mm": (1.0, 5)}
+LOBES_TEST_FOLD = 0
+# These two masks overlap far more than any other pair.
+SAME_PATIENT = {"s0992": "s0835"}
 # Diffuse disease is rare, and counts more.
 DIFFUSE, DIFFUSE_WEIGHT = ("coronacases_001", "coronacases_003", "radiopaedia_40_86625_0"), 1.6
 # The other unlabelled chests stay unseen, for tests. The last has the only bowel and pelvis.
@@ -126,11 +131,22 @@ def write_manifests(data: Path, work: Path, every: int = 1) -> None:
     pictures = picture_rows(data / "slices/medseg", work, MEDSEG_WEIGHT, every)
     pictures += picture_rows(data / "slices/kaggle-lungs", work, KAGGLE_WEIGHT, every)
     write_manifest(work / "labelled.csv", volume_rows(data)[::every] + pictures)
-    lobes: list[Row] = [
-        {"case": path.name[:7], "patient": path.name[:7], "fold": index % 4, "lobes": path}
-        for index, path in enumerate(sorted((data / "lobes").glob("*.nii.gz")))
-    ]
-    write_manifest(work / "lobes.csv", lobes[::every])
+    write_manifest(work / "lobes.csv", lobe_rows(data)[::every])
+
+
+def lobe_rows(data: Path) -> list[Row]:
+    rows: list[Row] = []
+    for source, (weight, test_every) in LOBE_SETS.items():
+        paths = {path.name.partition(".")[0]: path for path in (data / source).glob("*.nii.gz")}
+        patients = sorted(set(paths) - set(SAME_PATIENT))
+        for case, path in sorted(paths.items()):
+            patient = SAME_PATIENT.get(case, case)
+            fold = patients.index(patient) % test_every
+            rows.append(
+                {"case": case, "patient": patient, "fold": fold}
+                | {"source": source, "weight": weight, "lobes": path}
+            )
+    return rows
 
 
 if __name__ == "__main__":
