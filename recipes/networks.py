@@ -9,13 +9,15 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
-from prepare_data import write_manifests
+from prepare_data import LOBES_TEST_FOLD, write_manifests
 from pseudo_labels import write_pseudo_labels
 from torch import Tensor, nn
 from torch.nn import functional
 
 from pneumoct.cli.terminal import progress
 from pneumoct.models.cards import SegmentationTraining
+from pneumoct.models.folder import ModelFolder
+from pneumoct.models.runtime import Network
 from pneumoct.segment.models import shipped_model
 from pneumoct.segment.segmenter import Segmenter
 from pneumoct.segment.slice_channels import INPUTS, OUTPUTS, SLICES
@@ -24,6 +26,7 @@ from pneumoct.train.engine.loop import Schedule, Trainer
 from pneumoct.train.engine.run import Run
 from pneumoct.train.masks.architectures import Architecture
 from pneumoct.train.masks.chest import fit_chest
+from pneumoct.train.masks.fissures import fit_fissures
 from pneumoct.train.masks.lobes import fit_lobes
 from pneumoct.train.masks.segmentation import FULL_AUGMENTATION_SHARE, SliceData, fit_segmentation
 from pneumoct.train.masks.slice_network import LESION_PRIOR_LOGIT, convolution_block, doubled
@@ -47,7 +50,8 @@ FULL = Length(
         "segmentation": Schedule(78_000, 128, 2e-3, seed=2),
         "chest": Schedule(10_700, 3, 3e-3, seed=1, restart_share=0.25),
         "pose": Schedule(3000, 16, 2.5e-3, seed=1),
-        "lobes": Schedule(800, 8, 3e-3),
+        "lobes": Schedule(9000, 8, 3e-3),
+        "fissures": Schedule(7500, 4, 4e-3),
     }
 )
 TRIAL = Length(
@@ -126,7 +130,12 @@ def main(data: Path, work: Path, length: Length, hold_out: int | None) -> None:
                 manifest = work / "student.csv"
                 fit_segmentation(manifest, run, design, source, hold_out=hold_out, teacher=teacher)
             elif name == "lobes":
-                fit_lobes(work / "lobes.csv", run, hold_out=hold_out)
+                fit_lobes(work / "lobes.csv", run, hold_out=hold_out or LOBES_TEST_FOLD)
+            elif name == "fissures":
+                shape = Network(
+                    ModelFolder.open(output.with_name("lobes")).network_bytes(), threads=1
+                )
+                fit_fissures(work / "lobes.csv", run, shape, hold_out=hold_out or LOBES_TEST_FOLD)
             else:
                 # The shipped ones have seen every fold.
                 start = shipped_model(name) if hold_out is None else None

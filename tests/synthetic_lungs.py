@@ -31,3 +31,27 @@ def synthetic_image(lobes, spacing_mm, rng, *, contrast_hu, gap=True, missing_sh
         vessels *= ndimage.gaussian_filter(sheet, 1.5 * per_mm) < 0.05
     hu = np.where(lungs > 0, -860 + 500 * vessels + contrast_hu * shown, 30)
     return (hu + 25 * rng.standard_normal(shape, np.float32)).astype(np.float32)
+
+
+def displaced(hu, lungs, spacing_mm, up_mm, *masks):
+    """The image, lungs and `masks` with the middle of the lungs drawn up, as after a collapse.
+
+    The apex and the diaphragm stay, so the lungs' shape hardly shows what has happened.
+    """
+    inside, count = lungs > 0, len(lungs)
+    columns = inside.any(axis=0)
+
+    def smooth(values):
+        spread = 10 / spacing_mm[1]
+        weights = ndimage.gaussian_filter(columns.astype("f4"), spread) + 1e-4
+        return ndimage.gaussian_filter((values * columns).astype("f4"), spread) / weights
+
+    base, top = smooth(inside.argmax(axis=0)), smooth(count - inside[::-1].argmax(axis=0))
+    slices = np.arange(count, dtype="f4")[:, None, None]
+    bulge = np.sin(np.pi * ((slices - base) / (top - base + 1)).clip(0, 1))
+    shift = up_mm / spacing_mm[0] * bulge * (top - base) / (top - base)[columns].max()
+    sources = (slices - shift).clip(0, count - 1.001)
+    below, nearest = sources.astype(int), np.rint(sources).astype(int)
+    lower, upper = (np.take_along_axis(hu, below + step, 0).astype("f4") for step in (0, 1))
+    moved = [np.take_along_axis(mask, nearest, 0) for mask in (lungs, *masks)]
+    return (lower + (upper - lower) * (sources - below)).astype("f4"), *moved

@@ -3,12 +3,26 @@
 from functools import cache
 from pathlib import Path
 
-from pneumoct.models.cards import MASK_CARDS, AirwaysCard, Card, ChestCard, NetworkCard, PoseCard
+from pneumoct.models.cards import (
+    MASK_CARDS,
+    AirwaysCard,
+    Card,
+    ChestCard,
+    FissuresCard,
+    NetworkCard,
+    PoseCard,
+)
 from pneumoct.models.folder import NETWORK, QUANTISED, ModelFolder
 from pneumoct.models.runtime import Network, prefers_integers
 
 SHIPPED = Path(__file__).parent / "weights"
-SHIPPED_CARDS: tuple[type[NetworkCard], ...] = (*MASK_CARDS, ChestCard, PoseCard, AirwaysCard)
+SHIPPED_CARDS: tuple[type[NetworkCard], ...] = (
+    *MASK_CARDS,
+    FissuresCard,
+    ChestCard,
+    PoseCard,
+    AirwaysCard,
+)
 
 
 @cache

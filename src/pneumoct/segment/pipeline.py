@@ -54,7 +54,9 @@ def segment(
         labels["airways"] = steps.airways(lungs, airway_model)
     if "vessels" in present:
         labels["vessels"] = steps.vessels(lungs, labels["lesions"], labels.get("airways"))
-    labels["lobes"] = without_lobes(steps.lobes(lungs, lobe_model), steps.removed)
+    labels["lobes"] = without_lobes(
+        steps.lobes(lungs, labels.get("airways"), lobe_model), steps.removed
+    )
     masks = {
         name: LabelMap(labels[name], ct.geometry, made_by=steps.maker(name))
         for name in STRUCTURES
@@ -96,6 +98,8 @@ class _Steps:
         kept = {Code.USER_SEGMENTER}
         if "lungs" in self.earlier and self.maker("lungs") == "network":
             kept.add(Code.ORIENTATION_DOUBTFUL)
+        if "lobes" not in given and not self.removed:
+            kept.add(Code.LOBAR_BRONCHUS_MISSING)
         self._notes += [note for note in (earlier.notes if earlier else ()) if note.code in kept]
 
     def maker(self, name: str) -> Maker:
@@ -129,7 +133,7 @@ class _Steps:
         )
         message = (
             f"Lobe boundaries follow the fissures where these were seen ({seen}), and are "
-            "estimated elsewhere, from gaps between vessels and the shape of the lungs."
+            "estimated elsewhere, from the course of the vessels and the shape of the lungs."
         )
         return (*notes, *self._notes, Note(Code.LOBES_ESTIMATED, message))
 
@@ -177,10 +181,13 @@ class _Steps:
         # Turning by an odd angle and back loses a few voxels at the edge.
         return _filled_in(sides, lungs, self.spacing_mm) if upright.degrees else sides
 
-    def lobes(self, lungs: Array, model: ModelFolder[LobesCard] | None) -> Array:
+    def lobes(
+        self, lungs: Array, airways: Array | None, model: ModelFolder[LobesCard] | None
+    ) -> Array:
         if "lobes" in self.given:
             self.seen_percent = None
             self.models.pop("lobes", None)
+            self.models.pop("fissures", None)
             lobes, filled = reconcile.complete_lobes(
                 self.given["lobes"].labels, lungs, self.spacing_mm
             )
@@ -193,10 +200,14 @@ class _Steps:
             return kept
         self.earlier = {name: mask for name, mask in self.earlier.items() if name != "lobes"}
         self.models["lobes"] = (model or shipped_model("lobes")).sha256
+        self.models["fissures"] = shipped_model("fissures").sha256
         network = Network(model.network_bytes(), threads=1) if model else shipped_network("lobes")
         upright, hu = self.inference.upright, self.inference.upright_hu
-        found = find_lobes(network, upright.voxels(lungs), upright.geometry.spacing_mm, hu)
+        tree = None if airways is None else upright.voxels(airways)
+        found = find_lobes(network, upright.voxels(lungs), upright.geometry.spacing_mm, hu, tree)
         self.seen_percent = found.seen_percent
+        if not self.removed:
+            self._notes += [note for note in found.notes if note not in self._notes]
         if not upright.degrees:
             return found.labels
         return reconcile.complete_lobes(upright.back(found.labels), lungs, self.spacing_mm)[0]

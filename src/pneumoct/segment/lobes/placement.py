@@ -1,29 +1,41 @@
-"""Five lobes, placed by the shape of each lung and fitted to the fissures that can be seen."""
+"""Five lobes, in three steps.
+
+One network guesses the fissures from the shape of each lung. A second moves them to where the
+vessels, and any bronchi, put them. They are then fitted to the fissures that can be seen.
+"""
 
 from dataclasses import dataclass
-from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from pneumoct.notes import Note
 from pneumoct.segment.lobes.fissures import Fissure, SagittalLung, fit_fissure
+from pneumoct.segment.lobes.vessel_pattern import PATTERN_GRID, pattern_input, vessels_and_haze
+from pneumoct.segment.models import shipped_network
 from pneumoct.segment.slices import Predictor
 from pneumoct.threads import in_threads
-from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe, Side
+from pneumoct.volume.anatomy import Lobe, Side
 from pneumoct.volume.geometry import Array, Box, blank_labels, box_of_label
-from pneumoct.volume.resample import interpolated_planes, resized
+from pneumoct.volume.resample import interpolated, interpolated_planes, resized
+
+if TYPE_CHECKING:
+    from pneumoct.segment.lobes.bronchi import BronchialTree
 
 # Each lung's bounding box is stretched to this grid, the left one mirrored to look like a right.
 LUNG_GRID = (40, 40, 32)
 INPUT_CHANNELS = 7
+_NO_FISSURE_LOGIT = 20.0
 _TYPICAL_EXTENT_MM = np.array([240.0, 190.0, 135.0])
-# Of a lung's box, of which about a third is lung.
-_SAMPLED_VOXELS, _SPARSE = 30_000, 3
 
 
-def to_lung_grid(boxed: Array, side: Side) -> Array:
-    shares = resized(boxed, LUNG_GRID).clip(0, 1)
-    return shares[..., ::-1] if side is Side.LEFT else shares
+def to_lung_grid(boxed: Array, side: Side, grid: tuple[int, ...] = LUNG_GRID) -> Array:
+    return _mirrored(resized(boxed, grid).clip(0, 1), side)
+
+
+def _mirrored(volume: Array, side: Side) -> Array:
+    return volume[..., ::-1] if side is Side.LEFT else volume
 
 
 def network_input(shares: Array, side: Side, extent_mm: Array) -> Array:
@@ -38,103 +50,100 @@ def network_input(shares: Array, side: Side, extent_mm: Array) -> Array:
     return np.stack(channels).astype(np.float32)
 
 
-@dataclass(frozen=True, eq=False)
-class _DividedLung:
-    side: Side
-    box: Box
-    oblique: Fissure
-    horizontal: Fissure | None
-
-    def labels(self, oblique: Array, horizontal: Array | None) -> Array:
-        """From the two fields, or from the first alone on the left."""
-        # A lung's lobes are numbered downwards, and sums are much quicker than choices.
-        lower = (oblique > 0).view(np.uint8)
-        if horizontal is None:
-            return lower + np.uint8(Lobe.LEFT_UPPER)
-        return lower + (lower | (horizontal > 0)) + np.uint8(Lobe.RIGHT_UPPER)
-
-    def shifted_counts(self, lobes: Array, lesions: Array) -> Array:
-        lobes, lesions = lobes[self.box], lesions[self.box]
-        counts = []
-        for counted, size in ((lobes, lobes.size), (lesions, _SPARSE * np.count_nonzero(lesions))):
-            # Every voxel of a small lesion, and an even sample of anything larger.
-            stride = max(1, round((size / _SAMPLED_VOXELS) ** (1 / 3)))
-            sample = (np.s_[::stride],) * 3
-            voxels = np.argwhere((counted[sample] > 0) & (SIDE_OF_LOBE[lobes[sample]] == self.side))
-            cells = ((stride * voxels + 0.5) / lobes.shape * LUNG_GRID - 0.5).T
-            horizontals = self.horizontal.fields_at(cells) if self.horizontal else [None]
-            shifts = [
-                np.bincount(self.labels(oblique, horizontal), minlength=len(Lobe) + 1)
-                for oblique in self.oblique.fields_at(cells)
-                for horizontal in horizontals
-            ]
-            counts.append(stride**3 * (shifts - shifts[0]))
-        return np.stack(counts, axis=-1)
+def guess_by_shape(network: Predictor, shares: Array, side: Side, extent_mm: Array) -> Array:
+    """Logits of lying below the oblique and the horizontal fissure, on the grid of `shares`."""
+    logits = network(network_input(resized(shares, LUNG_GRID).clip(0, 1), side, extent_mm)[None])[0]
+    if side is Side.LEFT:
+        logits[1] = -_NO_FISSURE_LOGIT
+    return np.stack([interpolated(field, shares.shape) for field in logits])
 
 
 @dataclass(frozen=True, eq=False)
 class FoundLobes:
-    """Every lung voxel in one lobe of its own side."""
+    """Every lung voxel in one lobe of its own side, and how much of each fissure showed."""
 
     labels: Array
-    _lungs: list[_DividedLung]
-
-    @property
-    def seen_percent(self) -> dict[str, float]:
-        """How much of each fissure showed in the image."""
-        return {
-            f"{lung.side.name.lower()}_{name}": round(100 * fissure.seen_share, 1)
-            for lung in self._lungs
-            for name, fissure in (("oblique", lung.oblique), ("horizontal", lung.horizontal))
-            if fissure
-        }
-
-    def shifted_counts(self, lesions: Array) -> list[Array]:
-        """For each lung, how its lobes' voxels and lesion voxels change as the fissures move.
-
-        The axes are (shift, lobe, those two counts).
-        """
-        return in_threads(lambda lung: lung.shifted_counts(self.labels, lesions), self._lungs)
+    seen_percent: dict[str, float]
+    notes: tuple[Note, ...] = ()
 
 
 def find_lobes(
-    network: Predictor, lungs: Array, spacing_mm: tuple[float, ...], hu: Array | None = None
-) -> FoundLobes:
-    """The network places the fissures by shape; with `hu`, they move to where they are seen."""
-    lobes = blank_labels(lungs.shape)
-    # The matrices are small, and the two lungs already take a core each.
-    with threadpool_limits(1, "blas"):
-        found = in_threads(partial(_divide_lung, network, lungs, spacing_mm, hu, lobes), Side)
-    return FoundLobes(lobes, [lung for lung in found if lung])
-
-
-def _divide_lung(
-    network: Predictor,
+    shape_network: Predictor,
     lungs: Array,
     spacing_mm: tuple[float, ...],
-    hu: Array | None,
-    lobes: Array,
-    side: Side,
-) -> _DividedLung | None:
-    if not (box := box_of_label(lungs, side)):
-        return None
-    mask = lungs[box] == side.value
-    extent_mm = np.multiply(mask.shape, spacing_mm)
-    shares = to_lung_grid(mask, side)
-    # Below the oblique fissure, and below the horizontal one.
-    logits = network(network_input(shares, side, extent_mm)[None])[0]
-    if side is Side.LEFT:
-        logits, shares = logits[..., ::-1], shares[..., ::-1]
-    image = None if hu is None else SagittalLung(hu[box], mask, extent_mm)
-    oblique, horizontal = fit_fissure(logits[0], shares > 0.3, extent_mm, image, None), None
-    if side is Side.RIGHT:
-        region = (shares > 0.3) & (logits[0] < 0)
-        horizontal = fit_fissure(logits[1], region, extent_mm, image, oblique)
-    lung = _DividedLung(side, box, oblique, horizontal)
-    fields = [
-        interpolated_planes(fissure.field, mask.shape) if fissure else [None] * len(mask)
-        for fissure in (oblique, horizontal)
-    ]
-    for plane, inside, *field_planes in zip(lobes[box], mask, *fields, strict=True):
-        np.copyto(plane, lung.labels(*field_planes), where=inside)
-    return lung
+    hu: Array | None = None,
+    airways: Array | None = None,
+) -> FoundLobes:
+    """Without `hu`, the shape alone decides. `airways` is a mask of the tree from the trachea."""
+    lobes, tree = blank_labels(lungs.shape), None
+    if airways is not None:
+        # It needs SciPy, which a plain analysis does not wait for.
+        from pneumoct.segment.lobes.bronchi import BronchialTree
+
+        tree = BronchialTree(airways, lungs, spacing_mm)
+
+    def divide(side: Side) -> _Lung | None:
+        if not (box := box_of_label(lungs, side)):
+            return None
+        lung = _Lung(side, box, lungs[box] == side.value, spacing_mm, shape_network)
+        if hu is not None:
+            lung.fit(hu[box], tree)
+        lung.paint(lobes[box])
+        return lung
+
+    # The matrices are small, and the two lungs already take a core each.
+    with threadpool_limits(1, "blas"):
+        found = [lung for lung in in_threads(divide, Side) if lung]
+    seen_percent = {
+        f"{lung.side.name.lower()}_{name}": round(100 * fissure.seen_share, 1)
+        for lung in found
+        for name, fissure in zip(("oblique", "horizontal"), lung.fissures, strict=False)
+    }
+    lengths_mm = {lobe: mm for lung in found for lobe, mm in lung.bronchi_mm.items()}
+    return FoundLobes(lobes, seen_percent, tree.notes(lengths_mm) if tree else ())
+
+
+class _Lung:
+    """One lung's box, and its fissures as they are known so far."""
+
+    def __init__(
+        self, side: Side, box: Box, mask: Array, spacing_mm: tuple[float, ...], network: Predictor
+    ) -> None:
+        self.side, self.box, self.mask = side, box, mask
+        self.extent_mm = np.multiply(mask.shape, spacing_mm)
+        self.shares = to_lung_grid(mask, side, PATTERN_GRID)
+        self.guess = guess_by_shape(network, self.shares, side, self.extent_mm)
+        self.fissures = [Fissure(field, 0.0) for field in self._fields(self.guess)]
+        self.bronchi_mm: dict[Lobe, float] = {}
+
+    def _fields(self, logits: Array) -> Array:
+        return _mirrored(logits, self.side)[: 2 if self.side is Side.RIGHT else 1]
+
+    def fit(self, hu: Array, tree: "BronchialTree | None") -> None:
+        image = SagittalLung(hu, self.mask, self.extent_mm)
+        vessels, haze = vessels_and_haze(_mirrored(image.planes, self.side), self.shares)
+
+        def by_trees(bronchi: Array) -> Array:
+            pattern = pattern_input(self.shares, vessels, haze, self.guess, bronchi)
+            return self._fields(shipped_network("fissures")(pattern[None])[0])
+
+        fields = by_trees(np.zeros_like(self.guess))
+        if tree:
+            bronchi, self.bronchi_mm = tree.by_lobe(self.side, self.box, fields)
+            fields = by_trees(_mirrored(bronchi, self.side))
+        region = _mirrored(self.shares, self.side) > 0.3
+        oblique = fit_fissure(fields[0], region, image, None)
+        region &= oblique.field < 0
+        self.fissures = [
+            oblique,
+            *(fit_fissure(field, region, image, oblique) for field in fields[1:]),
+        ]
+
+    def paint(self, lobes: Array) -> None:
+        fields = [interpolated_planes(fissure.field, self.mask.shape) for fissure in self.fissures]
+        upper = np.uint8(Lobe.LEFT_UPPER if self.side is Side.LEFT else Lobe.RIGHT_UPPER)
+        for plane, inside, oblique, *horizontal in zip(lobes, self.mask, *fields, strict=True):
+            # A lung's lobes are numbered downwards, and sums are much quicker than choices.
+            lower = (oblique > 0).view(np.uint8)
+            below_upper = sum(lower | (field > 0) for field in horizontal)
+            np.copyto(plane, upper + lower + below_upper, where=inside)

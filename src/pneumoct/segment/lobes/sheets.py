@@ -1,7 +1,7 @@
 """Finding a fissure in a stack that has been flattened along its expected course.
 
-It shows as a faint bright sheet or, where slices are too thick for that, as a gap in the vessels.
-A stack's axes are (across, along, depth): two within the sheet, and its normal in steps of 1 mm.
+It shows as a faint bright sheet. A stack's axes are (across, along, depth): two within the sheet,
+and its normal in steps of 1 mm.
 """
 
 from functools import reduce
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from pneumoct.volume.components import large_pieces
-from pneumoct.volume.filters import blurred, box_maximum, box_minimum, box_opened
+from pneumoct.volume.filters import box_maximum, box_minimum, box_opened
 from pneumoct.volume.geometry import Array
 
 STEP_MM = 2.0
@@ -30,55 +30,18 @@ _LARGEST_STEP_MM = 4
 _STEP_COST, _COST_AT_FULL_DEPTH = 0.25, 1.2
 # In standard deviations of the evidence, and in cells of 36 mm2.
 _SEEN_FROM, _SEEN_CELLS = 2.8, 22
-# A gap has under this share of the vessels that are usual at its place.
-_GAP_BELOW_SHARE, _GAP_CELLS, _GAP_WEIGHT = 0.5, 60, 8.0
-_GAP_COST_AT_FULL_DEPTH = 4.0
-_GAP_BLUR = (1.5, 1.5, 3.0)
-_OPAQUE_FROM_HU = -550
-_FEWEST_VESSELS = 0.002
-_RIM = np.ones((1, 11), np.uint8)
 
 
 def find_sheet(hu: Array, inside: Array) -> tuple[Array, Array]:
     """Each cell's depth from the stack's middle, and whether a sheet really shows there."""
     evidence = _evidence(hu, inside)
-    best, strength = _best_surface(
-        -evidence.clip(0, 2.5 * _SEEN_FROM), evidence, _COST_AT_FULL_DEPTH
-    )
+    depths = np.arange(hu.shape[2], dtype=np.float32) - hu.shape[2] // 2
+    cost = _COST_AT_FULL_DEPTH * (depths / depths[-1]) ** 2 - evidence.clip(0, 2.5 * _SEEN_FROM)
+    cheapest = (_path_costs(cost, 0) + _path_costs(cost, 1)).argmin(axis=2)
+    best, strength = depths[cheapest], np.take_along_axis(evidence, cheapest[..., None], 2)[..., 0]
     # One sheet: strong, unbroken, and wider than any vessel.
     even = box_maximum(best, 2) - box_minimum(best, 2) <= 2 * _LARGEST_STEP_MM
-    strong = (strength > _SEEN_FROM) & even
-    return best, large_pieces(box_opened(strong, 2), voxels=_SEEN_CELLS)
-
-
-def find_gap(hu: Array, inside: Array) -> tuple[Array, Array]:
-    """Each cell's depth with the fewest vessels, and whether they are really scarce there."""
-    # The rim of the lung has few vessels too, and an opacity hides its own.
-    lung_hu = cv2.morphologyEx(hu.reshape(-1, hu.shape[2]), cv2.MORPH_OPEN, _WIDEST_VESSEL)
-    inside = inside & (lung_hu.reshape(hu.shape) < _OPAQUE_FROM_HU)
-    inside = cv2.erode(inside.reshape(-1, hu.shape[2]).view(np.uint8), _RIM).reshape(hu.shape)
-    vessels, lung = (_blurred_cells(volume) for volume in (_vessels(hu) * inside, inside))
-    usual = vessels.sum(axis=2, keepdims=True) / (lung.sum(axis=2, keepdims=True) + 1e-6)
-    share = (vessels + _FEWEST_VESSELS * lung) / (usual + _FEWEST_VESSELS) + (1 - lung)
-    # Any tangle of vessels has gaps, so one far from the expected course must be much the emptier.
-    best, least = _best_surface(_GAP_WEIGHT * share.clip(0, 1.2), share, _GAP_COST_AT_FULL_DEPTH)
-    return best, large_pieces(least < _GAP_BELOW_SHARE, voxels=_GAP_CELLS)
-
-
-def _blurred_cells(values: Array) -> Array:
-    padded = np.pad(values, ((1, CELL), (1, CELL), (0, 0))).astype(np.float32, copy=False)
-    rows, columns = values.shape[:2]
-    strips = np.sum([padded[n : n + rows : CELL] for n in range(CELL)], axis=0)
-    cells = np.sum([strips[:, n : n + columns : CELL] for n in range(CELL)], axis=0)
-    return blurred(cells / CELL**2, _GAP_BLUR)
-
-
-def _best_surface(cost: Array, measure: Array, at_full_depth: float) -> tuple[Array, Array]:
-    """The depths of the cheapest smooth surface near the middle, and `measure` on it."""
-    depths = np.arange(cost.shape[2]) - cost.shape[2] // 2
-    cost = cost + at_full_depth * (depths / depths[-1]) ** 2
-    best = (_path_costs(cost, 0) + _path_costs(cost, 1)).argmin(axis=2)
-    return depths[best].astype(float), np.take_along_axis(measure, best[..., None], axis=2)[..., 0]
+    return best, large_pieces(box_opened((strength > _SEEN_FROM) & even, 2), voxels=_SEEN_CELLS)
 
 
 def _evidence(hu: Array, inside: Array) -> Array:

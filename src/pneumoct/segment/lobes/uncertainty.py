@@ -5,20 +5,13 @@ from itertools import product
 
 import numpy as np
 
+from pneumoct.segment.lobes.fissure_clicks import FISSURES
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe, Side
 from pneumoct.volume.geometry import Array
 
 # The standard error of a boundary where the fissure was seen, and where it was not.
 SEEN_ERROR_MM, UNSEEN_ERROR_MM = 1.5, 6.0
 _SAMPLE_MM, _MOST_LESION_VOXELS = 5.0, 30_000
-# The lobes above each fissure, and the one below it.
-_FISSURES = {
-    Side.RIGHT: {
-        "right_horizontal": ((Lobe.RIGHT_UPPER,), Lobe.RIGHT_MIDDLE),
-        "right_oblique": ((Lobe.RIGHT_UPPER, Lobe.RIGHT_MIDDLE), Lobe.RIGHT_LOWER),
-    },
-    Side.LEFT: {"left_oblique": ((Lobe.LEFT_UPPER,), Lobe.LEFT_LOWER)},
-}
 
 
 def shifted_counts(
@@ -37,10 +30,11 @@ def shifted_counts(
         (np.column_stack(np.unravel_index(opaque[::every], lobes.shape)), every),
     )
     shifts = []
-    for side, fissures in _FISSURES.items():
+    for side in Side:
         steps = []
-        for name, (above, below) in fissures.items():
-            if name in seen_percent:
+        for name, fissure in FISSURES.items():
+            if fissure.side is side and name in seen_percent:
+                above, below = fissure.above, fissure.below
                 seen_mm = max(SEEN_ERROR_MM, spacing_mm[0] / 2)
                 error_mm = np.interp(seen_percent[name], (0, 100), (UNSEEN_ERROR_MM, seen_mm))
                 normal = _normal(sample, strides * spacing_mm, above, below)

@@ -13,10 +13,12 @@ from pneumoct.models.cards import LobesCard, MaskTraining
 from pneumoct.models.seen import voxel_digest
 from pneumoct.segment.lobes.placement import INPUT_CHANNELS, LUNG_GRID, network_input, to_lung_grid
 from pneumoct.train.engine.run import Run
+from pneumoct.train.masks.cases import LabelledCase
 from pneumoct.train.masks.chest_network import volume_block
 from pneumoct.train.masks.draft import CardDraft, training_cases
+from pneumoct.train.masks.sampling import by_weight
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe, Side
-from pneumoct.volume.geometry import Array, Geometry, bounding_box
+from pneumoct.volume.geometry import Array, bounding_box
 
 
 def _doubled(features: Tensor) -> Tensor:
@@ -46,51 +48,56 @@ class LobeNetwork(nn.Module):
 
 
 @dataclass(frozen=True)
-class _LungShares:
-    """Shares of each cell of the lung grid: lung, lower lobe, middle lobe."""
+class LungShares:
+    """Shares of each cell of a grid: lung, lower lobe, middle lobe."""
 
     shares: Tensor
     side: Side
     extent_mm: Array
+    weight: float
 
 
 def fit_lobes(manifest: Path, run: Run, *, hold_out: int | None) -> None:
     cases, held_out = training_cases(run, manifest, "lobes", hold_out)
-    lungs, digests = [], []
-    for case in cases:
-        lobes, geometry = case.lobe_labels()
-        lungs += _lungs_of(lobes, geometry)
-        digests.append(voxel_digest(lobes))
+    lungs, digests = read_lungs(cases, LUNG_GRID)
     settings = MaskTraining(**asdict(run.schedule), hold_out=hold_out)
     draft = CardDraft.of(LobesCard, settings, cases, digests, [])
     trainer = run.trainer(lambda _: LobeNetwork(), draft.identity)
-    if unseen := [lung for case in held_out for lung in _lungs_of(*case.lobe_labels())]:
+    if unseen := read_lungs(held_out, LUNG_GRID)[0]:
         batch = _draw_batch(unseen, _VALIDATION_LUNGS, np.random.default_rng(0))
-        trainer.validate = partial(trainer.held_out_loss, batch, _loss)
+        trainer.validate = partial(trainer.held_out_loss, batch, fissure_loss)
     draw = partial(_draw_batch, lungs, run.schedule.batch_size)
-    trainer.run(run.schedule.steps, draw, _loss, workers=run.workers)
+    trainer.run(run.schedule.steps, draw, fissure_loss, workers=run.workers)
     shapes = _draw_batch(lungs, 3, np.random.default_rng(0))[0]
     draft.save(run, trainer, [shapes[:1], shapes[1:]], (0,))
 
 
-def _lungs_of(lobes: Array, geometry: Geometry) -> list[_LungShares]:
-    lungs = []
-    for side in Side:
-        if (lung := SIDE_OF_LOBE[lobes] == side).any():
+def read_lungs(
+    cases: list[LabelledCase], grid: tuple[int, ...]
+) -> tuple[list[LungShares], list[str]]:
+    """Each case's lungs on `grid`, and the digest of each case's mask."""
+    lungs, digests = [], []
+    for case in cases:
+        lobes, geometry = case.lobe_labels()
+        digests.append(voxel_digest(lobes))
+        for side in Side:
+            if not (lung := SIDE_OF_LOBE[lobes] == side).any():
+                continue
             box = bounding_box(lung)
             lower = Lobe.LEFT_LOWER if side is Side.LEFT else Lobe.RIGHT_LOWER
             parts = (lung[box], lobes[box] == lower, lung[box] & (lobes[box] == Lobe.RIGHT_MIDDLE))
-            shares = torch.from_numpy(np.stack([to_lung_grid(part, side) for part in parts]))
-            lungs.append(
-                _LungShares(shares, side, np.multiply(lung[box].shape, geometry.spacing_mm))
-            )
-    return lungs
+            shares = np.stack([to_lung_grid(part, side, grid) for part in parts])
+            extent_mm = np.multiply(lung[box].shape, geometry.spacing_mm)
+            lungs.append(LungShares(torch.from_numpy(shares), side, extent_mm, case.weight))
+    return lungs, digests
 
 
-def _draw_batch(lungs: list[_LungShares], size: int, rng: np.random.Generator) -> tuple[Array, ...]:
-    chosen = [lungs[index] for index in rng.integers(len(lungs), size=size)]
+def _draw_batch(lungs: list[LungShares], size: int, rng: np.random.Generator) -> tuple[Array, ...]:
+    chosen = by_weight(lungs, size, rng)
     shares = functional.grid_sample(
-        torch.stack([lung.shares for lung in chosen]), _random_warps(size, rng), align_corners=False
+        torch.stack([lung.shares for lung in chosen]),
+        random_warps(size, LUNG_GRID, rng),
+        align_corners=False,
     ).numpy()
     inputs = []
     for lung, warped in zip(chosen, shares, strict=True):
@@ -107,7 +114,7 @@ def _draw_batch(lungs: list[_LungShares], size: int, rng: np.random.Generator) -
     return np.stack(inputs), targets, np.stack([lung, above], axis=1)
 
 
-def _random_warps(count: int, rng: np.random.Generator) -> Tensor:
+def random_warps(count: int, grid: tuple[int, ...], rng: np.random.Generator) -> Tensor:
     """Smooth bends and shears; zooming in stands for a lung that the scan's range cuts off."""
     linear = np.eye(3) + rng.normal(0, 0.045, (count, 3, 3))
     shift = rng.normal(0, 0.025, (count, 3, 1))
@@ -119,13 +126,11 @@ def _random_warps(count: int, rng: np.random.Generator) -> Tensor:
     knots = (knots + torch.from_numpy(rng.normal(0, 0.04, knots.shape)).float()).permute(
         0, 4, 1, 2, 3
     )
-    dense = functional.interpolate(
-        knots.contiguous(), LUNG_GRID, mode="trilinear", align_corners=True
-    )
-    to_centres = 1 - 1 / torch.tensor(LUNG_GRID[::-1])
+    dense = functional.interpolate(knots.contiguous(), grid, mode="trilinear", align_corners=True)
+    to_centres = 1 - 1 / torch.tensor(grid[::-1])
     return dense.permute(0, 2, 3, 4, 1) * to_centres
 
 
-def _loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+def fissure_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     entropy = functional.binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum")
     return entropy / weights.sum()
