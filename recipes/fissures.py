@@ -1,93 +1,111 @@
-"""Lobe Dice before and after fitting to fissures: on synthetic images, and on one real scan.
+"""Lobe Dice: from shape alone on the held-out masks, and by each step on real scans.
 
-Each mask is given to the lobe network of the fold that held it out.
-Usage: python recipes/fissures.py DATA WORK [CT LOBES], with the four folds' lobe networks in WORK
+Usage: python recipes/fissures.py DATA [CT LOBES]
+CT is a further scan. LOBES is its mask, numbered 1 to 5 or by TotalSegmentator.
 """
 
 import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from prepare_data import LOBE_SETS, LOBES_TEST_FOLD, lobe_rows
 
 from pneumoct import read_ct, read_mask
 from pneumoct.measure.overlap import dice
-from pneumoct.models.folder import ModelFolder
-from pneumoct.models.runtime import Network
+from pneumoct.segment.airway_tree import find_airways
 from pneumoct.segment.lobes.placement import find_lobes
+from pneumoct.segment.lobes.uncertainty import shifted_counts
 from pneumoct.segment.models import shipped_network
 from pneumoct.segment.pipeline import segment
 from pneumoct.segment.user_masks.numbering import as_lobes
-from pneumoct.train.masks.cases import read_cases
 from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe
-from pneumoct.volume.geometry import bounding_box
+from pneumoct.volume.geometry import Geometry, bounding_box, reorient
 from pneumoct.volume.resample import average_slices
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from synthetic_lungs import synthetic_image
+from synthetic_lungs import displaced
 
-IMAGES = {
-    "Vessels that cross the fissures at random": {"contrast_hu": 0, "gap": False},
-    "A gap in the vessels alone": {"contrast_hu": 0},
-    "A gap, and a sheet of 40 HU": {"contrast_hu": 40},
-}
+THICK_MM, DISPLACED_MM = 5.0, (-50, -25, 25, 50)
+
+
+@dataclass(frozen=True)
+class Scan:
+    hu: np.ndarray
+    lungs: np.ndarray
+    true: np.ndarray
+    spacing_mm: tuple[float, ...]
+
+    @classmethod
+    def read(cls, scan: Path, lobes: Path) -> "Scan":
+        ct = read_ct(scan)
+        true, lungs = as_lobes(ct.aligned(read_mask(lobes)), "The lobes"), segment(ct).lungs
+        box = bounding_box(lungs, margin=20)
+        return cls(ct.hu[box], lungs[box], true[box], ct.geometry.spacing_mm)
+
+    def thick(self) -> "Scan":
+        count = round(len(self.hu) * self.spacing_mm[0] / THICK_MM)
+        kept = ((np.arange(count) + 0.5) * len(self.hu) / count).astype(int)
+        spacing_mm = (THICK_MM, *self.spacing_mm[1:])
+        return Scan(average_slices(self.hu, count), self.lungs[kept], self.true[kept], spacing_mm)
+
+    def displaced(self, up_mm: float) -> "Scan":
+        moved = displaced(self.hu, self.lungs, self.spacing_mm, up_mm, self.true)
+        return Scan(*moved, self.spacing_mm)
 
 
 def dices(found: np.ndarray, true: np.ndarray) -> list[float]:
     return [dice(found == lobe, true == lobe) for lobe in Lobe]
 
 
-def print_row(name: str, scores: list[list[float]]) -> None:
+def cell(scores: list[list[float]]) -> str:
     means = np.mean(scores, axis=0)
-    print(f"| {name} |", " | ".join(f"{value:.3f}" for value in (means.mean(), *means)), "|")
+    return f"{means.mean():.3f} ({means[Lobe.RIGHT_MIDDLE - 1]:.2f})"
 
 
-def on_synthetic_images(work: Path) -> None:
-    scores: dict[str, list[list[float]]] = {
-        "Shape alone": [],
-        **{name: [] for name in IMAGES},
-    }
-    covered = []
-    for number, case in enumerate(read_cases(work / "lobes.csv", needs="lobes")):
-        true, geometry = case.lobe_labels()
-        true, spacing_mm = true[bounding_box(true, margin=2)], geometry.spacing_mm
-        network = Network(ModelFolder.open(work / f"lobes-{case.fold}").network_bytes())
-        by_shape = find_lobes(network, SIDE_OF_LOBE[true], spacing_mm)
-        scores["Shape alone"].append(dices(by_shape.labels, true))
-        shifts = np.concatenate(by_shape.shifted_counts(np.zeros_like(true)))[:, 1:, 0]
-        errors = (np.bincount(true.ravel(), minlength=6) - np.bincount(by_shape.labels.ravel()))[1:]
-        covered += [*(shifts.min(axis=0) <= errors) & (errors <= shifts.max(axis=0))]
-        for name, signs in IMAGES.items():
-            hu = synthetic_image(true, spacing_mm, np.random.default_rng(number), **signs)
-            scores[name].append(
-                dices(find_lobes(network, SIDE_OF_LOBE[true], spacing_mm, hu).labels, true)
-            )
-    for name, values in scores.items():
-        print_row(name, values)
-    print(f"The plausible shift covers the true volume of {np.mean(covered):.0%} of the lobes.")
+def held_out_masks(data: Path, source: str) -> Iterator[tuple[np.ndarray, np.ndarray, tuple]]:
+    """Each one's lobes from shape alone, its true lobes, and its spacing."""
+    for row in lobe_rows(data):
+        if (row["source"], row["fold"]) == (source, LOBES_TEST_FOLD):
+            mask = read_mask(row["lobes"])
+            geometry = mask.geometry.to_canonical()
+            true, spacing_mm = reorient(mask.labels, mask.geometry, geometry), geometry.spacing_mm
+            true = np.ascontiguousarray(true[bounding_box(true, margin=2)])
+            found = find_lobes(shipped_network("lobes"), SIDE_OF_LOBE[true], spacing_mm)
+            yield found.labels, true, spacing_mm
 
 
-def on_real_scan(scan: str, lobes: str) -> None:
-    ct = read_ct(scan)
-    true, found = as_lobes(ct.aligned(read_mask(lobes)), "The lobes"), segment(ct)
-    by_shape = find_lobes(shipped_network("lobes"), found.lungs, ct.geometry.spacing_mm)
-    print_row("Real scan, shape alone", [dices(by_shape.labels, true)])
-    print_row("Real scan, fitted", [dices(found.lobes, true)])
-    print(found.estimated_lobes.seen_percent)
+def on_scan(name: str, scan: Scan) -> list[bool]:
+    """Returns, for each lobe, whether the shifts behind `score_range` reach its true volume."""
+    geometry = Geometry.from_spacing(scan.hu.shape, scan.spacing_mm)
+    airways = find_airways(shipped_network("airways"), scan.hu, scan.lungs, geometry).labels
+    found = [
+        find_lobes(shipped_network("lobes"), scan.lungs, scan.spacing_mm, *given)
+        for given in ((), (scan.hu,), (scan.hu, airways))
+    ]
+    print(f"| {name} |", " | ".join(cell([dices(one.labels, scan.true)]) for one in found), "|")
+    lobes, both = found[1].labels, (scan.true > 0) & (scan.lungs > 0)
+    shifts = shifted_counts(lobes, 0 * lobes, scan.spacing_mm, found[1].seen_percent)
+    shifts = np.concatenate(shifts)[:, 1:, 0]
+    errors = (np.bincount(scan.true[both], minlength=6) - np.bincount(lobes[both], minlength=6))[1:]
+    return [*(shifts.min(axis=0) <= errors) & (errors <= shifts.max(axis=0))]
 
 
-def on_thick_slices(scan: Path) -> None:
-    """Against the lobes that were fitted to the same scan's thin slices."""
-    ct = read_ct(scan)
-    thin, count = segment(ct), round(len(ct.hu) * ct.geometry.spacing_mm[0] / 5)
-    kept = ((np.arange(count) + 0.5) * len(ct.hu) / count).astype(int)
-    spacing_mm = (5, *ct.geometry.spacing_mm[1:])
-    for name, hu in (("shape alone", None), ("fitted", average_slices(ct.hu, count))):
-        found = find_lobes(shipped_network("lobes"), thin.lungs[kept], spacing_mm, hu)
-        print_row(f"At 5 mm, {name}", [dices(found.labels, thin.lobes[kept])])
+def main(data: Path, *further: Path) -> None:
+    print("| Mean Dice (middle lobe) | Shape alone | With the image | With `--airways` |")
+    for source in LOBE_SETS:
+        scores = [dices(found, true) for found, true, _ in held_out_masks(data, source)]
+        print(f"| {source}, {len(scores)} masks | {cell(scores)} |")
+    thin = Scan.read(data / "thin/lidc_0009/ct.nii.gz", data / "thin/lidc_0009/lobes.nii.gz")
+    covered = on_scan("lidc_0009", thin) + on_scan("at 5 mm", thin.thick())
+    for up_mm in DISPLACED_MM:
+        covered += on_scan(f"displaced by {up_mm} mm", moved := thin.displaced(up_mm))
+        covered += on_scan("and at 5 mm", moved.thick())
+    if further:
+        covered += on_scan(further[0].name, Scan.read(*further))
+    print(f"The shifts reach the true volume of {sum(covered)} of {len(covered)} lobes.")
 
 
 if __name__ == "__main__":
-    on_thick_slices(Path(sys.argv[1], "dicom/covid_md002"))
-    if len(sys.argv) > 3:
-        on_real_scan(*sys.argv[3:])
-    on_synthetic_images(Path(sys.argv[2]))
+    main(*map(Path, sys.argv[1:]))
