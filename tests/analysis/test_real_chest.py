@@ -9,6 +9,7 @@ from scan_changes import filled
 from scipy import ndimage
 
 from pneumoct import CTVolume, Geometry, InputError, analyze, read_ct
+from pneumoct.analysis.rows import measurements
 from pneumoct.demo.simulation import SAMPLE_CT
 from pneumoct.errors import NoLungsError
 from pneumoct.measure.overlap import dice
@@ -50,7 +51,9 @@ def test_slab_of_a_supine_chest_is_not_turned():
 def test_measurements_do_not_depend_on_axis_order(chest, chest_result):
     result = analyze(as_nifti(*rearranged(chest.hu, chest.geometry, (2, 0, 1), (0, 2))))
     assert result.severity == chest_result.severity
-    assert vars(result.lungs) == pytest.approx(vars(chest_result.lungs), rel=1e-5)
+    assert measurements(result.document) == pytest.approx(
+        measurements(chest_result.document), rel=1e-5
+    )
     assert result.aeration.to_features() == pytest.approx(
         chest_result.aeration.to_features(), rel=1e-5
     )
