@@ -5,7 +5,7 @@ import pytest
 from phantom import save_nifti
 from tree_phantoms import airway_tree, lungs_beside_trachea
 
-from pneumoct import CTVolume, InputError, LabelMap
+from pneumoct import CTVolume, InputError, LabelMap, analyze
 from pneumoct.io.masks import read_mask_layers
 from pneumoct.io.segment_names import tree_meaning_of
 from pneumoct.measure.overlap import dice
@@ -59,6 +59,23 @@ def test_a_wide_lumen_is_followed_to_its_wall_and_no_farther(tree):
     hu[62:80, 30:54, 79:100] = -1000
     labels = finding.find_airways(missing_the_left, hu, lungs, ct.geometry).labels
     assert dice(labels[60:80] > 0, truth[60:80]) > 0.9
+
+
+def test_both_trees_of_a_real_chest(chest, chest_result):
+    result = analyze(chest.ct, airways=True, vessels=True, earlier=chest_result)
+    found, figures = result.segmentation, result.airways
+    # As on this scan's slices of 2.5 mm. The network alone finds a trachea of 9 mm.
+    assert figures.trachea_diameter_mm == pytest.approx(14, abs=1.5)
+    assert set(np.unique(found.lungs[found.airways == Airway.PERIPHERAL])) == {0, 1, 2}
+    assert (
+        np.median(chest.hu[found.airways > 0])
+        < -850
+        < -600
+        < np.median(chest.hu[found.vessels > 0])
+    )
+    assert not found.vessels[(found.lungs == 0) | (found.airways > 0)].any()
+    assert "7.5 mm" in figures.withheld
+    assert figures.branches is result.vessels.bv5_percent is None
 
 
 def test_only_pieces_that_continue_a_branch_are_joined():

@@ -38,7 +38,7 @@ _LUMEN_CURVATURE, _LUMEN_BELOW_HU = 40.0, -600
 _RIM_MM, _WIDEST_HOLE_MM = 2, 7
 # The variance in mm² of a usual scanner's blur within slices, with that of resampling.
 _IN_PLANE_BLUR_MM2 = 0.35
-# The same of thin vessels after the first scale's blur, which those of this relief are taken for.
+# That of a thin vessel's profile after the first scale's blur. Those of this relief tell it.
 _USUAL_BLUR_MM2, _SHARPNESS_RANGE = 1.8, (0.7, 1.25)
 _PLAIN_RELIEF_HU, _FEWEST_PLAIN_VOXELS = (90, 200), 500
 
@@ -102,13 +102,16 @@ class _Candidates:
         lung_hu = lung_hu[tuple(((voxels + 0.5) * lung_hu.shape / hu.shape).astype(int).T)]
         # Dense lung is not always marked as opacity.
         voxels, lung_hu = voxels[lung_hu < TOO_DENSE_HU], lung_hu[lung_hu < TOO_DENSE_HU]
-        calm_hu = blurred(hu, np.divide(_CALMING_MM, spacing_mm))
+        calm_hu = blurred(hu, [_CALMING_MM / mm for mm in spacing_mm])
         peak_hu = box_maximum(calm_hu, [2 * max(round(_PEAK_MM / mm), 1) + 1 for mm in spacing_mm])
+        chosen = tuple(voxels.T)
         # Its darker half is still partly lung.
         solid = box_minimum(near & (smooth > _SOLID_HU), 3)
         return cls(
             np.ravel_multi_index(tuple((voxels + [side.start for side in box]).T), lungs.shape),
-            *(values[tuple(voxels.T)] for values in (hu, calm_hu, peak_hu)),
+            hu[chosen],
+            calm_hu[chosen],
+            peak_hu[chosen],
             lung_hu,
             cubic[solid][smooth[solid].argsort()[np.count_nonzero(solid) // 2 :]],
         )
