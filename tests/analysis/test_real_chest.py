@@ -51,9 +51,11 @@ def test_slab_of_a_supine_chest_is_not_turned():
 def test_measurements_do_not_depend_on_axis_order(chest, chest_result):
     result = analyze(as_nifti(*rearranged(chest.hu, chest.geometry, (2, 0, 1), (0, 2))))
     assert result.severity == chest_result.severity
-    assert measurements(result.document) == pytest.approx(
-        measurements(chest_result.document), rel=1e-5
+    found, expected = (
+        {name: value for name, value in measurements(each.document).items() if value is not None}
+        for each in (result, chest_result)
     )
+    assert found == pytest.approx(expected, rel=1e-5)
     assert result.aeration.to_features() == pytest.approx(
         chest_result.aeration.to_features(), rel=1e-5
     )

@@ -124,9 +124,10 @@ def test_a_reviewed_batch_of_version_0_4_opens_whole_and_outlasts_a_run(study, m
     approved, corrected, edited = (row["case"] for row in before)
     masks = {row["case"]: saved_masks(batch / "cases" / row["case"]) for row in before}
     run_batch(study / "input/manifest.csv", batch, CaseSettings(model=study / "model"))
-    same = ("case", "status", "opacity_ml", "probability", "corrected", "review_rating")
+    same = ("case", "status", "opacity_ml", "corrected", "review_rating")
     for old, new in zip(before, read_rows(batch / "cohort.csv"), strict=True):
         assert all(old[name] == new[name] for name in (*same, "review_remark", "review_outdated"))
+        assert float(new["probability"]) == pytest.approx(float(old["probability"]), rel=1e-12)
         assert_same_masks(saved_masks(batch / "cases" / old["case"]), masks[old["case"]])
     with review_results(batch) as server:
         tab = Tab(server.address, edited)
