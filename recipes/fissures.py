@@ -76,13 +76,19 @@ def held_out_masks(data: Path, source: str) -> Iterator[tuple[np.ndarray, np.nda
             yield found.labels, true, spacing_mm
 
 
-def on_scan(name: str, scan: Scan) -> list[bool]:
-    """Returns, for each lobe, whether the shifts behind `score_range` reach its true volume."""
+def on_scan(name: str, scan: Scan, *, white: bool = False) -> list[bool]:
+    """Returns, for each lobe, whether the shifts behind `score_range` reach its true volume.
+
+    `white` makes the lungs solid once their airways are found.
+    """
     geometry = Geometry.from_spacing(scan.hu.shape, scan.spacing_mm)
     airways = find_airways(shipped_network("airways"), scan.hu, scan.lungs, geometry).labels
+    hu = scan.hu
+    if white:
+        hu = np.where(scan.lungs > 0, np.random.default_rng(0).normal(20, 20, hu.shape), hu)
     found = [
         find_lobes(shipped_network("lobes"), scan.lungs, scan.spacing_mm, *given)
-        for given in ((), (scan.hu,), (scan.hu, airways))
+        for given in ((), (hu,), (hu, airways))
     ]
     print(f"| {name} |", " | ".join(cell([dices(one.labels, scan.true)]) for one in found), "|")
     lobes, both = found[1].labels, (scan.true > 0) & (scan.lungs > 0)
@@ -102,6 +108,8 @@ def main(data: Path, *further: Path) -> None:
     for up_mm in DISPLACED_MM:
         covered += on_scan(f"displaced by {up_mm} mm", moved := thin.displaced(up_mm))
         covered += on_scan("and at 5 mm", moved.thick())
+    covered += on_scan("white lungs", thin, white=True)
+    covered += on_scan("and displaced by 50 mm", thin.displaced(50), white=True)
     if further:
         covered += on_scan(further[0].name, Scan.read(*further))
     print(f"The shifts reach the true volume of {sum(covered)} of {len(covered)} lobes.")
