@@ -5,6 +5,7 @@ Only fitting imports statsmodels. A stored model is a line and `Survival.expecte
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
@@ -123,7 +124,8 @@ class Survival(Outcome):
         slope = float(np.clip(penalised_fit(cox_model(scores, labels), 1e-6)[0], *SLOPE_RANGE))
         centre = float(scores.mean())
         hazard = cumulative_hazard(labels, slope * (scores[:, 0] - centre), np.array(self.horizon))
-        return LinearCalibration(slope, (np.log(max(hazard, _LEAST_HAZARD)) - slope * centre,))
+        offset = math.log(max(float(hazard), _LEAST_HAZARD)) - slope * centre
+        return LinearCalibration(slope, (offset,))
 
     def calls(self, predictions: Array, threshold: float | None) -> Array:
         return np.searchsorted(self.risk_limits, predictions[..., 0])

@@ -57,7 +57,7 @@ def adjusted(steps: Sequence[ScoredStep], columns: Mapping[str, Array]) -> list[
         return list(steps)
     if (repeats := _folds_within(steps[0].scored)) is None:
         return []
-    found = []
+    found: list[ScoredStep] = []
     for step in steps:
         scored, outcome = step.scored, step.scored.outcome
         scores = outcome.as_input(scored.predictions[0])
@@ -85,7 +85,7 @@ def audit(cohort: Cohort, model: Scored, with_ct: Scored | None, repeats: Repeat
                 name=name,
                 model_lead=lead,
                 beaten=(lead.low or 0) > 0,
-                ct_lead=with_ct and with_ct.lead_over(shortcut),
+                ct_lead=with_ct.lead_over(shortcut) if with_ct else None,
                 **{model.scoring.main_key: shortcut.main()},
             )
         )

@@ -95,7 +95,7 @@ def _terms(name: str, column: Array) -> Iterator[Term]:
 
 
 def _complete(terms: list[Term]) -> Array:
-    return ~np.isnan([values for _, values in terms]).any(axis=0)
+    return np.isnan([values for _, values in terms]).sum(axis=0) == 0
 
 
 def _events(outcome: Outcome, labels: Array) -> int:

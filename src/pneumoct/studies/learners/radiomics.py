@@ -181,7 +181,8 @@ def _steps(clinical: list[Covariate], measured: list[Covariate], features: list[
 
 def _circumstances(cohort: Cohort, outcome: Outcome, rows: Array) -> tuple[Step, dict[str, Array]]:
     """Those that vary in the training `rows` and are no covariates already, with their inputs."""
-    taken, adds, columns = {*outcome.keys, *(named.key for named in cohort.covariates)}, [], {}
+    taken, adds = {*outcome.keys, *(named.key for named in cohort.covariates)}, []
+    columns: dict[str, Array] = {}
     for key, column in cohort.circumstances.items():
         if key not in taken and len(np.unique(column[rows])) > 1:
             adds.append(cohort.names.get(key, key))

@@ -311,10 +311,8 @@ def _kaplan_meier_chart(scored: Scored) -> Chart:
 
         def below(text: str, line: int, time: float | None = None, **style: Any) -> None:
             offset, side = (0, "center") if time is not None else (-16, "right")
-            place = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
-            axes.annotate(
-                text, (time or 0, 0), (offset, -42 - 12 * line), ha=side, **place, **style
-            )
+            style |= {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
+            axes.annotate(text, (time or 0, 0), (offset, -42 - 12 * line), ha=side, **style)
 
         below("Number at risk", 0, weight="bold")
         for line, (name, curve) in enumerate(curves.items(), 1):

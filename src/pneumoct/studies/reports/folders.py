@@ -83,8 +83,7 @@ def evaluation_files(
         rounded=rounded,
     )
     metrics = ClassifierMetrics(
-        **dict(summaries[first.name]),
-        **{card.outcome.field: card.outcome},
+        **dict([*summaries[first.name], (card.outcome.field, card.outcome)]),
         verdict=verdict.text,
         ratios=ratios,
         kind=card.kind,
