@@ -23,7 +23,7 @@ from pneumoct.volume.images import CTVolume
 def load_networks() -> None:
     """Ahead of their use, for a caller that has time to spare."""
     shipped_segmenter()
-    for kind in ("pose", "chest", "airways"):
+    for kind in ("pose", "chest", "airways", "lobes", "fissures"):
         shipped_network(kind)
 
 
