@@ -1,6 +1,6 @@
 """The manual's pictures, taken in Chromium from the demo's chest and a made-up table.
 
-Usage: python recipes/pictures.py WORK [reports] [figure] [cohort] [study] [editor]
+Usage: python recipes/pictures.py WORK [scan] [change] [cohort] [study] [editor]
 """
 
 import sys
@@ -22,6 +22,7 @@ from pneumoct import (
     review_results,
     run_batch,
     train_radiomics,
+    write_result,
 )
 from pneumoct.demo.simulation import PAINTED, SAMPLE_CT, SAMPLE_LOBES, painted_sample
 from pneumoct.demo.workflow import run_demo
@@ -76,15 +77,16 @@ def keep_page(name: str, file: Path, height: int) -> None:
         keep(name, picture(page))
 
 
-def reports(work: Path) -> None:
+def change(work: Path) -> None:
     run_demo(work / "demo", scans=work / "visits")
-    keep_page("report", work / "demo/report.html", 608)
     compare_scans(*sorted((work / "visits").glob("*.nii.gz")), work / "change", days=7)
     keep_page("change", work / "change/report.html", 990)
 
 
-def figure(work: Path) -> None:
+def scan(work: Path) -> None:
     result = analyze(painted_sample()[0], airways=True)
+    write_result(result, work / "scan", label="Demo")
+    keep_page("report", work / "scan/report.html", 1262)
     drawn = Figure((11, 4.2), layout="constrained")
     axes = drawn.subplots(1, 3)
     plot(result, overlays=["lobes", "lesions"], ax=axes[0])
@@ -116,7 +118,7 @@ def editor(work: Path) -> None:
     with review_results(batch(work)) as server, opened(f"{server.address}#case-1") as page:
         page.wait_for_selector("#cover", state="hidden")
         scene, points = Tab(server.address, "case-1").scene, horizontal_fissure()
-        page.keyboard.press("2")
+        page.keyboard.press("g")
         page.mouse.move(*on_screen(page, scene, np.add(scene["cursor"], (0, -25, 0))))
         keep("review-editor", picture(page))
 
@@ -138,7 +140,7 @@ def editor(work: Path) -> None:
 
 
 if __name__ == "__main__":
-    work, parts = Path(sys.argv[1]).absolute(), (reports, figure, cohort, study, editor)
+    work, parts = Path(sys.argv[1]).absolute(), (scan, change, cohort, study, editor)
     work.mkdir(exist_ok=True)
     for part in parts:
         if part.__name__ in sys.argv[2:] or not sys.argv[2:]:
