@@ -269,9 +269,11 @@ def _nested(assessment: Assessment, card: ClassifierCard) -> Iterator[str]:
         else listed(step.adds) or "no input"
         for step in steps
     ]
+    is_fitted = steps[0].is_refitted or isinstance(card, RadiomicsCard)
+    kind = f"ridge-penalised {card.outcome.regression} " if is_fitted else ""
     yield (
-        f"To test what CT adds, nested ridge-penalised {card.outcome.regression} models were "
-        f"compared: first with {'; then adding '.join(inputs)}."
+        f"To test what CT adds, nested {kind}models were compared: first with "
+        f"{'; then adding '.join(inputs)}."
     )
     if steps[0].is_refitted:
         yield (
