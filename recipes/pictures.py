@@ -86,7 +86,7 @@ def change(work: Path) -> None:
 def scan(work: Path) -> None:
     result = analyze(painted_sample()[0], airways=True)
     write_result(result, work / "scan", label="Demo")
-    keep_page("report", work / "scan/report.html", 1262)
+    keep_page("report", work / "scan/report.html", 1254)
     drawn = Figure((11, 4.2), layout="constrained")
     axes = drawn.subplots(1, 3)
     plot(result, overlays=["lobes", "lesions"], ax=axes[0])
@@ -97,7 +97,7 @@ def scan(work: Path) -> None:
 
 
 def cohort(work: Path) -> None:
-    keep_page("cohort", batch(work) / "index.html", 768)
+    keep_page("cohort", batch(work) / "index.html", 785)
 
 
 def study(work: Path) -> None:
@@ -111,7 +111,7 @@ def study(work: Path) -> None:
         trials=1,
     )
     train_radiomics(work / "study.csv", work / "study", settings, overwrite=True)
-    keep_page("study", work / "study/report.html", 760)
+    keep_page("study", work / "study/report.html", 795)
 
 
 def editor(work: Path) -> None:
