@@ -1,7 +1,8 @@
 # Each target makes the environment that it needs.
 PYTHON ?= python3
 PYTHON312 ?= python3.12
-PIP = -m pip install --quiet --disable-pip-version-check
+# Compiling all of PyTorch takes a minute, and little of it is ever imported.
+PIP = -m pip install --quiet --disable-pip-version-check --no-compile
 
 .PHONY: demo test lint reference wheel-check platform-check peers
 
