@@ -1,7 +1,7 @@
 """Vessels, bronchi and opacities for lobe masks that come without an image.
 
-Each lobe gets its trees by volume halving (Tawhai et al. 2000): a branch grows towards the middle
-of the part that it supplies, and divides that part between its two daughters.
+Each lobe gets its trees by volume halving: a branch grows towards the middle of the part that it
+supplies, and divides that part between its two daughters.
 """
 
 from dataclasses import dataclass
