@@ -437,6 +437,9 @@ def analyze_scan(
     folder = ResultFolder(Path(output), overwrite, pdf, dicom, label, save_bands=save_bands)
     bands = user_bands(bands)
     folder.check(radiomics=has_features, masks=masks, bands=bands)
+    if dicom:
+        # Imported now, while another process may be reading the scan.
+        from pneumoct.report.dicom.source import require_origin
     progress(0, 3, "Reading the scan")
     drawn = mask_sources(*masks.values(), region_mask)
     if isinstance(scan, CTVolume):
@@ -445,8 +448,6 @@ def analyze_scan(
         series = given.pop("series", None)
         ct = folder.read_scan(lambda one: read_ct(scan, series=one, masks=drawn, **given), series)
     if dicom:
-        from pneumoct.report.dicom.source import require_origin
-
         require_origin(ct)
     if protected(folder.path) is Protected.SCAN_AND_MASKS:
         progress(1, 3, "Measuring the masks that a reader has edited or approved, which are kept")
