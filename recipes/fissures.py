@@ -15,6 +15,7 @@ from prepare_data import LOBE_SETS, LOBES_TEST_FOLD, lobe_rows
 from pneumoct import read_ct, read_mask
 from pneumoct.measure.overlap import dice
 from pneumoct.segment.airway_tree import find_airways
+from pneumoct.segment.lobes.bronchi import BronchialTree
 from pneumoct.segment.lobes.placement import find_lobes
 from pneumoct.segment.lobes.uncertainty import shifted_counts
 from pneumoct.segment.models import shipped_network
@@ -82,7 +83,8 @@ def on_scan(name: str, scan: Scan, *, white: bool = False) -> list[bool]:
     `white` makes the lungs solid once their airways are found.
     """
     geometry = Geometry.from_spacing(scan.hu.shape, scan.spacing_mm)
-    airways = find_airways(shipped_network("airways"), scan.hu, scan.lungs, geometry).labels
+    lines = find_airways(shipped_network("airways"), scan.hu, scan.lungs, geometry).lines
+    airways = BronchialTree(lines, scan.lungs, geometry)
     hu = scan.hu
     if white:
         hu = np.where(scan.lungs > 0, np.random.default_rng(0).normal(20, 20, hu.shape), hu)

@@ -7,6 +7,8 @@ import pneumoct
 from pneumoct.demo.simulation import SAMPLE_LOBES
 from pneumoct.measure.overlap import dice
 from pneumoct.measure.severity import measure_opacity, total_severity, with_ranges
+from pneumoct.measure.trees.centre_lines import CentreLines
+from pneumoct.segment.lobes.bronchi import BronchialTree
 from pneumoct.segment.lobes.placement import find_lobes
 from pneumoct.segment.lobes.uncertainty import shifted_counts
 from pneumoct.segment.models import shipped_network
@@ -115,7 +117,12 @@ def bronchial_tree(lobes, spacing_mm, without=None):
                 inner = np.argwhere(ndimage.binary_erosion(lobes == lobe, iterations=2))
                 for end in rng.choice(inner, 8):
                     tube(hub, hub + 0.8 * (end - hub))
-    return ndimage.binary_dilation(tree)
+    return tree_of(ndimage.binary_dilation(tree), SIDE_OF_LOBE[lobes], spacing_mm)
+
+
+def tree_of(airways, lungs, spacing_mm):
+    geometry = pneumoct.Geometry.from_spacing(lungs.shape, spacing_mm)
+    return BronchialTree(CentreLines.of(airways, geometry), lungs, geometry)
 
 
 def test_bronchi_place_the_lobes_of_a_white_lung_and_tell_of_a_missing_one(true):
@@ -167,7 +174,8 @@ def test_any_lungs_get_lobes_and_a_range_that_holds_the_score(seed):
     lungs = (ndimage.gaussian_filter(rng.normal(size=shape), 3) > -0.02).astype(np.uint8)
     lungs[..., shape[2] // 2 :] *= 2
     hu, airways = rng.normal(-800, 60, shape), rng.random(shape) < 0.02 * (seed % 3)
-    lobes = find_lobes(shipped_network("lobes"), lungs, spacing_mm, hu, airways)
+    tree = tree_of(airways, lungs, spacing_mm)
+    lobes = find_lobes(shipped_network("lobes"), lungs, spacing_mm, hu, tree)
     np.testing.assert_array_equal(SIDE_OF_LOBE[lobes.labels], lungs)
     total, by_lobe = scored(lobes, (lungs > 0) & (rng.random(shape) < 0.05), spacing_mm)
     # The whole can move no further than its lobes do, and no lobe can leave the scale.
@@ -177,3 +185,14 @@ def test_any_lungs_get_lobes_and_a_range_that_holds_the_score(seed):
     for shifts in shifted_counts(lobes.labels, 0 * lungs, spacing_mm, lobes.seen_percent):
         # Moving a boundary passes voxels from lobe to lobe, and neither makes nor loses any.
         assert not shifts.sum(axis=1).any()
+
+
+def test_analyze_takes_a_users_lobe_model(chest, chest_result, tmp_path):
+    pytest.importorskip("torch")
+    (tmp_path / "lobes.csv").write_text(f"patient,lobes\na,{SAMPLE_LOBES}")
+    settings = pneumoct.LobeSettings(steps=2, batch_size=2)
+    model = pneumoct.train_lobes(tmp_path / "lobes.csv", tmp_path / "model", settings)
+    found = pneumoct.analyze(chest.ct, lobe_model=tmp_path / "model").segmentation
+    assert found.models["lobes"] == model.sha256 != chest_result.segmentation.models["lobes"]
+    assert (found.lobes != chest_result.segmentation.lobes).any()
+    np.testing.assert_array_equal(SIDE_OF_LOBE[found.lobes], chest_result.segmentation.lungs)

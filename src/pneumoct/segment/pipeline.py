@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,6 +27,10 @@ from pneumoct.volume.anatomy import Lobe, Side
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.images import CTVolume, LabelMap, Maker
 from pneumoct.volume.structures import REQUIRED, STRUCTURES
+
+if TYPE_CHECKING:
+    from pneumoct.measure.trees.centre_lines import CentreLines
+    from pneumoct.segment.lobes.bronchi import BronchialTree
 
 # With more than this outside the lungs, or on solid tissue, a mask is of some other scan or organ.
 _MAXIMUM_STRAY_SHARE = 0.5
@@ -94,6 +99,7 @@ class _Steps:
         self.earlier = earlier.masks if earlier else {}
         self.models = dict(earlier.models) if earlier else {}
         self.seen_percent = earlier.fissures_seen_percent if earlier else None
+        self._centre_lines: CentreLines | None = None
         self._notes = [note for mask in given.values() for note in mask.notes]
         kept = {Code.USER_SEGMENTER}
         if "lungs" in self.earlier and self.maker("lungs") == "network":
@@ -203,14 +209,23 @@ class _Steps:
         self.models["fissures"] = shipped_model("fissures").sha256
         network = Network(model.network_bytes(), threads=1) if model else shipped_network("lobes")
         upright, hu = self.inference.upright, self.inference.upright_hu
-        tree = None if airways is None else upright.voxels(airways)
-        found = find_lobes(network, upright.voxels(lungs), upright.geometry.spacing_mm, hu, tree)
+        supine = upright.voxels(lungs)
+        tree = None if airways is None else self._bronchial_tree(airways, supine)
+        found = find_lobes(network, supine, upright.geometry.spacing_mm, hu, tree)
         self.seen_percent = found.seen_percent
         if not self.removed:
             self._notes += [note for note in found.notes if note not in self._notes]
         if not upright.degrees:
             return found.labels
         return reconcile.complete_lobes(upright.back(found.labels), lungs, self.spacing_mm)[0]
+
+    def _bronchial_tree(self, airways: Array, supine_lungs: Array) -> "BronchialTree":
+        from pneumoct.measure.trees.centre_lines import CentreLines
+        from pneumoct.segment.lobes.bronchi import BronchialTree
+
+        upright = self.inference.upright
+        lines = self._centre_lines or CentreLines.of(upright.voxels(airways), upright.geometry)
+        return BronchialTree(lines, supine_lungs, upright.geometry)
 
     def _earlier_lobes(self, lungs: Array) -> Array | None:
         """The earlier lobes fitted to the lungs, unless those have gained a side."""
@@ -293,9 +308,9 @@ class _Steps:
         # Not the shared one, which would keep the memory that it takes here.
         network = Network(folder.network_bytes(), threads=1)
         upright, hu = self.inference.upright, self.inference.upright_hu
-        return upright.back(
-            airway_tree.find_airways(network, hu, upright.voxels(lungs), upright.geometry).labels
-        )
+        tree = airway_tree.find_airways(network, hu, upright.voxels(lungs), upright.geometry)
+        self._centre_lines = tree.lines
+        return upright.back(tree.labels)
 
     def vessels(self, lungs: Array, lesions: Array, airways: Array | None) -> Array:
         if "vessels" in self.given:

@@ -31,11 +31,11 @@ _WELL_SEEN_MM, _THIN_UP_TO_MM = 150.0, 3.0
 
 
 class BronchialTree:
-    def __init__(self, airways: Array, lungs: Array, spacing_mm: tuple[float, ...]) -> None:
-        geometry = Geometry.from_spacing(lungs.shape, spacing_mm)
-        self._slice_mm = spacing_mm[0]
-        self._lines = CentreLines.of(airways, geometry)
-        self._voxels = geometry.to_index(self._lines.places_mm)
+    """The centre lines of the airways, on the grid of a supine patient's `lungs`."""
+
+    def __init__(self, lines: CentreLines, lungs: Array, geometry: Geometry) -> None:
+        self._lines, self._spacing_mm = lines, geometry.spacing_mm
+        self._voxels = geometry.to_index(lines.places_mm)
         self._sides = labels_around(self._lines, lungs, geometry)
 
     def by_lobe(self, side: Side, box: Box, fields: Array) -> tuple[Array, dict[Lobe, float]]:
@@ -52,7 +52,8 @@ class BronchialTree:
         middle = (1 - lower) * sum(horizontal)
         inside_mm = self._lines.steps_mm * self._lines.joins_trachea * (self._sides == side)
         votes_mm = np.array([0 * lower, 1 - lower - middle, middle, lower]) * inside_mm
-        lobes = _lobes_of_points(self._lines, votes_mm, has_middle=side is Side.RIGHT)
+        backs_mm = self._voxels[:, 1] * self._spacing_mm[1]
+        lobes = _lobes_of_points(self._lines, votes_mm, backs_mm, has_middle=side is Side.RIGHT)
         lengths_mm = np.bincount(lobes, self._lines.steps_mm, _LOWER + 1)
         lobes *= inside_mm > 0
         signs = np.zeros((2, *grid), np.float32)
@@ -63,7 +64,7 @@ class BronchialTree:
     def notes(self, lengths_mm: dict[Lobe, float]) -> tuple[Note, ...]:
         missing = [lobe.title_text.lower() for lobe, mm in lengths_mm.items() if not mm]
         well_seen = np.median(list(lengths_mm.values())) > _WELL_SEEN_MM
-        if not (missing and well_seen and self._slice_mm <= _THIN_UP_TO_MM):
+        if not (missing and well_seen and self._spacing_mm[0] <= _THIN_UP_TO_MM):
             return ()
         message = (
             f"No bronchus was found for the {' or the '.join(missing)}. It may be blocked. If a "
@@ -72,7 +73,9 @@ class BronchialTree:
         return (Note(Code.LOBAR_BRONCHUS_MISSING, message),)
 
 
-def _lobes_of_points(lines: CentreLines, votes_mm: Array, *, has_middle: bool) -> Array:
+def _lobes_of_points(
+    lines: CentreLines, votes_mm: Array, backs_mm: Array, *, has_middle: bool
+) -> Array:
     """`votes_mm` are by (lobe, point). A point whose lobe is in doubt gets 0."""
     beyond_mm = np.array([lines.beyond(votes) for votes in votes_mm])
     inside_mm, lobes = beyond_mm.sum(axis=0), np.zeros(len(lines), int)
@@ -81,7 +84,6 @@ def _lobes_of_points(lines: CentreLines, votes_mm: Array, *, has_middle: bool) -
         return lobes
     lowest, shares = present[-1], beyond_mm / inside_mm.clip(1e-6)
     stem = _stem(lines, int(leads_mm[lowest].argmax()), beyond_mm[lowest])
-    backs_mm = lines.places_mm[:, 1]
     mean_backs_mm = lines.beyond(backs_mm * lines.steps_mm) / lines.beyond(lines.steps_mm).clip(
         1e-6
     )

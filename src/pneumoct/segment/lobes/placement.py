@@ -72,15 +72,10 @@ def find_lobes(
     lungs: Array,
     spacing_mm: tuple[float, ...],
     hu: Array | None = None,
-    airways: Array | None = None,
+    tree: "BronchialTree | None" = None,
 ) -> FoundLobes:
-    """Without `hu`, the shape alone decides. `airways` is a mask of the tree from the trachea."""
-    lobes, tree = blank_labels(lungs.shape), None
-    if airways is not None:
-        # It needs SciPy, which a plain analysis does not wait for.
-        from pneumoct.segment.lobes.bronchi import BronchialTree
-
-        tree = BronchialTree(airways, lungs, spacing_mm)
+    """Without `hu`, the shape alone decides."""
+    lobes = blank_labels(lungs.shape)
 
     def divide(side: Side) -> _Lung | None:
         if not (box := box_of_label(lungs, side)):
