@@ -18,6 +18,8 @@ from pneumoct.volume.resample import resized
 
 # How far a boundary that was placed without seeing the fissure usually lies from it.
 SHAPE_ERROR_MM = 8.0
+# The same, once a sheet shows near it. A wider spread would overshoot where the sheet ends.
+_NEAR_ERROR_MM = 2.5
 # The reach of the search near a boundary, of that through the whole lung, and of a second look.
 _NEAR_MM, _FAR_MM, _CLOSER_MM = 20, 90, 12
 # With this share of it in view, a sheet is the fissure, and not a scar or an accessory fissure.
@@ -188,11 +190,12 @@ def _smooth_shift(places: Array, sheet: Array, seen: Array, reach_mm: int) -> Ar
     chosen = np.random.RandomState(0).permutation(np.count_nonzero(seen))[:_MOST_POINTS]
     known, values = places[seen][chosen], sheet[seen][chosen]
     # A fissure that is found far away has moved as a whole.
-    offset = np.median(values) if reach_mm > _NEAR_MM else 0.0
+    is_far = reach_mm > _NEAR_MM
+    offset, spread = (np.median(values), SHAPE_ERROR_MM) if is_far else (0.0, _NEAR_ERROR_MM)
     values = values - offset
-    first = regressed_mean(known, values, 3.0, SHAPE_ERROR_MM, known)
+    first = regressed_mean(known, values, 3.0, spread, known)
     noise = 1 + (values - first) ** 2 / 2
-    return offset + regressed_mean(known, values, noise, SHAPE_ERROR_MM, places)
+    return offset + regressed_mean(known, values, noise, spread, places)
 
 
 def regressed_mean(
