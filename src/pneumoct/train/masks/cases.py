@@ -75,6 +75,7 @@ class LabelledCase:
 
     def lobe_labels(self) -> tuple[Array, Geometry]:
         """The lobes in the canonical orientation."""
+        assert self.lobes
         mask = read_mask(self.lobes)
         if not mask.oriented:
             raise InputError(f"{self.name}: the lobe mask's header gives no orientation.")
