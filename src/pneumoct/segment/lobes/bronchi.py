@@ -11,14 +11,13 @@ from scipy.special import expit
 from pneumoct.measure.trees.airways import labels_around
 from pneumoct.measure.trees.centre_lines import CentreLines
 from pneumoct.notes import Code, Note
-from pneumoct.segment.lobes.vessel_pattern import BRONCHUS_SIGNS
+from pneumoct.segment.lobes.vessel_pattern import BRONCHUS_SIGNS, LOWER, MIDDLE, UPPER
 from pneumoct.volume.anatomy import Lobe, Side
 from pneumoct.volume.geometry import Array, Box, Geometry
 
-_UPPER, _MIDDLE, _LOWER = 1, 2, 3
 _LOBES = {
-    Side.RIGHT: {_UPPER: Lobe.RIGHT_UPPER, _MIDDLE: Lobe.RIGHT_MIDDLE, _LOWER: Lobe.RIGHT_LOWER},
-    Side.LEFT: {_UPPER: Lobe.LEFT_UPPER, _LOWER: Lobe.LEFT_LOWER},
+    Side.RIGHT: {UPPER: Lobe.RIGHT_UPPER, MIDDLE: Lobe.RIGHT_MIDDLE, LOWER: Lobe.RIGHT_LOWER},
+    Side.LEFT: {UPPER: Lobe.LEFT_UPPER, LOWER: Lobe.LEFT_LOWER},
 }
 # Less tree than this within the lung says nothing of a lobe.
 _SHORTEST_MM = 12.0
@@ -54,7 +53,7 @@ class BronchialTree:
         votes_mm = np.array([0 * lower, 1 - lower - middle, middle, lower]) * inside_mm
         backs_mm = self._voxels[:, 1] * self._spacing_mm[1]
         lobes = _lobes_of_points(self._lines, votes_mm, backs_mm, has_middle=side is Side.RIGHT)
-        lengths_mm = np.bincount(lobes, self._lines.steps_mm, _LOWER + 1)
+        lengths_mm = np.bincount(lobes, self._lines.steps_mm, LOWER + 1)
         lobes *= inside_mm > 0
         signs = np.zeros((2, *grid), np.float32)
         for field, of_lobe in zip(signs[: len(fields)], BRONCHUS_SIGNS, strict=False):
@@ -92,12 +91,12 @@ def _lobes_of_points(
         for first in np.setdiff1d(np.flatnonzero(lines.parents == fork), stem):
             enters, after_upper = inside_mm[first] > _SHORTEST_MM, along_mm > upper_until_mm
             forwards = backs_mm[fork] - mean_backs_mm[first] > _FORWARDS_MM
-            if enters and not after_upper and shares[_UPPER, first] > _PLAUSIBLE:
-                lobes[first] = _UPPER
+            if enters and not after_upper and shares[UPPER, first] > _PLAUSIBLE:
+                lobes[first] = UPPER
                 upper_until_mm = min(upper_until_mm, along_mm + _UPPER_WITHIN_MM)
-            elif has_middle and forwards and shares[_LOWER, first] < 1 - _PLAUSIBLE:
+            elif has_middle and forwards and shares[LOWER, first] < 1 - _PLAUSIBLE:
                 # Even a stub shows that the lobe is there, but another may yet be its bronchus.
-                lobes[first], has_middle = _MIDDLE * (enters or after_upper), not enters
+                lobes[first], has_middle = MIDDLE * (enters or after_upper), not enters
             elif enters and shares[lowest, first] > _PLAUSIBLE:
                 lobes[first] = lowest
     others = lines.parents[(lobes > 0) & (lobes != lowest)]

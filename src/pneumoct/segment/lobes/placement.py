@@ -30,7 +30,7 @@ _NO_FISSURE_LOGIT = 20.0
 _TYPICAL_EXTENT_MM = np.array([240.0, 190.0, 135.0])
 
 
-def to_lung_grid(boxed: Array, side: Side, grid: tuple[int, ...] = LUNG_GRID) -> Array:
+def to_lung_grid(boxed: Array, side: Side, grid: tuple[int, ...]) -> Array:
     return _mirrored(resized(boxed, grid).clip(0, 1), side)
 
 

@@ -22,6 +22,8 @@ _FULL_VESSEL_HU = 500.0
 _CLEAR_PERCENTILE, _CLEAR_UP_TO_HU, _FULL_HAZE_HU, _DENSE_HAZE = 15, -800.0, 650.0, 0.75
 _RANKS = np.linspace(0, 1, 33)
 _SURE_LOGIT = 6.0
+# A lobe by its place in either lung.
+UPPER, MIDDLE, LOWER = 1, 2, 3
 # For each fissure, the sign of a bronchus of no known lobe, and of the upper, middle and lower.
 BRONCHUS_SIGNS = np.array([[0, -1, -1, 1], [0, -1, 1, 0]], np.float32)
 

@@ -17,14 +17,22 @@ from pneumoct.models.runtime import Network
 from pneumoct.segment.lobes.placement import guess_by_shape
 from pneumoct.segment.lobes.vessel_pattern import (
     BRONCHUS_SIGNS,
+    LOWER,
     PATTERN_CHANNELS,
     PATTERN_GRID,
+    UPPER,
     pattern_input,
 )
 from pneumoct.train.engine.run import Run
 from pneumoct.train.masks.chest_network import volume_block
 from pneumoct.train.masks.draft import CardDraft, training_cases
-from pneumoct.train.masks.lobes import LungShares, fissure_loss, random_warps, read_lungs
+from pneumoct.train.masks.lobes import (
+    LungShares,
+    fissure_loss,
+    random_warps,
+    read_lungs,
+    smoothly_doubled,
+)
 from pneumoct.train.masks.paint_trees import as_scanned, paint_haze, paint_trees, smooth_noise
 from pneumoct.train.masks.sampling import by_weight
 from pneumoct.train.masks.slice_network import doubled
@@ -33,7 +41,6 @@ from pneumoct.volume.components import nearest_values
 from pneumoct.volume.geometry import Array
 from pneumoct.volume.resample import halved, interpolated
 
-_UPPER, _MIDDLE, _LOWER = 1, 2, 3
 _DISPLACED_SHARE, _DISPLACED_MM = 0.35, (10, 75)
 # Of the lungs, so many show nothing of their lobes, and so many have their bronchi marked.
 _BLANK_SHARE, _BRONCHI_SHARE = 0.07, 0.4
@@ -60,11 +67,7 @@ class FissureNetwork(nn.Module):
         eighth = self.to_eighth(quarter)
         features = self.from_eighth(eighth + self.surroundings(eighth))
         features = self.from_quarter(doubled(features) + quarter)
-        return 3 * _smoothly_doubled(_smoothly_doubled(self.head(features).float()))
-
-
-def _smoothly_doubled(features: Tensor) -> Tensor:
-    return functional.interpolate(features, scale_factor=2.0, mode="trilinear")
+        return 3 * smoothly_doubled(smoothly_doubled(self.head(features).float()))
 
 
 def _continued(lung: LungShares) -> LungShares:
@@ -111,7 +114,7 @@ def _painted(lungs: list[LungShares], shape_network: Network, seed: int) -> _Pai
     targets = functional.grid_sample(
         channels[1:], places[1:], padding_mode="border", align_corners=False
     )[:, 0].numpy()
-    lobes = np.where(targets[0] > 0.5, _LOWER, _UPPER + (targets[1] > 0.5)) * (shares > 0.5)
+    lobes = np.where(targets[0] > 0.5, LOWER, UPPER + (targets[1] > 0.5)) * (shares > 0.5)
     lobes = lobes.astype(np.uint8)
     shown = np.minimum(lobes, 1) if is_blank else lobes
     lift_mm = -rng.uniform(0, 0.7) * np.mean(moves_mm, axis=0)[0]

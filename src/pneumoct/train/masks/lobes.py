@@ -21,7 +21,7 @@ from pneumoct.volume.anatomy import SIDE_OF_LOBE, Lobe, Side
 from pneumoct.volume.geometry import Array, bounding_box
 
 
-def _doubled(features: Tensor) -> Tensor:
+def smoothly_doubled(features: Tensor) -> Tensor:
     return functional.interpolate(features, scale_factor=2.0, mode="trilinear")
 
 
@@ -43,8 +43,8 @@ class LobeNetwork(nn.Module):
 
     def forward(self, shapes: Tensor) -> Tensor:
         quarter = self.to_quarter(shapes)
-        coarse = self.head(quarter + _doubled(self.to_eighth(quarter)))
-        return _doubled(_doubled(coarse.float()))
+        coarse = self.head(quarter + smoothly_doubled(self.to_eighth(quarter)))
+        return smoothly_doubled(smoothly_doubled(coarse.float()))
 
 
 @dataclass(frozen=True)
